@@ -1,0 +1,1 @@
+"""From terms and a profile of the data to the model's columns."""

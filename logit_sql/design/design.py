@@ -1,0 +1,190 @@
+"""The model's columns: R's treatment coding of a formula's terms, given each factor's levels."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from logit_sql import limits
+from logit_sql.design.factors import Factor, Groups
+from logit_sql.design.spec import Spec
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, Strand, cell, indicator
+from logit_sql.expr.rewrite import substitute
+from logit_sql.formula.terms import Term, Variable
+
+INTERCEPT = "(Intercept)"
+
+
+class Choice(NamedTuple):
+    variable: Variable
+    level: int
+    contrast: bool  # whether the term leaves out this factor's reference level
+
+
+class DesignColumn(NamedTuple):
+    name: str
+    term: Term  # empty for the intercept
+    level: str | None
+    slot: int
+    choices: tuple[Choice, ...]
+
+
+def term_label(term: Term) -> str:
+    return ":".join(variable.label for variable in term) or INTERCEPT
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    spec: Spec
+    factors: dict[Variable, Factor]
+    groups: Groups
+    present: dict[Variable, Array]  # (groups, levels): which levels each group has
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        formula = self.spec.formula
+        return ((), *formula.terms) if formula.intercept else formula.terms
+
+    @cached_property
+    def layout(self) -> Layout:
+        """A strand for each term, with a column for every cell, the reference levels' too."""
+        strands = []
+        for term in self.terms:
+            factors = [self.factors[v] for v in term if v in self.factors]
+            sizes = [len(factor.levels) for factor in factors]
+            value = reduce(
+                lambda a, b: a * b, (self.spec.numeric[v] for v in term if v not in self.factors), ONE
+            )
+            strands.append(
+                Strand(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes))
+            )
+        return Layout(tuple(strands))
+
+    def layout_with(self, replacements: Mapping[Expr, Expr]) -> Layout:
+        """The layout of rows in which some variables are set to other values."""
+        return Layout(
+            tuple(
+                Strand(substitute(s.value, replacements), s.code and substitute(s.code, replacements), s.size)
+                for s in self.layout.strands
+            )
+        )
+
+    def _contrasts(self) -> Iterator[dict[Variable, bool]]:
+        """A factor gets contrasts where the rest of its term is within an earlier term, as in R."""
+        earlier: set[frozenset[Variable]] = set()
+        spans_constant = self.spec.formula.intercept
+        for term in self.terms:
+            contrasts = {}
+            for variable in (v for v in term if v in self.factors):
+                rest = frozenset(term) - {variable}
+                contrasts[variable] = spans_constant and (
+                    not rest or rest in earlier or any(rest <= other for other in earlier)
+                )
+                spans_constant = True  # without an intercept, the first factor keeps all its levels
+            earlier.add(frozenset(term))
+            yield contrasts
+
+    @cached_property
+    def columns(self) -> list[DesignColumn]:
+        self.refuse_too_large(1)
+        columns = []
+        for term, contrasts, start in zip(self.terms, self._contrasts(), self.layout.starts):
+            options = [
+                [Choice(v, i, contrast) for i in range(len(f.levels)) if not (contrast and i == f.reference)]
+                for v, contrast in contrasts.items()
+                for f in [self.factors[v]]
+            ]
+            for backwards in product(*reversed(options)):  # the first factor varies fastest
+                choices, slot = backwards[::-1], 0
+                for choice in choices:
+                    slot = slot * len(self.factors[choice.variable].levels) + choice.level
+                names = {c.variable: self.factors[c.variable].names[c.level] for c in choices}
+                name = (
+                    ":".join(f"{v.label}[{names[v]}]" if v in names else v.label for v in term) or INTERCEPT
+                )
+                columns.append(
+                    DesignColumn(
+                        name, term, ":".join(names.values()) if names else None, start + slot, choices
+                    )
+                )
+        for name, count in Counter(column.name for column in columns).items():
+            if count > 1:
+                raise LogitError(f"Two terms would be named {name!r}. Rename one of their columns.")
+        if not columns:
+            raise LogitError("The model has no terms left. Add a predictor or an intercept.")
+        return columns
+
+    def refuse_too_large(self, n_equations: int) -> None:
+        size = self.layout.width * n_equations
+        cells = len(self.groups) * size**2
+        if size > limits.PARAMETERS or cells > limits.HESSIAN_CELLS:
+            widest, _ = max(zip(self.terms, self.layout.strands), key=lambda pair: pair[1].size)
+            each = f" in each of {len(self.groups):,} groups" if self.groups.keys else ""
+            remedy = (
+                "fit part of the groups at a time with subset" if size <= limits.PARAMETERS else "drop terms"
+            )
+            raise LogitError(
+                f"The model has {size:,} columns{each}, so each copy of its Hessian needs {8 * cells / 1e9:,.1f} GB. "
+                f"The limits are {limits.PARAMETERS:,} columns and {8 * limits.HESSIAN_CELLS / 1e9:g} GB. "
+                f"Merge levels (the widest term is {term_label(widest)!r}), or {remedy}."
+            )
+
+    @cached_property
+    def slots(self) -> Array:
+        return np.array([column.slot for column in self.columns])
+
+    @cached_property
+    def categorical(self) -> Array:
+        return np.array([len(column.choices) == len(column.term) for column in self.columns])
+
+    @cached_property
+    def references(self) -> dict[Variable, Array]:
+        """Each group's reference level: its first level, where it lacks the chosen one."""
+        return {
+            variable: np.where(
+                has[:, self.factors[variable].reference], self.factors[variable].reference, has.argmax(1)
+            )
+            for variable, has in self.present.items()
+        }
+
+    @cached_property
+    def in_group(self) -> Array:
+        """(groups, columns): the columns that each group would have if it were fitted alone."""
+        included = np.ones((len(self.groups), len(self.columns)), bool)
+        for j, column in enumerate(self.columns if self.groups.keys else ()):
+            for variable, level, contrast in column.choices:
+                included[:, j] &= self.present[variable][:, level]
+                if contrast:
+                    included[:, j] &= self.references[variable] != level
+        return included
+
+    @cached_property
+    def unseen(self) -> Array:
+        """(groups, layout columns): cells with a level that the group lacks."""
+        parts = []
+        for term in self.terms:
+            seen = np.ones((len(self.groups), 1), bool)
+            for has in (self.present[v] for v in term if v in self.factors):
+                seen = (seen[:, :, None] & has[:, None]).reshape(len(seen), -1)
+            parts.append(~seen)
+        return np.hstack(parts)
+
+    @cached_property
+    def inputs(self) -> tuple[Expr, ...]:
+        """What the engine computes for each row, beside the outcome and weight."""
+        wanted = [*self.spec.numeric.values(), *(f.code for f in self.factors.values()), self.spec.offset]
+        return tuple(
+            dict.fromkeys(expr for expr in (*wanted, self.groups.code) if expr not in (None, ZERO) and expr)
+        )
+
+    def written_out(self, column: DesignColumn) -> Expr:
+        """The column as a number, dummies and all."""
+        dummies = [indicator(self.factors[c.variable].code.equals(c.level)) for c in column.choices]
+        numbers = [self.spec.numeric[v] for v in column.term if v not in self.factors]
+        return reduce(lambda a, b: a * b, [*dummies, *numbers], ONE)

@@ -1,0 +1,176 @@
+"""Categorical variables: how their values are compared, ordered and named."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.nodes import NULL, Expr, cell, code, is_missing, number, where
+
+_EPOCH = datetime(1970, 1, 1)
+DTYPES: dict[str, Any] = {
+    "text": pl.String,
+    "integer": pl.Int64,
+    "number": pl.Float64,
+    "boolean": pl.Boolean,
+    "date": pl.Date,
+    "timestamp": pl.Datetime("us"),
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    """A variable whose distinct values matter. They are text, integers or doubles in every engine."""
+
+    label: str
+    expr: Expr
+    kind: str
+    declared: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, label: str, source: Expr, kind: str, declared: tuple[str, ...] = ()) -> "Key":
+        is_column = source.op == "column"
+        if kind in ("date", "timestamp"):
+            source = Expr("epoch", source)
+        elif is_column and kind != "integer":
+            source = Expr("text", source) if kind == "text" else number(source.value)
+        if kind == "number":
+            source = where(is_missing(source), NULL, source)
+        return cls(label, source, kind, declared)
+
+    def plain(self, value: Any) -> Any:
+        """A value as an engine returned it, as it is kept."""
+        return int(value) if isinstance(value, Decimal) else value
+
+    def ordered(self, values: Iterable[Any]) -> list[Any]:
+        """Declared order, else code-point or numeric order; null last."""
+        distinct = set(values)
+        known = distinct - {None}
+        return ([v for v in self.declared if v in known] or sorted(known)) + [None] * (None in distinct)
+
+    def typed(self, value: Any) -> Any:
+        """The value as its column holds it."""
+        if value is None or self.kind in ("text", "integer", "number"):
+            return value
+        if self.kind == "boolean":
+            return bool(value)
+        moment = _EPOCH + timedelta(microseconds=value)
+        return moment.date() if self.kind == "date" else moment
+
+    def name(self, value: Any) -> str:
+        return spelled(self.typed(value))
+
+    def series(self, values: Sequence[Any]) -> pl.Series:
+        huge = self.kind == "integer" and any(v is not None and abs(v) >= 2**63 for v in values)
+        dtype = pl.Decimal(38, 0) if huge else DTYPES[self.kind]
+        return pl.Series(self.label, [self.typed(v) for v in values], dtype=dtype)
+
+
+def spelled(value: Any) -> str:
+    """One spelling for a value, whichever interface it came through."""
+    if hasattr(value, "item"):  # a NumPy scalar
+        value = value.item()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float | Decimal):
+        return repr(float(value) + 0.0).removesuffix(".0")
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return value.isoformat() if type(value) is date else str(value)
+
+
+@dataclass(frozen=True)
+class Factor:
+    key: Key
+    levels: tuple[Any, ...]
+    reference: int = 0
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.key.name(level) for level in self.levels]
+
+    @cached_property
+    def code(self) -> Expr:
+        return code(self.key.expr, self.levels)
+
+    def position(self, value: Any, option: str) -> int:
+        """Where the level that a user named is. A command line gives text, so spellings are compared."""
+        wanted = spelled(value)
+        if wanted in self.names:
+            return self.names.index(wanted)
+        if self.key.kind in ("integer", "number", "boolean"):
+            as_number = {"true": 1.0, "false": 0.0}.get(wanted.lower(), to_number(wanted))
+            near = [i for i, level in enumerate(self.levels) if level == as_number]
+        else:
+            near = [i for i, name in enumerate(self.names) if loosely(name) == loosely(wanted)]
+        if len(near) == 1:
+            return near[0]
+        raise LogitError(
+            f"The option {option} names {wanted!r}, which {self.key.label!r} does not take in the rows used. "
+            f"Choose one of {listing(self.names, 20)}."
+        )
+
+
+def loosely(text: str) -> str:
+    return text.strip().casefold()
+
+
+def to_number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The models that group_by asks for. Without it there is one group, with no keys."""
+
+    keys: tuple[Key, ...] = ()
+    values: tuple[tuple[Any, ...], ...] = ((),)
+
+    @classmethod
+    def of(cls, keys: Sequence[Key], found: Iterable[tuple[Any, ...]]) -> "Groups":
+        distinct = set(found)
+        ranks = [_positions(key.ordered(row[i] for row in distinct)) for i, key in enumerate(keys)]
+        return cls(tuple(keys), tuple(sorted(distinct, key=lambda row: [r[v] for r, v in zip(ranks, row)])))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def index(self) -> dict[tuple[Any, ...], int]:
+        return _positions(self.values)
+
+    @cached_property
+    def code(self) -> Expr | None:
+        """Keys are combined one at a time, so that the numbers stay small however many there are."""
+        combined, numbers = None, [0] * len(self)
+        for key, values in zip(self.keys, zip(*self.values)):
+            levels = key.ordered(values)
+            own, positions = code(key.expr, levels), _positions(levels)
+            numbers = [n * len(levels) + positions[value] for n, value in zip(numbers, values)]
+            if combined is None:
+                combined = own
+            else:
+                seen = _positions(sorted(set(numbers)))
+                combined = code(cell([combined, own], [0, len(levels)]), list(seen))
+                numbers = [seen[n] for n in numbers]
+        return combined
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame([key.series(values) for key, values in zip(self.keys, zip(*self.values))])
+
+    def describe(self, group: int) -> str:
+        pairs = zip(self.keys, self.values[group])
+        return ", ".join(f"{key.label} = {'null' if v is None else key.name(v)}" for key, v in pairs)
+
+
+def _positions(values: Iterable[Any]) -> dict[Any, int]:
+    return {value: i for i, value in enumerate(values)}

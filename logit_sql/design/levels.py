@@ -1,0 +1,150 @@
+"""Choosing the event and reference levels, and refusing levels that are likely to be mistakes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from logit_sql import limits
+from logit_sql.design.factors import Factor, Key, loosely, to_number
+from logit_sql.design.spec import Spec
+from logit_sql.errors import LogitError, listing
+from logit_sql.formula.terms import Variable
+
+_MANY = 20
+_EVENT_WORDS = ("yes", "y", "true")
+
+
+class NotBinary(LogitError):
+    """The caller adds the columns that do have two values."""
+
+
+class TooManyLevels(LogitError):
+    def __init__(self, key: Key, levels: Sequence[Any], n_groups: int = 1) -> None:
+        self.key, self.names = key, [key.name(level) for level in levels]
+        if len(levels) > limits.LEVELS:
+            size = f"{len(levels):,} distinct values or more; the limit is {limits.LEVELS:,} levels"
+        else:
+            size = f"{len(levels):,} levels, which is too many to fit in each of {n_groups:,} groups"
+        super().__init__(
+            _misread_numbers(key, levels)
+            or f"{key.label!r} has {size}. If it identifies rows, leave it out or give it as cluster; "
+            "otherwise merge its rare levels."
+        )
+
+
+def _misread_numbers(key: Key, levels: Sequence[Any]) -> str | None:
+    if key.kind != "text" or key.declared or len(levels) <= _MANY:
+        return None
+    odd = [level for level in levels if to_number(level.replace(",", ".")) is None]
+    if len(odd) > 0.1 * len(levels):
+        return None
+    culprits = (
+        f"except {listing(odd, 5)}. Correct or blank those" if odd else f"such as {listing(levels[:3])}"
+    )
+    return (
+        f"{key.label!r} is text, but its {len(levels):,} distinct values are numbers, {culprits}. "
+        f"Store it as numbers, or write C({key.label}) if they are codes."
+    )
+
+
+def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any]) -> None:
+    if key.kind != "text" or variable.role == "categorical":
+        return
+    seen: dict[str, str] = {}
+    for level in levels:
+        if (twin := seen.setdefault(loosely(level), level)) != level:
+            raise LogitError(
+                f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case or spaces. "
+                f"Write lower(trim({variable.source})) to merge them, or C({variable.source}) to keep them apart."
+            )
+
+
+def predictor(spec: Spec, variable: Variable, levels: Sequence[Any], n: float) -> Factor:
+    key = spec.keys[variable]
+    if variable.role != "categorical":
+        if message := _misread_numbers(key, levels):
+            raise LogitError(message)
+        if len(levels) > max(_MANY, 0.9 * n) or len(levels) > max(100, 0.5 * n):
+            raise LogitError(
+                f"{key.label!r} has {len(levels):,} distinct values in {n:,.0f} rows, such as {listing(levels[:3])}, "
+                f"so it looks like an identifier. Leave it out, or write C({variable.source}) to fit it anyway."
+            )
+    _refuse_near_duplicates(variable, key, levels)
+    return _with_reference(Factor(key, tuple(levels)), spec.reference(variable))
+
+
+def _with_reference(factor: Factor, reference: object) -> Factor:
+    return factor if reference is None else replace(factor, reference=factor.position(reference, "reference"))
+
+
+def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
+    """The classes in the model's order. A binary outcome's event comes last."""
+    options, variable = spec.options, spec.formula.outcome
+    factor = Factor(spec.outcome, tuple(levels))
+    _refuse_near_duplicates(variable, factor.key, levels)
+    if options.trials and len(levels) < 2:
+        raise LogitError(
+            f"{variable.label!r} counts {'only' if levels[0] else 'no'} events, so there is nothing to fit."
+        )
+    if len(levels) < 2 or len(levels) > (2 if options.binary else limits.CLASSES):
+        raise wrong_class_count(spec, factor.names)
+    if options.binary:
+        event = _default_event(factor) if options.event is None else factor.position(options.event, "event")
+        return replace(factor, levels=(levels[1 - event], levels[event]))
+    if options.model == "multinomial":
+        return _with_reference(factor, spec.reference(variable))
+    return _in_ordinal_order(factor, options.levels)
+
+
+def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
+    label, binary = spec.outcome.label, spec.options.binary
+    if len(names) == 1:
+        message = (
+            f"The outcome {label!r} has only the value {names[0]!r} in the rows used, and a model needs two."
+        )
+    elif binary:
+        message = (
+            f"The outcome {label!r} has {len(names):,} values ({listing(names)}), and a {spec.options.model} model "
+            "needs two. Use model='multinomial' or model='ordinal', or trials if it counts events."
+        )
+    else:
+        message = (
+            f"The outcome {label!r} has {len(names):,} values; the limit is {limits.CLASSES}. Merge some."
+        )
+    return NotBinary(message) if binary else LogitError(message)
+
+
+def _default_event(factor: Factor) -> int:
+    names = [loosely(name) for name in factor.names]
+    if set(names) in ({"0", "1"}, {"-1", "1"}):
+        return names.index("1")
+    events = [i for i, name in enumerate(names) if name in _EVENT_WORDS]
+    if len(events) == 1:
+        return events[0]
+    raise LogitError(
+        f"The outcome {factor.key.label!r} has the values {factor.names[0]!r} and {factor.names[1]!r}. "
+        f"Say which is the event, such as event={factor.names[1]!r}."
+    )
+
+
+def _in_ordinal_order(factor: Factor, given: Sequence[Any]) -> Factor:
+    if not given:
+        if factor.key.kind == "text" and not factor.key.declared:
+            raise LogitError(
+                f"The outcome {factor.key.label!r} is text, so its order is unknown. "
+                f"Give levels from low to high; its values are {listing(factor.names, limits.CLASSES)}."
+            )
+        return factor
+    order = []
+    for value in given:
+        try:
+            order.append(factor.position(value, "levels"))
+        except LogitError:
+            continue  # A class with no rows has no threshold; the fit warns of it.
+    if sorted(order) != list(range(len(factor.levels))):
+        lacking = [name for i, name in enumerate(factor.names) if i not in order]
+        fault = f"lacks {listing(lacking)}" if lacking else "names a value twice"
+        raise LogitError(
+            f"The option levels {fault}. List each value of {factor.key.label!r} once, low to high."
+        )
+    return replace(factor, levels=tuple(factor.levels[i] for i in order))

@@ -1,0 +1,95 @@
+"""A table's design and classes: everything needed to ask an engine for coded rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logit_sql.design import levels
+from logit_sql.design.design import Design
+from logit_sql.design.factors import Factor
+from logit_sql.design.profile import Profile, profile, usable
+from logit_sql.design.spec import Spec
+from logit_sql.design.table import Table
+from logit_sql.expr.nodes import ONE, Array, Expr, const, fold, pick
+from logit_sql.sums.rows import Coding, Sampling
+
+SAMPLE_FROM = 150_000  # rows below which a sample saves no time
+_SAMPLE_ROWS = 400_000
+_SAMPLE_CELLS = 12_000_000
+_ROWS_A_LEVEL = 1_000
+
+
+@dataclass(frozen=True)
+class Observations:
+    design: Design
+    outcome: Factor
+    profile: Profile
+    counted: bool  # whether equal rows have been merged
+
+    @classmethod
+    def of(cls, table: Table, spec: Spec, counted: bool, careful: bool) -> "Observations":
+        try:
+            found = profile(table, spec, counted, careful)
+        except levels.TooManyLevels as error:
+            if error.key is spec.outcome:
+                raise levels.wrong_class_count(spec, error.names) from None
+            raise
+        outcome = levels.outcome(spec, found.outcome.levels)
+        return cls(design_of(spec, found), outcome, found, counted)
+
+    def used(self, table: Table) -> Table:
+        """The table less its incomplete and weightless rows."""
+        spec = self.design.spec
+        has_gaps = self.profile.missing or spec.count(False) * spec.sampling_weight != ONE
+        return table.where(usable(spec, self.counted)) if has_gaps else table
+
+    def _by_class(self, sums: Array) -> Array:
+        return sums[:, [self.profile.outcome.levels.index(level) for level in self.outcome.levels]]
+
+    @cached_property
+    def class_counts(self) -> Array:
+        return self._by_class(self.profile.outcome.counts)
+
+    @cached_property
+    def class_weights(self) -> Array:
+        return self._by_class(self.profile.outcome.weights)
+
+    def coding(self, extra_inputs: Sequence[Expr] = ()) -> Coding:
+        spec, groups = self.design.spec, self.design.groups
+        weight = spec.count(self.counted) * spec.sampling_weight
+        wanted = (self.outcome.code, *self.design.inputs, weight, spec.sampling_weight, *extra_inputs)
+        inputs = tuple(dict.fromkeys(expr for expr in wanted if expr != ONE))
+        n_rows = int(self.profile.outcome.rows.sum())
+        total = float(self.class_weights.sum())
+        return Coding(
+            inputs, weight, groups.code, len(groups), n_rows, total, self._sampling(n_rows), spec.cluster
+        )
+
+    def _sampling(self, n_rows: int) -> Sampling | None:
+        """Take more of the rows of rare classes, levels and groups, so that each is estimated."""
+        if n_rows < SAMPLE_FROM:
+            return None
+        size = min(_SAMPLE_ROWS, n_rows / 8, _SAMPLE_CELLS / (len(self.design.inputs) + 2))
+        class_rows = self._by_class(self.profile.outcome.rows)
+        strata = [(self.outcome.code, class_rows.sum(axis=0), size / (4 * class_rows.shape[1]))]
+        for variable, factor in self.design.factors.items():
+            strata.append((factor.code, self.profile.factors[variable].rows.sum(axis=0), _ROWS_A_LEVEL))
+        if self.design.groups.code is not None:
+            strata.append((self.design.groups.code, class_rows.sum(axis=1), 10 * _ROWS_A_LEVEL))
+        base = size / n_rows
+        rates, share = [const(base)], base
+        for code, rows, wanted in strata:
+            rate = np.clip(wanted / np.maximum(rows, 1), base, 1)
+            if rate.max() > base:
+                rates.append(pick(code, rate))
+                share += float((rate - base) @ rows) / n_rows
+        affordable = share < 0.4 and share * n_rows * (len(self.design.inputs) + 2) < 2 * _SAMPLE_CELLS
+        return Sampling(fold("greatest", rates), share) if affordable else None
+
+
+def design_of(spec: Spec, found: Profile) -> Design:
+    n = found.outcome.counts.sum()
+    factors = {v: levels.predictor(spec, v, seen.levels, n) for v, seen in found.factors.items()}
+    return Design(spec, factors, found.groups, {v: seen.rows > 0 for v, seen in found.factors.items()})

@@ -1,0 +1,219 @@
+"""A formula and options, bound to a source's columns. No row has been read yet."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from logit_sql.design.factors import Key
+from logit_sql.errors import LogitError, listing, suggestion
+from logit_sql.expr.nodes import (
+    ONE,
+    Expr,
+    column,
+    fold,
+    is_missing,
+    is_null,
+    number,
+    total,
+    walk,
+    where,
+)
+from logit_sql.expr.schema import NUMERIC, Schema
+from logit_sql.formula.parser import parse
+from logit_sql.formula.terms import Formula, Variable, pointing
+from logit_sql.options import Options
+
+
+@dataclass(frozen=True)
+class Spec:
+    formula: Formula
+    options: Options
+    schema: Schema
+
+    @classmethod
+    def bind(cls, text: str, options: Options, schema: Schema) -> "Spec":
+        reserved = {schema.resolve(name) for name in options.columns}
+        formula = parse(text, [name for name in schema.types if name not in reserved])
+        for name, position in formula.mentions.items():
+            if schema.find(name) is None:
+                raise LogitError(pointing(schema.not_found(name), text, position))
+        spec = cls(formula, options, schema)
+        spec._check()
+        return spec
+
+    def described_as(self, text: str) -> "Spec":
+        """The same model, showing the formula as the user wrote it."""
+        return replace(self, formula=replace(self.formula, text=text))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The source's columns that the model reads."""
+        return list(dict.fromkeys(map(self.schema.resolve, (*self.formula.columns, *self.options.columns))))
+
+    def _check(self) -> None:
+        formula, options = self.formula, self.options
+        for name in self.columns:
+            if self.schema[name].kind == "other":
+                raise LogitError(
+                    f"The column {name!r} has the type {self.schema[name].name}, which a model cannot use. "
+                    "Turn it into a number or text first, or leave it out of the formula."
+                )
+        for node in walk(
+            [*self.numbers.values(), *(key.expr for key in self.keys.values()), self.outcome.expr]
+        ):
+            if node.op == "number" and self.schema[node.args[0].value].kind not in NUMERIC:
+                raise NotNumeric(node.args[0].value, self.schema)
+        if not formula.intercept and (options.model == "ordinal" or not formula.terms):
+            needs = (
+                "An ordinal model's thresholds are its intercept"
+                if formula.terms
+                else "The model has no terms"
+            )
+            raise LogitError(f"{needs}. Remove the 0 or -1 from the formula.")
+        if formula.offsets and options.model == "multinomial":
+            raise LogitError(
+                "offset() does not apply to model='multinomial'. Enter the column as a predictor."
+            )
+        outcome_columns = set(map(self.schema.resolve, formula.outcome.columns))
+        if outcome_columns & set(map(self.schema.resolve, options.group_by)):
+            raise LogitError(
+                f"group_by names the outcome {formula.outcome.label!r}. Group by another column."
+            )
+        allowed = [*self.keys, *[formula.outcome] * (options.model == "multinomial")]
+        for name in options.reference:
+            if not any(self._is_called(variable, name) for variable in allowed):
+                labels = [variable.label for variable in allowed]
+                hint = suggestion(name, labels) or (f" Those are {listing(labels)}." if labels else "")
+                raise LogitError(
+                    f"The option reference names {name!r}, which is not a categorical predictor.{hint} "
+                    "Wrap a numeric column in C(); choose a binary outcome's value with event."
+                )
+
+    def _is_called(self, variable: Variable, name: str) -> bool:
+        return name.casefold() in (variable.label.casefold(), variable.source.casefold()) or (
+            variable.expr.op in ("column", "lower", "trim")
+            and self.schema.find(name) == self.schema.find(variable.columns[0])
+        )
+
+    def reference(self, variable: Variable) -> object:
+        given = self.options.reference
+        return given.get(
+            variable.label, next((v for k, v in given.items() if self._is_called(variable, k)), None)
+        )
+
+    def _key(self, variable: Variable) -> Key:
+        if variable.expr.op != "column":
+            return Key.of(
+                variable.label, variable.expr, "text" if variable.expr.op in ("lower", "trim") else "number"
+            )
+        found = self.schema[variable.expr.value]
+        return Key.of(variable.label, variable.expr, found.kind, found.declared)
+
+    @cached_property
+    def keys(self) -> dict[Variable, Key]:
+        """The categorical predictors."""
+        keys = {variable: self._key(variable) for variable in self.formula.predictors}
+        return {v: key for v, key in keys.items() if key.kind == "text" or v.role == "categorical"}
+
+    @cached_property
+    def numeric(self) -> dict[Variable, Expr]:
+        """The numeric predictors."""
+        return {v: as_number(v.expr) for v in self.formula.predictors if v not in self.keys}
+
+    @cached_property
+    def offset(self) -> Expr:
+        return total(variable.expr for variable in self.formula.offsets)
+
+    @cached_property
+    def numbers(self) -> dict[str, Expr]:
+        """Everything that must be finite, by its name in messages."""
+        options, outcome = self.options, self.formula.outcome
+        named = {variable.label: expr for variable, expr in self.numeric.items()}
+        named |= {variable.source: variable.expr for variable in self.formula.offsets}
+        named |= {v.label: as_number(v.expr) for v, key in self.keys.items() if key.kind == "number"}
+        if options.trials or self.outcome.kind == "number":
+            named[outcome.label] = as_number(outcome.expr)
+        weights = (options.weights, options.sampling_weights, options.trials)
+        return named | {name: number(name) for name in weights if name}
+
+    @property
+    def side_column(self) -> str:
+        """With trials, each row is read twice: as its non-events (0) and as its events (1)."""
+        return self.schema.prefix + "event"
+
+    @property
+    def count_column(self) -> str:
+        return self.schema.prefix + "count"
+
+    @cached_property
+    def outcome(self) -> Key:
+        if self.options.trials:
+            return Key(self.formula.outcome.label, column(self.side_column), "integer")
+        return self._key(self.formula.outcome)
+
+    @cached_property
+    def group_keys(self) -> list[Key]:
+        return [self._key(Variable.of_column(name)) for name in self.options.group_by]
+
+    @cached_property
+    def cluster(self) -> Expr | None:
+        return self._key(Variable.of_column(self.options.cluster)).expr if self.options.cluster else None
+
+    @cached_property
+    def missing(self) -> dict[str, Expr]:
+        """For each column whose gaps drop a row, whether the row has one. A null group key is a group."""
+        options = self.options
+        named = [
+            name
+            for name in (options.weights, options.sampling_weights, options.trials, options.cluster)
+            if name
+        ]
+        names = dict.fromkeys(map(self.schema.resolve, (*self.formula.columns, *named)))
+        return {
+            n: is_missing(number(n)) if self.schema[n].kind == "number" else is_null(column(n)) for n in names
+        }
+
+    @cached_property
+    def incomplete(self) -> Expr:
+        return fold("or", list(self.missing.values()))
+
+    def count(self, counted: bool, of_incomplete_rows: bool = False) -> Expr:
+        """How many observations a row stands for."""
+
+        def known(value: Expr, otherwise: float) -> Expr:
+            return where(is_missing(value), otherwise, value) if of_incomplete_rows else value
+
+        count = number(self.count_column) if counted else ONE
+        if self.options.weights:
+            count *= known(number(self.options.weights), 1)
+        if self.options.trials:
+            events, trials = (
+                known(as_number(self.formula.outcome.expr), 0),
+                known(number(self.options.trials), 1),
+            )
+            count *= where(column(self.side_column) > 0, events, trials - events)
+        return count
+
+    @cached_property
+    def sampling_weight(self) -> Expr:
+        return number(self.options.sampling_weights) if self.options.sampling_weights else ONE
+
+
+def as_number(expr: Expr) -> Expr:
+    return number(expr.value) if expr.op == "column" else expr
+
+
+class NotNumeric(LogitError):
+    def __init__(self, name: str, schema: Schema, odd_values: str = "") -> None:
+        self.column, self.schema = name, schema
+        found = schema[name]
+        remedy = (
+            "Correct or blank them, and store the column as numbers."
+            if odd_values
+            else "Store it as numbers first."
+            if found.kind == "text"
+            else f"Compute a number from it first, such as days since a start, or write C({name}) for a level each."
+        )
+        holds = f" and holds {odd_values}" if odd_values else ""
+        super().__init__(
+            f"The column {name!r} is used as a number, but has the type {found.name}{holds}. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""The places where rows live. Each is imported on first use."""

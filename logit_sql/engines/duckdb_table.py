@@ -1,0 +1,120 @@
+"""DuckDB as an engine."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from logit_sql.engines.pushdown import SqlRows
+from logit_sql.engines.sql_table import SqlTable, is_query
+from logit_sql.engines.streaming import block_source
+from logit_sql.errors import DatabaseError, LogitError
+from logit_sql.expr.dialects import DUCKDB
+from logit_sql.expr.nodes import Expr
+from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.sums.rows import Coding, Rows
+
+_ALIAS = "logit_source"
+_KINDS = {
+    "integer": "u?(tiny|small|big|huge)int|u?integer",
+    "number": 'float|double|decimal|"?null"?',
+    "boolean": "boolean",
+    "text": "varchar|enum|uuid",
+    "date": "date",
+    "timestamp": "timestamp.*",
+}
+
+
+def column_type(found: Any) -> ColumnType:
+    kind = next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, found.id)), "other")
+    if found.id == "enum":
+        return ColumnType(kind, "ENUM", tuple(found.children[0][1]))
+    return ColumnType(kind, str(found))
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except RuntimeError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    except (duckdb.Error, OSError) as error:
+        raise DatabaseError(f"DuckDB: {str(error).split('LINE ')[0].strip()}") from error
+
+
+def single_select(text: str) -> str:
+    """The text, if it is one SELECT. DuckDB would run anything else at once."""
+    with running():
+        statements = duckdb.extract_statements(text)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise LogitError(f"The source must be a table name or a single SELECT, not {text!r}.")
+    return text
+
+
+def relation_of(data: Any, con: Any) -> duckdb.DuckDBPyRelation:
+    if isinstance(data, duckdb.DuckDBPyRelation):
+        return data
+    if not isinstance(data, str):
+        raise LogitError(
+            "A connection is not data. Pass a table name or a SELECT, and the connection as con=."
+        )
+    with running():
+        # DuckDB looks for an unknown table among this function's locals, and none of them is one.
+        return con.sql(single_select(data) if is_query(data) else f"FROM query_table({DUCKDB.text(data)})")
+
+
+def checked_condition(condition: str) -> str:
+    """The user's condition, once it is known to be one expression."""
+    try:
+        duckdb.SQLExpression(condition)
+        single_select(f"SELECT 1 WHERE (\n{condition}\n)")
+    except (duckdb.Error, LogitError) as error:
+        raise LogitError(
+            f"The subset {condition!r} is not a SQL condition: {str(error).splitlines()[0]}"
+        ) from error
+    return condition
+
+
+@dataclass(frozen=True)
+class DuckDBTable(SqlTable):
+    dialect = DUCKDB
+
+    relation: duckdb.DuckDBPyRelation
+    remote: bool = False
+
+    @classmethod
+    def of(cls, relation: duckdb.DuckDBPyRelation, pushdown: bool = False) -> "DuckDBTable":
+        with running():
+            schema = Schema(
+                {name: column_type(found) for name, found in zip(relation.columns, relation.types)}
+            )
+        return cls(_ALIAS, schema, relation, pushdown)
+
+    def _query(self, query: str) -> duckdb.DuckDBPyRelation:
+        with running():
+            return self.relation.query(_ALIAS, query)
+
+    def fetch(self, query: str) -> pl.DataFrame:
+        with running():
+            return pl.DataFrame(self._query(query).to_arrow_table())
+
+    def subset(self, condition: Any) -> "DuckDBTable":
+        return super().subset(checked_condition(condition) if isinstance(condition, str) else condition)
+
+    def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
+        with running(), self._query(self.selecting(exprs)).to_arrow_reader(122_880) as reader:
+            yield from map(pl.DataFrame, reader)
+
+    def rows(self, coding: Coding) -> Rows:
+        return SqlRows(self, coding) if self.remote else block_source(self._batches, coding)
+
+    def project(self, columns: Mapping[str, Expr], keep: bool) -> duckdb.DuckDBPyRelation:
+        return self._query(self.projecting(columns, keep))

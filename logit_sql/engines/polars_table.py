@@ -1,0 +1,163 @@
+"""Polars as an engine."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import polars as pl
+
+from logit_sql.design.table import Grouping, Table
+from logit_sql.engines.streaming import block_source
+from logit_sql.errors import LogitError, first_line
+from logit_sql.expr.nodes import ONE, Expr
+from logit_sql.expr.rewrite import staged
+from logit_sql.expr.schema import UNREAD, ColumnType, Schema
+from logit_sql.expr.to_polars import named, to_polars
+from logit_sql.sums.rows import Coding, Rows
+
+_SMALL = 20_000  # rows below which starting the streaming engine costs more than the query
+
+
+def column_type(dtype: Any) -> ColumnType:
+    name = dtype.base_type().__name__
+    if isinstance(dtype, pl.Enum):
+        return ColumnType("text", name, tuple(dtype.categories))
+    if dtype.is_integer():
+        return ColumnType("integer", name)
+    kinds = {
+        "String": "text",
+        "Categorical": "text",
+        "Boolean": "boolean",
+        "Date": "date",
+        "Datetime": "timestamp",
+    }
+    return ColumnType("number" if dtype.is_numeric() or name == "Null" else kinds.get(name, "other"), name)
+
+
+@contextmanager
+def reading(what: str = "The data could not be read") -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise LogitError(f"{what}: {first_line(error)}") from error
+
+
+def condition_expr(condition: Any) -> pl.Expr:
+    with reading(f"The subset {condition!r} is not a SQL condition"):
+        return condition if isinstance(condition, pl.Expr) else pl.sql_expr(condition)
+
+
+@dataclass(frozen=True)
+class PolarsTable(Table):
+    lazy: pl.LazyFrame
+    schema: Schema
+    height: int | None = None  # known where the rows are in memory
+    filtered: bool = False
+    native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy  # noqa: E731
+
+    @classmethod
+    def of(
+        cls, frame: pl.DataFrame | pl.LazyFrame, all_names: Sequence[str] = (), **fields: Any
+    ) -> "PolarsTable":
+        """`all_names` are the source's columns, where the frame holds only those that are needed."""
+        with reading():
+            types = {name: column_type(dtype) for name, dtype in frame.collect_schema().items()}
+        schema = Schema(dict.fromkeys(all_names, UNREAD) | types)
+        return cls(frame.lazy(), schema, frame.height if isinstance(frame, pl.DataFrame) else None, **fields)
+
+    def declaring(self, orders: Mapping[str, Sequence[Any]]) -> "PolarsTable":
+        """With level orders that the frame's own types have lost. Such columns are categorical."""
+        types = {
+            name: ColumnType(
+                "text", "Enum", tuple(dict.fromkeys(pl.Series(levels).cast(pl.String).drop_nulls()))
+            )
+            for name, levels in orders.items()
+        }
+        as_text = [named(name).cast(pl.String) for name in orders if self.schema[name].kind != "text"]
+        return replace(self, lazy=self.lazy.with_columns(as_text), schema=Schema(self.schema.types | types))
+
+    @property
+    def _engine(self) -> Literal["in-memory", "streaming"]:
+        return "in-memory" if self.height is not None and self.height <= _SMALL else "streaming"
+
+    def _staged(self, exprs: Sequence[Expr]) -> tuple[pl.LazyFrame, list[pl.Expr]]:
+        stages, finals = staged(exprs, self.schema.prefix)
+        lazy = self.lazy
+        for stage in stages:
+            lazy = lazy.with_columns(**dict(zip(stage, to_polars(list(stage.values()), self.schema))))
+        return lazy, to_polars(finals, self.schema)
+
+    def where(self, condition: Expr) -> "PolarsTable":
+        return replace(self, lazy=self.lazy.filter(to_polars([condition], self.schema)), filtered=True)
+
+    def subset(self, condition: Any) -> "PolarsTable":
+        expr = condition_expr(condition)
+        spelled = {name: self.schema.resolve(name) for name in expr.meta.root_names()}
+        aliases = {name: named(actual) for name, actual in spelled.items() if name != actual}
+        lazy = self.lazy.with_columns(**aliases).filter(expr).drop(*aliases)
+        with reading(f"The subset {condition!r} cannot be applied"):
+            lazy.collect_schema()
+        return replace(self, lazy=lazy, filtered=True)
+
+    def doubled(self, name: str) -> "PolarsTable":
+        return replace(
+            self, lazy=pl.concat(self.lazy.with_columns(pl.lit(i).alias(name)) for i in (0, 1)), filtered=True
+        )
+
+    def numbered(self, name: str, columns: Sequence[str]) -> "PolarsTable":
+        return replace(self, lazy=self.lazy.with_row_index(name))
+
+    def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
+        wanted = list(
+            dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values)))
+        )
+        lazy, exprs = self._staged(wanted)
+        rendered, queries = dict(zip(wanted, exprs)), []
+        for keys, values in groupings:
+            sums = [
+                (pl.len() if value == ONE else getattr(rendered[value], how)()).alias(f"v{i}")
+                for i, (how, value) in enumerate(values)
+            ]
+            by = [rendered[key].alias(f"k{i}") for i, key in enumerate(keys)]
+            query = lazy.group_by(by).agg(sums) if keys else lazy.select(sums)
+            queries.append(
+                query if most_rows is None or self._engine == "in-memory" else query.head(most_rows)
+            )
+        with reading():
+            return pl.collect_all(queries, engine=self._engine)
+
+    def head(self, columns: Sequence[str], n_rows: int) -> pl.DataFrame:
+        with reading():
+            return self.lazy.select(map(named, columns)).head(n_rows).collect(engine=self._engine)
+
+    def counted(self, columns: Sequence[str], name: str, most_rows: int) -> pl.DataFrame:
+        with reading():
+            return (
+                self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
+            )
+
+    def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
+        query = self.lazy.select(expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema)))
+        with reading():
+            if self._engine == "in-memory":
+                yield query.collect(engine="in-memory")
+            else:
+                yield from query.collect_batches(engine="streaming")
+
+    def rows(self, coding: Coding) -> Rows:
+        plain = [e.args[0].value for e in coding.inputs if e.op == "number"]
+        doubles = sum(
+            self.schema.find(name) is not None and self.schema[name].name == "Float64" for name in plain
+        )
+        return block_source(
+            self._batches, coding, doubles if self.height is not None and not self.filtered else 0
+        )
+
+    def project(self, columns: Mapping[str, Expr], keep: bool) -> Any:
+        lazy, exprs = self._staged(list(columns.values()))
+        kept = [name for name, found in self.schema.types.items() if keep and found != UNREAD]
+        # with_columns, unlike select, gives a constant column the frame's height.
+        lazy = lazy.with_columns(**dict(zip(columns, exprs))).select(map(named, [*kept, *columns]))
+        with reading():
+            return self.native(lazy) if keep else lazy

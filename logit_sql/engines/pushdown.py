@@ -1,0 +1,143 @@
+"""Passes as GROUP BY queries: the server sees the rows, and only sums come back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logit_sql.design.table import Grouping
+from logit_sql.engines.sql_table import SqlTable
+from logit_sql.errors import LogitError, UnexpectedMissing
+from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, Strand, column, const, where
+from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Least, Request, Tallied, Tally, Total
+from logit_sql.sums.passes import finished, progress
+from logit_sql.sums.rows import Coding, Rows
+
+_MOST_JOINT_CELLS = 5_000  # up to here, one GROUP BY over all factors serves every sum
+_SAMPLE_ROWS = 60_000
+
+Placed = tuple[Strand, int]
+
+
+class Piece(NamedTuple):
+    """One sum, and the strands whose codes say where in an aggregate's state its groups belong."""
+
+    state: Array
+    how: str
+    value: Expr
+    places: tuple[Placed, ...] = ()
+
+    @property
+    def codes(self) -> dict[Expr, int]:
+        return {strand.code: strand.size for strand, _ in self.places if strand.code is not None}
+
+
+def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]:
+    weighted = aggregate.expr * weight
+    if isinstance(aggregate, Least):
+        yield Piece(state, "min", aggregate.expr)
+    elif isinstance(aggregate, Cross | Gram):
+        placed = list(zip(aggregate.layout.strands, aggregate.layout.starts))
+        for i, left in enumerate(placed):
+            value = weighted * left[0].value
+            if isinstance(aggregate, Cross):
+                yield Piece(state, "sum", value, (left,))
+            else:
+                yield from (
+                    Piece(state, "sum", value * right[0].value, (left, right)) for right in placed[: i + 1]
+                )
+    else:
+        yield Piece(state, "sum", weighted)
+
+
+class SqlRows(Rows):
+    def __init__(self, table: SqlTable, coding: Coding, stable: bool = False) -> None:
+        super().__init__(coding)
+        self.table, self.stable = table, stable
+
+    def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
+        coding = self.coding
+        states = [[a.zero(coding.n_groups) for a in request.aggregates] for request in requests]
+        pairs = [pair for request, group in zip(requests, states) for pair in zip(request.aggregates, group)]
+        tallies = [(a, state) for a, state in pairs if isinstance(a, Tally)]
+        pieces = [
+            p for a, state in pairs if not isinstance(a, Tally) for p in _pieces(a, state, coding.weight)
+        ]
+
+        all_codes = {code: size for piece in pieces for code, size in piece.codes.items()}
+        jointly = math.prod(all_codes.values()) <= _MOST_JOINT_CELLS
+        by_codes: dict[tuple[Expr, ...], list[Piece]] = defaultdict(list)
+        for piece in pieces:
+            by_codes[tuple(all_codes if jointly else piece.codes)].append(piece)
+        group = [] if coding.group is None else [coding.group]
+        groupings = [
+            Grouping([*group, *codes], [(p.how, p.value) for p in ps]) for codes, ps in by_codes.items()
+        ]
+        for tally, _ in tallies:
+            key = tally.expr if tally.only is None else where(tally.only, tally.expr, NULL)
+            groupings.append(
+                Grouping([*group, key], [("sum", value * coding.weight) for value in tally.values])
+            )
+        frames = self.table.aggregate(groupings)
+
+        for (codes, chosen), frame in zip(by_codes.items(), frames):
+            found = frame.get_columns()
+            if any(series.null_count() for series in found[: len(group) + len(codes)]):
+                raise UnexpectedMissing
+            keys = [series.to_numpy().astype(int) for series in found[: len(group) + len(codes)]]
+            groups = keys[0] if group else np.zeros(len(frame), int)
+            for piece, sums in zip(chosen, found[len(keys) :]):
+                _place(piece, groups, dict(zip(codes, keys[len(group) :])), sums)
+        for (_, state), frame in zip(tallies, frames[len(by_codes) :]):
+            numbers = frame.drop_nulls().to_numpy().astype(float)
+            groups = numbers[:, 0].astype(int) if group else np.zeros(len(numbers), int)
+            state.append(Tallied(groups, numbers[:, len(group)], numbers[:, len(group) + 1 :]))
+        if (report := progress.get()) and coding.total_weight:
+            report(coding.n_rows, coding.n_rows)
+        return finished(requests, states)
+
+    @cached_property
+    def sample(self) -> Rows | None:
+        share = min(0.05, _SAMPLE_ROWS / max(self.coding.n_rows, 1))
+        table = self.coding.sampling and self.table.sampled(share)
+        if not table:
+            return None
+        coding = replace(
+            self.coding, weight=self.coding.weight * const(1 / share), total_weight=None, sampling=None
+        )
+        return SqlRows(table, coding, self.stable)
+
+    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
+        coding = self.coding
+        assert coding.cluster is not None
+        values = [
+            value if s.code is None else where(s.code.equals(level), value, 0)
+            for score in scores
+            for s in score.layout.strands
+            for value in [score.expr * coding.weight * s.value]
+            for level in range(s.size)
+        ]
+        if len(values) + 2 > self.table.dialect.widest_result:
+            raise LogitError(
+                f"cluster needs {len(values):,} sums for each cluster, and this database returns at most "
+                f"{self.table.dialect.widest_result:,} columns. Use a smaller model, or fit it in DuckDB."
+            )
+        by_cluster = self.table.grouped([coding.cluster, *([coding.group] if coding.group else [])], values)
+        layout = Layout(tuple(Strand(column(f"v{i}")) for i in range(len(values))))
+        rows = SqlRows(by_cluster, Coding((), ONE, coding.group and column("k1"), coding.n_groups))
+        self.passes += 1
+        ((gram, n_clusters),) = rows.add_up([Request([Gram(ONE, layout), Total(ONE)])])
+        return gram, n_clusters
+
+
+def _place(piece: Piece, groups: Array, codes: dict[Expr, Array], sums: Any) -> None:
+    at = [start + (0 if strand.code is None else codes[strand.code]) for strand, start in piece.places]
+    if piece.how == "min":
+        np.minimum.at(piece.state, groups, sums.fill_null(np.inf).to_numpy())
+        return
+    on_diagonal = len(piece.places) == 2 and piece.places[0][1] == piece.places[1][1]
+    np.add.at(piece.state, (groups, *at), sums.fill_null(0).to_numpy() * (0.5 if on_diagonal else 1))

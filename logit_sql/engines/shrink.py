@@ -1,0 +1,70 @@
+"""A look at the first rows, to hold a small table in memory or to merge the equal rows of a discrete one."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from logit_sql import limits
+from logit_sql.design.levels import TooManyLevels
+from logit_sql.design.spec import Spec
+from logit_sql.design.table import Grouping, Table
+from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.errors import SourceChanged
+from logit_sql.expr.nodes import number
+from logit_sql.expr.to_polars import to_polars
+
+PROBE_ROWS = 16_384
+_MOST_CELLS = 2_000_000
+
+
+class Shrunk(NamedTuple):
+    table: Table
+    counted: bool
+    complete: bool  # whether there is no sign of missing values so far
+
+
+def shrink(table: Table, spec: Spec, may_count: bool = True) -> Shrunk:
+    if table.remote:
+        return Shrunk(table, False, False)
+    head = table.head(spec.columns, PROBE_ROWS)
+    complete = not any(series.null_count() for series in head)
+    if head.height < PROBE_ROWS:
+        return Shrunk(_in_memory(head, table), False, complete)
+    _refuse_identifiers(head, spec)
+    if may_count and _looks_discrete(head, table):
+        counted = table.counted(spec.columns, spec.count_column, _MOST_CELLS)
+        if table.head(spec.columns, 1).is_empty():
+            raise SourceChanged
+        if counted.height < _MOST_CELLS:
+            return Shrunk(_in_memory(counted, table), True, False)
+    return Shrunk(table, False, complete)
+
+
+def _in_memory(frame: pl.DataFrame, origin: Table) -> PolarsTable:
+    return PolarsTable(frame.lazy(), origin.schema, frame.height)
+
+
+def _refuse_identifiers(head: pl.DataFrame, spec: Spec) -> None:
+    for key in spec.keys.values():
+        values = head.select(to_polars([key.expr], spec.schema)).to_series().drop_nulls().unique()
+        if len(values) > limits.LEVELS:
+            raise TooManyLevels(key, key.ordered(map(key.plain, values)))
+
+
+def _looks_discrete(head: pl.DataFrame, table: Table) -> bool:
+    constant = []
+    for series in head:
+        if series.dtype.is_numeric():
+            distinct = series.head(2_048).n_unique()
+            if distinct > 512:
+                return False
+            if distinct <= 2 and series.n_unique() == 1:
+                constant.append(series)
+    if head.n_unique() > 0.5 * head.height:
+        return False
+    # A column that starts out constant may be what the rows are sorted by, and hold any number of values.
+    if any(not series.dtype.is_integer() for series in constant):
+        return False
+    ends = [("min", end) for series in constant for end in (number(series.name), -number(series.name))]
+    bounds = table.aggregate([Grouping([], ends)])[0].fill_null(0).row(0) if ends else ()
+    return all(-high - low <= 1_000 for low, high in zip(bounds[::2], bounds[1::2]))

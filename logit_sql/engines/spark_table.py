@@ -1,0 +1,131 @@
+"""Spark as an engine: the block kernel runs on the executors, and the driver merges their sums."""
+
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+from pyspark.errors import PySparkException
+
+from logit_sql.engines.pushdown import SqlRows
+from logit_sql.engines.sql_table import SqlTable
+from logit_sql.engines.streaming import blocks_of
+from logit_sql.errors import DatabaseError, UnexpectedMissing, first_line
+from logit_sql.expr.dialects import SPARK
+from logit_sql.expr.nodes import Array, Expr
+from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.sums import passes
+from logit_sql.sums.aggregates import Cross, Request
+from logit_sql.sums.block import Block
+from logit_sql.sums.rows import Coding, Rows
+
+_KINDS = {
+    **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
+    **dict.fromkeys(("float", "double", "decimal", "void"), "number"),
+    **dict.fromkeys(("string", "char", "varchar"), "text"),
+    **dict.fromkeys(("timestamp", "timestamp_ntz"), "timestamp"),
+    "boolean": "boolean",
+    "date": "date",
+}
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    try:
+        yield
+    except PySparkException as error:
+        if UnexpectedMissing.__name__ in str(error):
+            raise UnexpectedMissing from error
+        raise DatabaseError(f"Spark: {first_line(error)}") from error
+
+
+@dataclass(frozen=True)
+class SparkTable(SqlTable):
+    dialect = SPARK
+    remote = True
+
+    session: Any
+
+    def query(self, query: str) -> Any:
+        with running():
+            return self.session.sql(query)
+
+    def fetch(self, query: str) -> pl.DataFrame:
+        with running():
+            return pl.DataFrame(self.query(query).toArrow())
+
+    def rows(self, coding: Coding) -> Rows:
+        return SparkRows(self, coding)
+
+    def project(self, columns: Mapping[str, Expr], keep: bool) -> Any:
+        return self.query(self.projecting(columns, keep))
+
+
+@contextmanager
+def open_table(frame: Any) -> Iterator[SparkTable]:
+    types = {
+        f.name: ColumnType(_KINDS.get(f.dataType.typeName(), "other"), f.dataType.simpleString())
+        for f in frame.schema
+    }
+    view = f"logit_source_{uuid.uuid4().hex}"
+    # Dropping a view uncaches its plan, so the view is of a projection and not of the user's own frame.
+    frame.selectExpr("*", f"1 AS {view}").createTempView(view)
+    try:
+        yield SparkTable(view, Schema(types), frame.sparkSession)
+    finally:
+        frame.sparkSession.catalog.dropTempView(view)
+
+
+def _packed(values: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+    for value in values:
+        yield pa.record_batch([pa.array([pickle.dumps(value, protocol=5)], pa.binary())], ["packed"])
+
+
+def _unpacked(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+    return (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
+
+
+def _mapped(frame: Any, function: Callable[[Iterable[pa.RecordBatch]], Iterable[Any]]) -> Any:
+    return frame.mapInArrow(lambda batches: _packed(function(batches)), "packed binary")
+
+
+class SparkRows(Rows):
+    """Blocks are coded once and cached as single cells, since turning rows into Arrow is most of a pass."""
+
+    def __init__(self, table: SparkTable, coding: Coding) -> None:
+        super().__init__(coding)
+        self._table = table
+        plain = self._plain = replace(coding, cluster=None, sampling=None)
+
+        def code(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+            for block in blocks_of(map(pl.DataFrame, batches), plain):
+                yield [block.values[expr] for expr in plain.inputs]
+
+        self._blocks = _mapped(table.query(table.selecting(coding.inputs)), code).persist()
+
+    def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
+        coding = self._plain
+
+        def add(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
+            blocks = (
+                Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches)
+            )
+            kind = passes.matrix_type(coding.n_rows // 8, requests, coding.group is not None)
+            yield passes.partial_sums(blocks, requests, coding, kind, threads=1)
+
+        with running():
+            states = [pickle.loads(row[0]) for row in _mapped(self._blocks, add).collect()]
+        empty = passes.partial_sums([], requests, coding, passes.matrix_type(0, [], False), threads=1)
+        return passes.finished(requests, reduce(lambda a, b: passes.merged(requests, a, b), states, empty))
+
+    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
+        self.passes += 1
+        return SqlRows(self._table, self.coding).cluster_gram(scores)
+
+    def close(self) -> None:
+        self._blocks.unpersist()

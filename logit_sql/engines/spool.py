@@ -1,0 +1,91 @@
+"""Rows that can be read only once, kept so that they can be read again."""
+
+import io
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from logit_sql.engines import streaming
+from logit_sql.errors import LogitError
+
+
+class Spool:
+    """Batches in memory up to a budget, then in a temporary file that has no name and so cannot be left behind."""
+
+    def __init__(self, budget: float | None = None) -> None:
+        self._room = streaming.MEMORY_BUDGET if budget is None else budget
+        self._held: list[pl.DataFrame] = []
+        self._extents: list[tuple[int, int]] = []
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, batches: Iterable[pl.DataFrame], empty: pl.DataFrame) -> pl.DataFrame | pl.LazyFrame:
+        spool = cls()
+        spool.add(empty)
+        for batch in batches:
+            spool.add(batch)
+        return spool.frame()
+
+    def add(self, batch: pl.DataFrame) -> None:
+        with self._lock:
+            self._room -= batch.estimated_size()
+            if self._room >= 0 or not self._held:
+                self._held.append(batch)
+                return
+        data = batch.write_ipc(None).getbuffer()
+        with self._lock:
+            try:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(prefix="logit_sql")  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                self._extents.append((self._file.seek(0, io.SEEK_END), len(data)))
+                self._file.write(data)
+            except OSError as error:
+                raise LogitError(
+                    f"The rows could not be written to {tempfile.gettempdir()}: {error}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._held.clear()
+            if self._file is not None:
+                self._file.close()
+
+    def frame(self) -> pl.DataFrame | pl.LazyFrame:
+        if self._file is None:
+            return pl.concat(self._held, rechunk=False)
+        return lazy_frame(self._batches, self._held[0].schema)
+
+    def _batches(self, columns: list[str] | None) -> Iterator[pl.DataFrame]:
+        yield from (batch if columns is None else batch[columns] for batch in self._held if batch.height)
+        for offset, length in self._extents:
+            assert self._file is not None
+            with self._lock:
+                self._file.seek(offset)
+                data = self._file.read(length)
+            yield pl.read_ipc(data, columns=columns)
+
+
+def lazy_frame(
+    batches: Callable[[list[str] | None], Iterable[pl.DataFrame]], schema: pl.Schema
+) -> pl.LazyFrame:
+    """A frame that calls `batches` with the columns it needs, each time it is read."""
+
+    def scan(
+        columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        for batch in batches(columns or None):
+            if n_rows is not None:
+                batch, n_rows = batch.head(n_rows), n_rows - min(n_rows, batch.height)
+            yield batch if predicate is None else batch.filter(predicate)
+            if n_rows == 0:
+                return
+
+    return register_io_source(scan, schema=schema, is_pure=True)

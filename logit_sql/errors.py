@@ -1,0 +1,51 @@
+"""Refusals, warnings and the wording they share."""
+
+from collections.abc import Iterable
+
+
+class LogitError(ValueError):
+    """A refusal. The message names the cause and the remedy."""
+
+
+class LogitWarning(UserWarning):
+    """A problem in the data. Each is also a row of `Fit.warnings`."""
+
+
+class DatabaseError(LogitError):
+    """The database refused a query, or could not be reached."""
+
+
+class SourceChanged(LogitError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The source gave different rows when it was read again: it is being written to, is random "
+            "or can be read only once. Copy it to a table or file first."
+        )
+
+
+class UnexpectedMissing(SourceChanged):
+    """A pass met a null, NaN or unknown level in rows that were taken to be complete."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values for a message."""
+    items = list(values)
+    shown = ", ".join(repr(v[:60] if isinstance(v, str) else v) for v in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A ' Did you mean ...?' sentence, or nothing where no name is near."""
+    from difflib import get_close_matches
+
+    by_lower = {k.lower(): k for k in known}
+    near = get_close_matches(name.lower()[:100], by_lower, n=3)
+    return f" Did you mean {' or '.join(repr(by_lower[n]) for n in near)}?" if near else ""
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

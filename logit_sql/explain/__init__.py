@@ -1,0 +1,1 @@
+"""Summaries, plain language, plots and reports."""

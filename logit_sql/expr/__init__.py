@@ -1,0 +1,1 @@
+"""A small closed expression tree, rendered to NumPy, Polars and SQL."""

@@ -1,0 +1,282 @@
+"""The tree. Formulas, likelihoods and scores are all made of these nodes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray
+
+
+class Expr:
+    """An operation on other expressions. Equal trees compare and hash equal, so shared work is done once."""
+
+    __slots__ = ("_hash", "args", "op", "value")
+
+    def __init__(self, op: str, *args: "Expr", value: Any = None) -> None:
+        self.op, self.args, self.value = op, args, value
+        self._hash = hash((op, args, value))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Expr)
+            and self._hash == other._hash
+            and (self.op, self.args, self.value) == (other.op, other.args, other.value)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Text hashes differ between processes, so the hash must not travel.
+        return rebuild, (self.op, self.args, self.value)
+
+    def __add__(self, other: "Operand") -> "Expr":
+        other = lift(other)
+        return self if other == ZERO else other if self == ZERO else Expr("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Expr":
+        other = lift(other)
+        return self if other == ZERO else Expr("sub", self, other)
+
+    def __mul__(self, other: "Operand") -> "Expr":
+        other = lift(other)
+        return self if other == ONE else other if self == ONE else Expr("mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Expr":
+        other = lift(other)
+        return self if other == ONE else Expr("div", self, other)
+
+    def __rsub__(self, other: float) -> "Expr":
+        return lift(other) - self
+
+    def __rtruediv__(self, other: float) -> "Expr":
+        return lift(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Expr":
+        return const(-self.value) if self.op == "const" else Expr("neg", self)
+
+    def __abs__(self) -> "Expr":
+        return Expr("abs", self)
+
+    def __lt__(self, other: "Operand") -> "Expr":
+        return Expr("less", self, lift(other))
+
+    def __gt__(self, other: "Operand") -> "Expr":
+        return Expr("less", lift(other), self)
+
+    def __and__(self, other: "Expr") -> "Expr":
+        return Expr("and", self, other)
+
+    def __or__(self, other: "Expr") -> "Expr":
+        return Expr("or", self, other)
+
+    def __invert__(self) -> "Expr":
+        return Expr("not", self)
+
+    def equals(self, other: "Operand") -> "Expr":
+        return Expr("equal", self, lift(other))
+
+
+Operand = Expr | float
+
+
+def rebuild(op: str, args: Iterable[Expr], value: Any) -> Expr:
+    return Expr(op, *args, value=value)
+
+
+def const(value: float) -> Expr:
+    return Expr("const", value=float(value))
+
+
+def lift(value: Operand) -> Expr:
+    return value if isinstance(value, Expr) else const(value)
+
+
+ZERO, ONE, NULL = const(0), const(1), Expr("null")
+
+
+class Strand(NamedTuple):
+    """Design columns of which a row has one non-zero: `value`, in the column numbered `code`."""
+
+    value: Expr
+    code: Expr | None = None
+    size: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A design matrix that is never built: a factor stays one column of codes."""
+
+    strands: tuple[Strand, ...]
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        return tuple(accumulate((s.size for s in self.strands), initial=0))
+
+    @property
+    def width(self) -> int:
+        return self.starts[-1]
+
+    @cached_property
+    def parts(self) -> tuple[Expr, ...]:
+        return tuple(part for s in self.strands for part in (s.value, s.code) if part is not None)
+
+    def extended(self, strands: Iterable[Strand]) -> "Layout":
+        return Layout((*self.strands, *strands))
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """An array inside the tree; it compares by identity."""
+
+    array: Array
+    layout: Layout = Layout(())
+
+
+def column(name: str) -> Expr:
+    return Expr("column", value=name)
+
+
+def number(name: str) -> Expr:
+    """A column as a double, so that integer products cannot wrap."""
+    return Expr("number", column(name))
+
+
+def exp(x: Expr) -> Expr:
+    return Expr("exp", x)
+
+
+def decay(x: Expr) -> Expr:
+    """exp of a non-positive number in a sum, where anything below 1e-65 is as good as zero."""
+    return Expr("decay", x)
+
+
+def log(x: Expr) -> Expr:
+    return Expr("log", x)
+
+
+def sqrt(x: Expr) -> Expr:
+    return Expr("sqrt", x)
+
+
+def floor(x: Expr) -> Expr:
+    return Expr("floor", x)
+
+
+def least(a: Operand, b: Operand) -> Expr:
+    return Expr("least", lift(a), lift(b))
+
+
+def greatest(a: Operand, b: Operand) -> Expr:
+    return Expr("greatest", lift(a), lift(b))
+
+
+def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    return Expr("where", condition, lift(then), lift(otherwise))
+
+
+def indicator(condition: Expr) -> Expr:
+    return Expr("indicator", condition)
+
+
+def is_null(x: Expr) -> Expr:
+    return Expr("is_null", x)
+
+
+def is_missing(x: Expr) -> Expr:
+    """Whether a number is null or NaN."""
+    return Expr("is_missing", x)
+
+
+def is_finite(x: Expr) -> Expr:
+    return Expr("is_finite", x)
+
+
+def finite(x: Expr) -> Expr:
+    """The number, or null where it is NaN or infinite."""
+    return Expr("finite", x)
+
+
+def integer(x: Expr) -> Expr:
+    return Expr("integer", x)
+
+
+def code(key: Expr, levels: Sequence[Any]) -> Expr:
+    """The position of a key among levels; null where it is none of them."""
+    if None not in levels:
+        return Expr("code", key, value=tuple(levels))
+    if levels[-1] is not None:
+        raise AssertionError("a null level comes last")
+    null_code = const(len(levels) - 1)
+    return integer(where(is_null(key), null_code, code(key, levels[:-1]) if len(levels) > 1 else NULL))
+
+
+def cell(codes: Sequence[Expr], sizes: Sequence[int]) -> Expr:
+    """One code for a combination of codes; the last varies fastest."""
+    combined = codes[0]
+    for next_code, size in zip(codes[1:], sizes[1:]):
+        combined = combined * size + next_code
+    return combined if len(codes) == 1 else integer(combined)
+
+
+def pick(index: Expr | None, values: Array) -> Expr:
+    """values[index]. Without an index, as in an ungrouped model, the only value."""
+    if index is None:
+        return const(values[0])
+    return Expr("pick", index, value=Numbers(np.ascontiguousarray(values, dtype=float)))
+
+
+def pick_by_group(group: Expr | None, index: Expr, values: Array) -> Expr:
+    """values[group, index]."""
+    return pick(index if group is None else cell([group, index], values.shape), values.ravel())
+
+
+def linear(layout: Layout, coefficients: Array, group: Expr | None) -> Expr:
+    """x'b, with a row of coefficients for each group."""
+    numbers = Numbers(np.ascontiguousarray(coefficients), layout)
+    return Expr("linear", *([] if group is None else [group]), value=numbers)
+
+
+def squares(layout: Layout, root: Array, group: Expr | None) -> Expr:
+    """|Rx|^2, which is x'Vx where V = R'R. `root` has the shape (groups, rank, width)."""
+    return Expr("squares", *([] if group is None else [group]), value=Numbers(root, layout))
+
+
+def fold(op: str, items: Sequence[Expr]) -> Expr:
+    """Join many expressions pairwise, so that the tree stays shallow."""
+    if len(items) == 1:
+        return items[0]
+    middle = len(items) // 2
+    return Expr(op, fold(op, items[:middle]), fold(op, items[middle:]))
+
+
+def total(items: Iterable[Expr]) -> Expr:
+    return fold("add", [item for item in items if item != ZERO] or [ZERO])
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct node once, children first."""
+    seen: set[Expr] = set()
+
+    def visit(node: Expr) -> Iterator[Expr]:
+        seen.add(node)
+        parts = node.value.layout.parts if isinstance(node.value, Numbers) else ()
+        for child in (*node.args, *parts):
+            if child not in seen:
+                yield from visit(child)
+        yield node
+
+    for root in roots:
+        if root not in seen:
+            yield from visit(root)
+
+
+def columns_in(roots: Iterable[Expr]) -> list[str]:
+    return [node.value for node in walk(roots) if node.op == "column"]

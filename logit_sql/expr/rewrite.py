@@ -1,0 +1,106 @@
+"""Trees made from trees: substitution, derivatives, and the forms that engines need."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from logit_sql.expr.nodes import (
+    ONE,
+    ZERO,
+    Array,
+    Expr,
+    Layout,
+    column,
+    indicator,
+    log,
+    pick,
+    pick_by_group,
+    rebuild,
+    total,
+    walk,
+)
+
+
+def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    if expr in replacements:
+        return replacements[expr]
+    return rebuild(expr.op, [substitute(arg, replacements) for arg in expr.args], expr.value)
+
+
+def derivative(expr: Expr, variable: Expr) -> Expr:
+    """The derivative of a formula's arithmetic."""
+    if expr == variable:
+        return ONE
+    slopes = [derivative(arg, variable) for arg in expr.args]
+    if all(slope == ZERO for slope in slopes):
+        return ZERO
+    a, b = expr.args[0], expr.args[-1]
+    partials: dict[str, Callable[[], list[Expr]]] = {
+        "add": lambda: [ONE, ONE],
+        "sub": lambda: [ONE, -ONE],
+        "mul": lambda: [b, a],
+        "div": lambda: [1 / b, -expr / b],
+        "pow": lambda: [b * Expr("pow", a, b - 1), expr * log(a)],
+        "neg": lambda: [-ONE],
+        "exp": lambda: [expr],
+        "log": lambda: [1 / a],
+        "log1p": lambda: [1 / (1 + a)],
+        "sqrt": lambda: [0.5 / expr],
+        "abs": lambda: [indicator(a > 0) - indicator(a < 0)],
+    }
+    return total(p * slope for p, slope in zip(partials[expr.op](), slopes) if slope != ZERO)
+
+
+def _written_out(layout: Layout, coefficients: Array, group: Expr | None, keep_zeros: bool) -> Expr:
+    terms = []
+    for strand, start in zip(layout.strands, layout.starts):
+        values = coefficients[:, start : start + strand.size]
+        if keep_zeros or values.any():
+            by_level = strand.code is not None and pick_by_group(group, strand.code, values)
+            terms.append((by_level or pick(group, values[:, 0])) * strand.value)
+    return total(terms)
+
+
+def lowered(roots: Iterable[Expr]) -> list[Expr]:
+    """Write matrix products out as arithmetic, for engines that have no matrices."""
+    roots = list(roots)
+    done: dict[Expr, Expr] = {}
+
+    def lower(node: Expr) -> Expr:
+        if node not in done:
+            group = node.args[0] if node.args else None
+            if node.op == "linear":
+                # A zero coefficient stays, so that a missing input still gives null.
+                done[node] = lower(_written_out(node.value.layout, node.value.array, group, True))
+            elif node.op == "squares":
+                rows = node.value.array.swapaxes(0, 1)
+                parts = [_written_out(node.value.layout, row, group, False) for row in rows]
+                done[node] = lower(total(part * part for part in parts if part != ZERO))
+            else:
+                args = tuple(lower(arg) for arg in node.args)
+                done[node] = node if args == node.args else rebuild(node.op, args, node.value)
+        return done[node]
+
+    return [lower(root) for root in roots]
+
+
+def staged(roots: Sequence[Expr], prefix: str) -> tuple[list[dict[str, Expr]], list[Expr]]:
+    """Give each repeated subexpression a column of its own, in stages that read only earlier stages.
+
+    Without this a query repeats the linear predictor wherever the likelihood mentions it.
+    """
+    roots = lowered(roots)
+    nodes = list(walk(roots))
+    uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+    stages: list[dict[str, Expr]] = []
+    done: dict[Expr, Expr] = {}
+    ready_at: dict[Expr, int] = {}
+    for index, node in enumerate(nodes):
+        depth = max((ready_at[arg] for arg in node.args), default=0)
+        rewritten = rebuild(node.op, [done[arg] for arg in node.args], node.value) if node.args else node
+        if uses[node] > 1 and node.args and node.op != "text":
+            if depth == len(stages):
+                stages.append({})
+            stages[depth][f"{prefix}{index}"] = rewritten
+            rewritten, depth = column(f"{prefix}{index}"), depth + 1
+        done[node], ready_at[node] = rewritten, depth
+    return stages, [done[root] for root in roots]

@@ -1,0 +1,62 @@
+"""A source's columns, described the same way for every engine."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from logit_sql.errors import LogitError, listing, suggestion
+
+NUMERIC = ("number", "integer", "boolean")
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    kind: str  # number, integer, boolean, text, date, timestamp or other
+    name: str  # as the engine calls it
+    declared: tuple[str, ...] = ()  # an Enum's levels, in order
+
+
+UNREAD = ColumnType("other", "unread")
+
+
+@dataclass(frozen=True)
+class Schema:
+    types: dict[str, ColumnType]
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.types:
+            spellings.setdefault(name.strip().casefold(), []).append(name)
+        return spellings
+
+    def find(self, name: str) -> str | None:
+        """The column of that name or, as in SQL, the only one that differs from it by case or padding."""
+        if name in self.types:
+            return name
+        matches = self._by_spelling.get(name.strip().casefold(), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def resolve(self, name: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise LogitError(self.not_found(name))
+        return found
+
+    def not_found(self, name: str) -> str:
+        hint = suggestion(name, self.types) or f" The columns are {listing(self.types, 20)}."
+        return f"There is no column {name!r}.{hint}"
+
+    def __getitem__(self, name: str) -> ColumnType:
+        return self.types[self.resolve(name)]
+
+    def kind(self, name: str) -> str | None:
+        found = self.find(name)
+        return None if found is None else self.types[found].kind
+
+    @cached_property
+    def prefix(self) -> str:
+        """A start for internal column names that no column of the source shares."""
+        prefix = "_logit_"
+        while any(name.lower().startswith(prefix) for name in self.types):
+            prefix += "x"
+        return prefix

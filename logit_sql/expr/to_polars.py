@@ -1,0 +1,108 @@
+"""The tree as Polars expressions."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+
+from logit_sql.expr.nodes import Expr
+from logit_sql.expr.rewrite import lowered
+from logit_sql.expr.schema import Schema
+
+
+def named(name: str) -> pl.Expr:
+    # pl.col reads "*" and "^...$" as patterns.
+    return pl.selectors.by_name(name).as_expr() if name[:1] in ("*", "^") else pl.col(name)
+
+
+def _erfcx(x: pl.Expr) -> pl.Expr:
+    from scipy.special import erfcx
+
+    def apply(values: pl.Series) -> pl.Series:
+        return pl.Series(erfcx(values.to_numpy()), nan_to_null=True)
+
+    return x.map_batches(apply, pl.Float64, is_elementwise=True)
+
+
+_OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "pow": operator.pow,
+    "neg": operator.neg,
+    "less": operator.lt,
+    "equal": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.inv,
+    "abs": pl.Expr.abs,
+    "exp": pl.Expr.exp,
+    "decay": pl.Expr.exp,
+    "log": pl.Expr.log,
+    "log1p": pl.Expr.log1p,
+    "sqrt": pl.Expr.sqrt,
+    "floor": pl.Expr.floor,
+    "erfcx": _erfcx,
+    "least": pl.min_horizontal,
+    "greatest": pl.max_horizontal,
+    "null": lambda: pl.lit(None, pl.Float64),
+    "where": lambda condition, a, b: pl.when(condition).then(a).otherwise(b),
+    "indicator": lambda x: x.cast(pl.Float64),
+    "number": lambda x: x.cast(pl.Float64),
+    "integer": lambda x: x.cast(pl.Int64),
+    "text": lambda x: x.cast(pl.String),
+    "epoch": lambda x: x.cast(pl.Datetime("us")).dt.epoch("us"),
+    "lower": lambda x: x.cast(pl.String).str.to_lowercase(),
+    "trim": lambda x: x.cast(pl.String).str.strip_chars(" \t\r\n"),
+    "is_null": pl.Expr.is_null,
+    "is_missing": lambda x: x.is_nan().fill_null(True),
+    "is_finite": lambda x: x.is_finite().fill_null(False),
+    "finite": lambda x: pl.when(x.is_finite()).then(x),
+}
+
+
+@lru_cache(maxsize=32)
+def _enum(levels: tuple[str, ...]) -> pl.Enum:
+    return pl.Enum(levels)
+
+
+def _code(key: pl.Expr, levels: tuple[Any, ...]) -> pl.Expr:
+    if isinstance(levels[0], str):
+        return key.cast(_enum(levels), strict=False).to_physical().cast(pl.Int32)
+    # Doubles let 2.0 match the level 2; only very large identifiers need integers.
+    exact = isinstance(levels[0], int) and max(map(abs, levels)) > 2**53
+    values = pl.Series(levels, dtype=pl.Int128 if exact else pl.Float64)
+    key = key.cast(values.dtype, strict=False)
+    if len(levels) == 2:
+        return pl.when((key == levels[0]) | (key == levels[1])).then((key == levels[1]).cast(pl.Int32))
+    return key.replace_strict(values, pl.int_range(len(levels), dtype=pl.Int32, eager=True), default=None)
+
+
+def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Expr]:
+    done: dict[Expr, pl.Expr] = {}
+
+    def render(node: Expr) -> pl.Expr:
+        if node not in done:
+            done[node] = build(node, [render(arg) for arg in node.args])
+        return done[node]
+
+    def build(node: Expr, args: list[pl.Expr]) -> pl.Expr:
+        match node.op:
+            case "column":
+                return named((schema and schema.find(node.value)) or node.value)
+            case "const":
+                return pl.lit(node.value, pl.Float64)
+            case "code":
+                return _code(args[0], node.value)
+            case "pick":
+                return pl.lit(pl.Series(node.value.array)).gather(args[0])
+            case "label":
+                return pl.lit(pl.Series(node.value)).gather(args[0])
+            case "text" if schema and schema.kind(node.args[0].value) == "text":
+                return args[0]  # Categoricals group and recode faster as they are.
+        return _OPERATIONS[node.op](*args)
+
+    return [render(root) for root in lowered(roots)]

@@ -1,0 +1,155 @@
+"""What the solver and the scorer need to know about a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from logit_sql.expr.nodes import (
+    Array,
+    Expr,
+    Layout,
+    const,
+    decay,
+    exp,
+    fold,
+    greatest,
+    indicator,
+    least,
+    log,
+    where,
+)
+
+FAR = 1e9  # stands for an infinite logit
+
+
+class RowTerms(NamedTuple):
+    """One row's log-likelihood and its derivatives in the linear predictors."""
+
+    log_likelihood: Expr
+    scores: list[Expr]
+    curvatures: dict[tuple[int, int], Expr]  # minus the second derivatives, for a <= b
+
+
+class Placement(NamedTuple):
+    """Which parameter multiplies which layout column in one linear predictor."""
+
+    parameters: Array
+    slots: Array  # (groups or 1, parameters)
+    signs: Array
+
+
+class Logistic(NamedTuple):
+    """log F(z), 1 - F(z) and F'(z) of the logistic function, none of which can overflow."""
+
+    log_cdf: Expr
+    tail: Expr
+    density: Expr
+
+    @classmethod
+    def at(cls, z: Expr) -> "Logistic":
+        small = decay(-abs(z))
+        large = 1 / (1 + small)
+        return cls(least(z, 0) + log(large), greatest(small, indicator(z < 0)) * large, small * large * large)
+
+
+def expit(z: Expr) -> Expr:
+    return 1 / (1 + exp(-z))
+
+
+def pushed(logit: Expr, drifts: Sequence[Expr]) -> Expr:
+    """The logit at the limit: infinite in rows that a separating direction moves. Earlier ones rule."""
+    for drift in reversed(drifts):
+        logit = where(drift > 0.5, FAR, where(drift < -0.5, -FAR, logit))
+    return logit
+
+
+def most_likely(scores: Sequence[Expr]) -> Expr:
+    """The number of the highest score; the first of equals."""
+    if len(scores) == 2:
+        return indicator(scores[1] > scores[0])
+    top, choice = fold("greatest", scores), const(len(scores) - 1)
+    for k in reversed(range(len(scores) - 1)):
+        choice = where(scores[k] < top, choice, k)
+    return choice
+
+
+@dataclass(frozen=True, eq=False)
+class Family(ABC):
+    outcome: Expr  # the class, coded from 0
+    group: Expr | None
+    counts: Array  # the weight of each class in each group
+    baseline: int
+    n_columns: int
+    intercept: bool  # whether design column 0 is the constant
+
+    has_odds = True
+
+    @property
+    def n_classes(self) -> int:
+        return self.counts.shape[1]
+
+    @cached_property
+    def present(self) -> Array:
+        return self.counts > 0
+
+    @cached_property
+    def columns(self) -> Array:
+        """The design column of each parameter."""
+        return np.arange(self.n_columns)
+
+    @cached_property
+    def constants(self) -> Array:
+        """Which parameters the null model keeps."""
+        return (self.columns == 0) & self.intercept
+
+    def estimable(self) -> Array:
+        """The parameters that each group's classes call for."""
+        return np.ones((len(self.counts), len(self.columns)), bool)
+
+    def links(self) -> Array:
+        """How a change of design columns carries over to pairs of parameters."""
+        return np.ones((len(self.columns),) * 2)
+
+    def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
+        return layout, [Placement(np.arange(len(slots)), slots[None], np.ones(len(slots)))]
+
+    def score_coefficients(self, theta: Array) -> Array:
+        """(groups, predictors, design columns): the linear predictors that `probabilities` takes."""
+        return theta.reshape(len(theta), -1, self.n_columns)
+
+    def null_log_likelihood(self) -> Array:
+        """Without an offset. A model without an intercept makes all classes equally likely."""
+        n = self.counts.sum(axis=1)
+        if not self.intercept:
+            return -n * np.log(np.maximum(self.present.sum(axis=1), 1))
+        shares = np.divide(self.counts, n[:, None], out=np.ones_like(self.counts), where=self.present)
+        return (self.counts * np.log(shares)).sum(axis=1)
+
+    def class_scores(self, logits: Sequence[Expr]) -> list[Expr] | None:
+        """Numbers that rank the classes as their probabilities do, if the logits give them."""
+        return None
+
+    @abstractmethod
+    def start(self, mean_offset: Array) -> Array:
+        """The null model's parameters."""
+
+    @abstractmethod
+    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        """What `row` and `margins` take, from the linear predictors and any separating directions."""
+
+    @abstractmethod
+    def row(self, logits: Sequence[Expr]) -> RowTerms: ...
+
+    @abstractmethod
+    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+        """Linear functions of the logits whose growth never lowers the row's likelihood."""
+
+    @abstractmethod
+    def probabilities(
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
+    ) -> list[Expr]:
+        """Each class's probability, from the predictors of `score_coefficients`."""

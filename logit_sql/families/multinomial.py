@@ -1,0 +1,105 @@
+"""A logit for each class against the baseline. Parameters run through one class, then the next."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from logit_sql.expr.nodes import (
+    ZERO,
+    Array,
+    Expr,
+    Layout,
+    decay,
+    exp,
+    fold,
+    indicator,
+    log,
+    pick,
+    total,
+    where,
+)
+from logit_sql.families.base import FAR, Family, Placement, RowTerms
+
+
+class Multinomial(Family):
+    @cached_property
+    def compared(self) -> list[int]:
+        """The classes that have parameters."""
+        return [k for k in range(self.n_classes) if k != self.baseline]
+
+    @cached_property
+    def classes(self) -> Array:
+        """The class of each parameter."""
+        return np.repeat(self.compared, self.n_columns)
+
+    @cached_property
+    def columns(self) -> Array:
+        return np.tile(np.arange(self.n_columns), len(self.compared))
+
+    @cached_property
+    def baselines(self) -> Array:
+        """Each group's baseline: its first class, where it lacks the chosen one."""
+        return np.where(self.present[:, self.baseline], self.baseline, self.present.argmax(axis=1))
+
+    def estimable(self) -> Array:
+        return self.present[:, self.classes] & (self.classes != self.baselines[:, None])
+
+    def links(self) -> Array:
+        return (self.classes[:, None] == self.classes).astype(float)
+
+    def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
+        signs = np.ones(len(slots))
+        return layout, [
+            Placement(np.flatnonzero(self.classes == k), slots[None], signs) for k in self.compared
+        ]
+
+    def start(self, mean_offset: Array) -> Array:
+        logs = np.log(np.where(self.present, self.counts, 1))
+        odds = logs - np.take_along_axis(logs, self.baselines[:, None], axis=1)
+        return odds[:, self.classes] * self.constants * self.estimable()
+
+    def _with_baseline(self, etas: Sequence[Expr]) -> list[Expr]:
+        return [*etas[: self.baseline], ZERO, *etas[self.baseline :]]
+
+    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        # A class is out where its group lacks it, or where a separating direction leaves it behind.
+        out = [None if has.all() else pick(self.group, has) < 0.5 for has in self.present.T]
+        for drift in drifts:
+            rates = [d if o is None else where(o, -1e300, d) for d, o in zip(self._with_baseline(drift), out)]
+            fastest = fold("greatest", rates)
+            out = [rate < fastest - 0.5 for rate in rates]
+        return [z if o is None else where(o, -FAR, z) for z, o in zip(self._with_baseline(etas), out)]
+
+    @cached_property
+    def _observed(self) -> list[Expr]:
+        return [indicator(self.outcome.equals(k)) for k in range(self.n_classes)]
+
+    def _own(self, logits: Sequence[Expr]) -> Expr:
+        return total(seen * z for seen, z in zip(self._observed, logits) if z != ZERO)
+
+    def row(self, logits: Sequence[Expr]) -> RowTerms:
+        top = fold("greatest", logits)
+        odds = [decay(z - top) for z in logits]
+        share = 1 / total(odds)
+        p = [odds[k] * share for k in self.compared]
+        curvatures = {
+            (a, b): p[a] * (1 - p[a]) if a == b else -p[a] * p[b] for b in range(len(p)) for a in range(b + 1)
+        }
+        scores = [self._observed[k] - chance for k, chance in zip(self.compared, p)]
+        return RowTerms(self._own(logits) - top + log(share), scores, curvatures)
+
+    def class_scores(self, logits: Sequence[Expr]) -> list[Expr]:
+        return list(logits)
+
+    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+        own = self._own(logits)
+        return [own - z for z in logits]
+
+    def probabilities(
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
+    ) -> list[Expr]:
+        logits = self.logits(etas, drifts, offset)
+        top = fold("greatest", logits)
+        odds = [exp(z - top) for z in logits]
+        return [part / total(odds) for part in odds]

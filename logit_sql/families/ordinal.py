@@ -1,0 +1,135 @@
+"""Proportional odds: logit P(Y <= j) = threshold_j - x'b.
+
+A row has two linear predictors, the cuts above and below its class. Thresholds come first among the
+parameters, and stand in for the design's constant.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from logit_sql.expr.nodes import (
+    ONE,
+    Array,
+    Expr,
+    Layout,
+    Strand,
+    decay,
+    greatest,
+    indicator,
+    log,
+    pick,
+    pick_by_group,
+    where,
+)
+from logit_sql.families.base import FAR, Family, Logistic, Placement, RowTerms, expit, pushed
+
+
+class Ordinal(Family):
+    @property
+    def n_cuts(self) -> int:
+        return self.n_classes - 1
+
+    @cached_property
+    def columns(self) -> Array:
+        return np.concatenate([np.zeros(self.n_cuts, int), np.arange(1, self.n_columns)])
+
+    @cached_property
+    def _has_above(self) -> Array:
+        return np.cumsum(self.present[:, ::-1], axis=1)[:, ::-1] - self.present > 0
+
+    @cached_property
+    def _has_below(self) -> Array:
+        return np.cumsum(self.present, axis=1) - self.present > 0
+
+    @cached_property
+    def next_class(self) -> Array:
+        """For each threshold, the nearest class above it that the group has."""
+        at_or_above = np.where(self.present, np.arange(self.n_classes), self.n_cuts)
+        return np.minimum.accumulate(at_or_above[:, ::-1], axis=1)[:, ::-1][:, 1:]
+
+    def estimable(self) -> Array:
+        estimable = super().estimable()
+        estimable[:, : self.n_cuts] = (self.present & self._has_above)[:, :-1]
+        return estimable
+
+    def links(self) -> Array:
+        links = super().links()
+        links[: self.n_cuts] = -1
+        links[: self.n_cuts, : self.n_cuts] = np.eye(self.n_cuts)
+        return links
+
+    def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
+        slopes = np.broadcast_to(slots[1:], (len(self.counts), len(slots) - 1))
+        own_class = np.broadcast_to(np.arange(self.n_cuts), self.next_class.shape)
+        parameters, signs = np.arange(len(self.columns)), np.where(self.constants, 1.0, -1.0)
+        return layout.extended([Strand(ONE, self.outcome, self.n_classes)]), [
+            Placement(parameters, np.hstack([layout.width + classes, slopes]), signs)
+            for classes in (own_class, self.next_class)
+        ]
+
+    def start(self, mean_offset: Array) -> Array:
+        used = self.estimable()[:, : self.n_cuts]
+        below, above = (
+            np.cumsum(self.counts, axis=1)[:, :-1],
+            np.cumsum(self.counts[:, ::-1], axis=1)[:, -2::-1],
+        )
+        theta = np.zeros((len(self.counts), len(self.columns)))
+        odds = np.divide(below, above, out=np.ones_like(below), where=used)
+        theta[:, : self.n_cuts] = (np.log(odds) + mean_offset[:, None]) * used
+        return theta
+
+    @cached_property
+    def _inner(self) -> list[Expr]:
+        """Whether the row's class has a cut above it, and below it."""
+        if self.present.all():
+            return [self.outcome < self.n_cuts, self.outcome > 0]
+        return [
+            pick_by_group(self.group, self.outcome, has) > 0.5 for has in (self._has_above, self._has_below)
+        ]
+
+    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        return [
+            where(self._inner[side], pushed(etas[side] - offset, [drift[side] for drift in drifts]), open_end)
+            for side, open_end in enumerate((FAR, -FAR))
+        ]
+
+    def row(self, logits: Sequence[Expr]) -> RowTerms:
+        # F(u) - F(l) = F(u) F(-l) (1 - exp(l - u)), which keeps its precision in both tails.
+        upper, lower = Logistic.at(logits[0]), Logistic.at(-logits[1])
+        gap = logits[0] - logits[1]
+        closing = decay(-greatest(gap, 1e-14))
+        pull = closing / (1 - closing)
+        stiffness = pull * (1 + pull)
+        # Thresholds out of order make the likelihood so poor that the solver shortens its step.
+        disorder = 1e30 * indicator(~(gap > 0))
+        return RowTerms(
+            upper.log_cdf + lower.log_cdf + log(1 - closing) - disorder,
+            [upper.tail + pull, -(lower.tail + pull)],
+            {(0, 0): upper.density + stiffness, (0, 1): -stiffness, (1, 1): lower.density + stiffness},
+        )
+
+    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+        return [logits[0], -logits[1]]
+
+    def score_coefficients(self, theta: Array) -> Array:
+        # A class that the group lacks has the same cut above it as below it.
+        used = self.estimable()[:, : self.n_cuts]
+        in_force = np.maximum.accumulate(np.where(used, np.arange(self.n_cuts), 0), axis=1)
+        coefficients = np.empty((len(theta), self.n_cuts, self.n_columns))
+        coefficients[:, :, 0] = np.take_along_axis(theta, in_force, axis=1)
+        coefficients[:, :, 1:] = -theta[:, None, self.n_cuts :]
+        return coefficients
+
+    def probabilities(
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
+    ) -> list[Expr]:
+        cuts = []
+        for j, eta in enumerate(etas):
+            cut = pushed(eta - offset, [drift[j] for drift in drifts])
+            beyond = np.where(self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -FAR), FAR)
+            cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
+        between = [expit(upper) - expit(lower) for lower, upper in pairwise(cuts)]
+        return [expit(cuts[0]), *between, expit(-cuts[-1])]

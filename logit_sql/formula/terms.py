@@ -1,0 +1,116 @@
+"""What a formula says: variables, and the terms that multiply them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from logit_sql import limits
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import Expr, column, columns_in
+
+
+def pointing(message: str, formula: str, position: int) -> str:
+    """The message, then the formula with a caret under the place."""
+    start = max(0, position - 50)
+    excerpt = "".join(c if c.isprintable() else " " for c in formula[start : position + 30])
+    return f"{message}\n  {excerpt}\n  {' ' * (position - start)}^"
+
+
+@dataclass(frozen=True)
+class Variable:
+    label: str = field(compare=False)  # its name in results
+    expr: Expr
+    role: str  # categorical (inside C()), offset, or empty
+    source: str = field(compare=False)  # as formula text
+
+    @classmethod
+    def of_column(cls, name: str) -> "Variable":
+        return cls(name, column(name), "", "`" + name.replace("`", "``") + "`")
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return columns_in([self.expr])
+
+
+Term = tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    outcome: Variable
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+    intercept: bool
+    mentions: dict[str, int]  # where in the text each column is first named
+    has_dot: bool
+
+    @cached_property
+    def predictors(self) -> tuple[Variable, ...]:
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        variables = (self.outcome, *self.predictors, *self.offsets)
+        return list(dict.fromkeys(name for variable in variables for name in variable.columns))
+
+    @property
+    def expanded(self) -> str:
+        """Text that gives the same terms without knowing the source's other columns."""
+        terms = [":".join(v.source for v in term) for term in self.terms]
+        right = ["1" if self.intercept else "0", *terms, *(offset.source for offset in self.offsets)]
+        return f"{self.outcome.source} ~ {' + '.join(right)}"
+
+
+@dataclass
+class TermList:
+    """The terms gathered so far while parsing. a:b and b:a are one term."""
+
+    terms: dict[frozenset[Variable], Term] = field(default_factory=dict)
+    intercept: bool | None = None
+
+    @classmethod
+    def of(cls, terms: list[Term]) -> "TermList":
+        _refuse_too_many(len(terms))
+        return cls({frozenset(term): term for term in terms})
+
+    def add(self, other: "TermList") -> None:
+        for key, term in other.terms.items():
+            self.terms.setdefault(key, term)
+        _refuse_too_many(len(self.terms))
+        self.intercept = self.intercept if other.intercept is None else other.intercept
+
+    def remove(self, other: "TermList") -> None:
+        for key in other.terms:
+            self.terms.pop(key, None)
+        self.intercept = self.intercept if other.intercept is None else not other.intercept
+
+    def crossed(self, other: "TermList") -> "TermList":
+        if self.intercept is not None or other.intercept is not None:
+            raise LogitError("0 and 1 cannot be part of an interaction. Put arithmetic inside I().")
+        _refuse_too_many(len(self.terms) * len(other.terms))
+        pairs = [tuple(dict.fromkeys(a + b)) for a in self.terms.values() for b in other.terms.values()]
+        if any(len(term) > limits.FORMULA_NESTING for term in pairs):
+            raise LogitError(f"An interaction may hold {limits.FORMULA_NESTING} variables. Use fewer.")
+        return TermList.of(pairs)
+
+    def finished(self, text: str, outcome: Variable, mentions: dict[str, int], has_dot: bool) -> Formula:
+        offsets, terms = [], []
+        for term in self.terms.values():
+            if all(variable.role != "offset" for variable in term):
+                terms.append(term)
+            elif len(term) == 1:
+                offsets.append(term[0])
+            else:
+                raise LogitError("An offset cannot be part of an interaction. Add it with +.")
+            if any(variable.expr == outcome.expr for variable in term):
+                raise LogitError(f"The outcome {outcome.label!r} is also a predictor. Remove it after the ~.")
+        ordered = tuple(sorted(terms, key=len))  # main effects first, as in R
+        return Formula(text, outcome, ordered, tuple(offsets), self.intercept is not False, mentions, has_dot)
+
+
+def _refuse_too_many(count: int) -> None:
+    if count > limits.TERMS:
+        raise LogitError(
+            f"The formula expands to at least {count:,} terms; the limit is {limits.TERMS:,}. "
+            "Name the interactions you need with ':' instead of '*'."
+        )

@@ -1,0 +1,1 @@
+"""The Polars namespace, DuckDB functions, command line, jobs and dbt."""

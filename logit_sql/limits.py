@@ -1,0 +1,11 @@
+"""Sizes past which input is refused. docs/limits.md gives the reasons."""
+
+FORMULA_CHARACTERS = 200_000
+FORMULA_NESTING = 50
+TERMS = 5_000
+PARAMETERS = 5_000
+LEVELS = 5_000
+CLASSES = 50
+GROUPS = 1_000_000
+HESSIAN_CELLS = 100_000_000
+MAGNITUDE = 1e140

@@ -1,0 +1,144 @@
+"""The fitting options, declared once. SQL arguments, command-line flags and job keys derive from them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any
+
+import polars as pl
+
+from logit_sql.errors import LogitError, listing, suggestion
+
+
+@dataclass(frozen=True)
+class Argument:
+    """How one named argument is written and checked, in every interface."""
+
+    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction or count
+    help: str
+    choices: tuple[str, ...] = ()
+
+    def checked(self, name: str, value: Any) -> Any:
+        if self.kind == "names" and isinstance(value, str):
+            value = [value]
+        if self.kind in ("list", "names") and hasattr(value, "tolist"):
+            value = value.tolist()
+        accepts, wanted = _KINDS[self.kind]
+        if not accepts(value):
+            raise LogitError(f"The option {name} takes {wanted}, not {value!r}.")
+        if self.choices and value not in self.choices:
+            raise LogitError(f"The option {name} takes one of {listing(self.choices)}, not {value!r}.")
+        return tuple(value) if self.kind in ("list", "names") else value
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) < float("inf")
+
+
+_KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "text": (lambda v: isinstance(v, str), "text"),
+    "condition": (lambda v: isinstance(v, str | pl.Expr), "a SQL condition or a Polars expression"),
+    "value": (lambda v: not _is_list(v) and not isinstance(v, Mapping), "a single value"),
+    "mapping": (lambda v: isinstance(v, Mapping), "a mapping from column to value"),
+    "list": (_is_list, "a list of values"),
+    "names": (lambda v: _is_list(v) and all(isinstance(x, str) for x in v), "a list of column names"),
+    "flag": (lambda v: isinstance(v, bool), "true or false"),
+    "number": (_is_number, "a number"),
+    "fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
+    "count": (lambda v: _is_number(v) and isinstance(v, int) and 2 <= v <= 1000, "a whole number, 2 to 1000"),
+}
+
+
+def checked_arguments(given: Mapping[str, Any], declared: Mapping[str, Argument]) -> dict[str, Any]:
+    """Validate named arguments; None stands for the default."""
+    for name in given:
+        if name not in declared:
+            known = suggestion(name, declared) or f" The options are {listing(declared, 30) or 'none'}."
+            raise LogitError(f"There is no option {name!r}.{known}")
+    return {name: declared[name].checked(name, v) for name, v in given.items() if v is not None}
+
+
+def _option(default: Any, kind: str, help: str, *choices: str) -> Any:
+    return field(default_factory=lambda: default, metadata={"argument": Argument(kind, help, choices)})
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str = _option("logit", "text", "the kind of model", "logit", "probit", "multinomial", "ordinal")
+    event: Any = _option(None, "value", "the outcome value that is modelled")
+    reference: Mapping[str, Any] = _option({}, "mapping", "a column's reference level")
+    levels: tuple[Any, ...] = _option((), "list", "an ordinal outcome's values, low to high")
+    subset: Any = _option(None, "condition", "a SQL condition that chooses rows")
+    weights: str | None = _option(None, "text", "a column of counts")
+    sampling_weights: str | None = _option(None, "text", "a column of survey or inverse-probability weights")
+    trials: str | None = _option(None, "text", "the outcome counts events out of this column")
+    group_by: tuple[str, ...] = _option((), "names", "fit one model for each value of these columns")
+    firth: bool = _option(False, "flag", "apply Firth's penalty")
+    vcov: str | None = _option(None, "text", "robust standard errors", "HC0", "HC1")
+    cluster: str | None = _option(None, "text", "a column whose rows are correlated")
+    ci: str | None = _option(None, "text", "how intervals are found", "wald", "profile")
+    conf_level: float = _option(0.95, "fraction", "the confidence level")
+    pushdown: bool = _option(False, "flag", "compute every sum in DuckDB, as SQL")
+    encoding: str = _option("utf-8", "text", "a text file's encoding")
+    decimal: str | None = _option(None, "text", "a text file's decimal mark, where it is ambiguous", ".", ",")
+    sheet: str | None = _option(None, "text", "the sheet of an xlsx file")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Options":
+        options = cls(**checked_arguments(given, OPTIONS))
+        options._refuse_conflicts()
+        return options
+
+    @property
+    def binary(self) -> bool:
+        return self.model in ("logit", "probit")
+
+    @property
+    def robust(self) -> bool:
+        return bool(self.vcov or self.cluster or self.sampling_weights)
+
+    @property
+    def profiled(self) -> bool:
+        return self.ci == "profile" or (self.firth and self.ci is None)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        named = (self.weights, self.sampling_weights, self.trials, self.cluster, *self.group_by)
+        return tuple(name for name in named if name is not None)
+
+    def _refuse_conflicts(self) -> None:
+        supported = {
+            "event": (self.event is not None, ("logit", "probit")),
+            "trials": (self.trials is not None, ("logit", "probit")),
+            "levels": (bool(self.levels), ("ordinal",)),
+            "firth": (self.firth, ("logit",)),
+        }
+        for name, (given, models) in supported.items():
+            if given and self.model not in models:
+                raise LogitError(
+                    f"The option {name} does not apply to model={self.model!r}. "
+                    f"Leave it out, or use model={' or '.join(map(repr, models))}."
+                )
+        if self.trials and self.event is not None:
+            raise LogitError("With trials, the outcome counts events, so event does not apply. Leave it out.")
+        if self.vcov and self.cluster:
+            raise LogitError("vcov and cluster both choose the standard errors. Give one of them.")
+        if self.robust and self.firth:
+            raise LogitError(
+                "firth cannot be combined with vcov, cluster or sampling_weights. Leave one out."
+            )
+        if self.robust and self.ci == "profile":
+            raise LogitError(
+                "ci='profile' rests on the likelihood, which vcov, cluster and sampling_weights set aside. "
+                "Use ci='wald'."
+            )
+        if len(set(self.group_by)) < len(self.group_by):
+            raise LogitError(f"group_by names a column twice: {listing(self.group_by)}.")
+
+
+OPTIONS: dict[str, Argument] = {f.name: f.metadata["argument"] for f in fields(Options)}
+FILE_OPTIONS = {name: OPTIONS[name] for name in ("encoding", "decimal", "sheet")}

@@ -1,0 +1,140 @@
+"""A fitted model: all that is needed to score rows and to describe the fit, and none of the data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import Design, DesignColumn, term_label
+from logit_sql.design.factors import Factor, Groups
+from logit_sql.design.spec import Spec
+from logit_sql.expr.nodes import Array, Expr, Layout, finite, is_null, linear, where, NULL
+from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
+from logit_sql.formula.terms import Term
+from logit_sql.options import Options
+
+OK, ALIASED, SEPARATED = "ok", "aliased", "separated"
+
+
+def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: int | None = None) -> Family:
+    spec = design.spec
+    return FAMILIES[spec.options.model](
+        outcome.code,
+        design.groups.code,
+        class_weights,
+        outcome.reference,
+        n_columns or len(design.columns),
+        spec.formula.intercept,
+    )
+
+
+class Parameter(NamedTuple):
+    name: str
+    variable: str
+    outcome: str | None
+    column: DesignColumn
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    outcome: Factor
+    class_weights: Array  # (groups, classes)
+    theta: Array  # (groups, parameters); zero where aliased
+    root: Array | None  # (groups, rank, parameters): the covariance is root'root
+    drifts: list[Array]  # separating directions
+    fitted: Array  # (groups,): whether the group has estimates
+    aliased: Array  # (groups, parameters)
+    separated: Array
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    @property
+    def options(self) -> Options:
+        return self.spec.options
+
+    @property
+    def groups(self) -> Groups:
+        return self.design.groups
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.design, self.outcome, self.class_weights)
+
+    @cached_property
+    def event(self) -> str | None:
+        if not self.options.binary:
+            return None
+        return self.outcome.key.label if self.options.trials else self.outcome.names[1]
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        family, classes = self.family, self.outcome.names
+        columns = [self.design.columns[j] for j in family.columns]
+        outcomes = (
+            [classes[k] for k in family.classes] if isinstance(family, Multinomial) else [None] * len(columns)
+        )
+        parameters = [
+            Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)
+        ]
+        for j in range(family.n_cuts if isinstance(family, Ordinal) else 0):
+            parameters[j] = Parameter(
+                f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j]
+            )
+        return parameters
+
+    @cached_property
+    def shown(self) -> Array:
+        """The parameters that each group would have if it were fitted alone."""
+        return self.design.in_group[:, self.family.columns] & self.family.estimable()
+
+    @cached_property
+    def sound(self) -> Array:
+        """The parameters that have a value."""
+        return self.shown & self.fitted[:, None] & ~self.aliased & ~self.separated
+
+    @cached_property
+    def of_term(self) -> dict[Term, Array]:
+        """The positions of each formula term's parameters."""
+        positions: dict[Term, list[int]] = {term: [] for term in self.design.terms}
+        for i, parameter in enumerate(self.parameters):
+            positions[parameter.column.term].append(i)
+        return {term: np.array(found, int) for term, found in positions.items() if term}
+
+    def spread(self, theta: Array) -> list[Array]:
+        """The layout's coefficients in each of the family's scoring predictors."""
+        coefficients = self.family.score_coefficients(theta)
+        spread = np.zeros((coefficients.shape[1], len(theta), self.design.layout.width))
+        spread[:, :, self.design.slots] = coefficients.swapaxes(0, 1)
+        return list(spread)
+
+    def predictors(self, theta: Array, layout: Layout | None = None) -> list[Expr]:
+        return [linear(layout or self.design.layout, c, self.groups.code) for c in self.spread(theta)]
+
+    def probabilities(self, layout: Layout | None = None, theta: Array | None = None) -> list[Expr]:
+        """Each class's probability, in rows that are known to be complete."""
+        etas = self.predictors(self.theta if theta is None else theta, layout)
+        return self.family.probabilities(
+            etas, [self.predictors(d, layout) for d in self.drifts], self.spec.offset
+        )
+
+    @cached_property
+    def guarded_predictors(self) -> list[Expr]:
+        """Null for a row with a missing input, an unseen level or a group that has no fit."""
+        unknown = self.design.unseen | ~self.fitted[:, None]
+        spread = [np.where(unknown, np.nan, coefficients) for coefficients in self.spread(self.theta)]
+        return [finite(linear(self.design.layout, c, self.groups.code) + self._signed_offset) for c in spread]
+
+    @property
+    def _signed_offset(self) -> Expr:
+        offset = self.spec.offset
+        return -offset if isinstance(self.family, Ordinal) and self.spec.formula.offsets else offset
+
+    def guarded(self, expr: Expr) -> Expr:
+        """The expression, or null where the row cannot be scored. Most need no guard: null passes through."""
+        return where(is_null(self.guarded_predictors[0]), NULL, expr)

@@ -1,0 +1,115 @@
+"""The columns of every result table. They are the same for each model, engine and interface."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.factors import Groups
+from logit_sql.expr.nodes import Array
+
+POLARS_TYPES: dict[str, Any] = {"text": pl.String, "real": pl.Float64, "count": pl.Int64, "flag": pl.Boolean}
+_INFERENCE = "estimate std_error statistic p_value conf_low conf_high"
+
+
+def _columns(listed: str) -> dict[str, str]:
+    return {name: kind or "real" for name, _, kind in (column.partition(":") for column in listed.split())}
+
+
+SCHEMAS = {
+    name: _columns(listed)
+    for name, listed in {
+        "coefficients": f"""term:text variable:text level:text {_INFERENCE}
+            odds_ratio odds_ratio_low odds_ratio_high status:text outcome:text""",
+        "statistics": """model:text event:text n:count n_events:count n_dropped:count n_parameters:count
+            log_likelihood null_log_likelihood lr_statistic lr_df:count lr_p_value aic bic r2_mcfadden
+            r2_cox_snell r2_nagelkerke accuracy baseline_accuracy converged:flag iterations:count
+            passes:count status:text""",
+        "warnings": "code:text term:text message:text",
+        "term_tests": "variable:text statistic df:count p_value test:text",
+        "omnibus_tests": "test:text statistic df:count p_value",
+        "compare": "statistic df:count p_value aic_small aic_large bic_small bic_large",
+        "marginal_effects": f"term:text {_INFERENCE} outcome:text",
+        "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text",
+        "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text",
+        "odds_ratios": "term:text at:text per odds_ratio odds_ratio_low odds_ratio_high p_value outcome:text",
+        "effective_level": "variable:text at:text probability estimate std_error conf_low conf_high",
+        "hosmer_lemeshow": "statistic df:count p_value n:count",
+        "calibration": """bin:count low high n:count predicted observed observed_low observed_high
+            outcome:text""",
+        "roc": "threshold false_positive_rate true_positive_rate precision outcome:text",
+        "classification": """true_positives:count false_positives:count true_negatives:count
+            false_negatives:count accuracy baseline_accuracy sensitivity specificity precision f1 auc
+            auc_error_bound brier log_loss threshold n:count outcome:text""",
+        "best_threshold": "threshold cost false_positives:count false_negatives:count theoretical_threshold",
+        "cross_validation": """folds:count n:count train_log_loss test_log_loss train_accuracy test_accuracy
+            train_brier test_brier baseline_accuracy""",
+        "collinearity": "variable:text vif df:count flagged:flag",
+        "correlations": "term:text other_term:text correlation flagged:flag",
+        "outliers": "variable:text mean std_dev min_z max_z n_flagged:count flagged:flag",
+        "linearity": "variable:text statistic df:count p_value shift flagged:flag",
+        "proportional_odds": "variable:text statistic df:count p_value",
+        "sample_size": "n:count n_parameters:count rate minimum_n:count sufficient:flag",
+        "publication_table": """variable:text level:text is_reference:flag n:count n_events:count
+            crude_odds_ratio crude_low crude_high crude_p_value odds_ratio odds_ratio_low odds_ratio_high
+            p_value status:text outcome:text""",
+        "interpret": "text:text",
+    }.items()
+}
+
+
+def key_names(keys: Sequence[str], table: str) -> list[str]:
+    """Group keys come first in a result. One named like a result column gets the ending _key."""
+    taken, names = set(SCHEMAS[table]), []
+    for name in keys:
+        while name.lower() in taken:
+            name += "_key"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def _series(name: str, kind: str, values: Any, height: int) -> pl.Series:
+    dtype = POLARS_TYPES[kind]
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if not isinstance(values, np.ndarray | list):
+        return pl.Series(name, [values] * height, dtype)
+    if isinstance(values, list) or kind == "text":
+        return pl.Series(name, values if isinstance(values, list) else values.tolist(), dtype)
+    if kind == "count" and values.dtype == float:
+        return pl.Series(name, np.rint(values), nan_to_null=True).cast(dtype)
+    return pl.Series(name, values, dtype, nan_to_null=True)
+
+
+def result_frame(table: str, groups: Groups, group: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A result with a row for each entry of `group`. NaN becomes null, as do columns not given."""
+    schema = SCHEMAS[table]
+    assert columns.keys() <= schema.keys(), columns.keys() - schema.keys()
+    keys = zip(groups.frame, key_names(groups.frame.columns, table)) if groups.keys else ()
+    series = [_series(name, kind, columns.get(name), len(group)) for name, kind in schema.items()]
+    return pl.DataFrame([*(key.gather(group).alias(name) for key, name in keys), *series])
+
+
+def grid_frame(table: str, groups: Groups, shown: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A result with a row for each true cell of `shown`, which is (groups, items).
+
+    A column is an array that broadcasts to that shape, a list with an entry for each item, or a constant.
+    """
+    group, item = np.nonzero(shown)
+
+    def cells(name: str, values: Any) -> Any:
+        if isinstance(values, list):
+            series = pl.Series(values, dtype=POLARS_TYPES[SCHEMAS[table][name]])
+            return series if len(shown) == 1 and len(item) == len(values) else series.gather(item)
+        if isinstance(values, np.ndarray):
+            return (values if values.shape == shown.shape else np.broadcast_to(values, shown.shape))[shown]
+        return values
+
+    return result_frame(table, groups, group, {name: cells(name, values) for name, values in columns.items()})
+
+
+def group_frame(table: str, groups: Groups, columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A result with one row for each group."""
+    return result_frame(table, groups, np.arange(len(groups)), columns)

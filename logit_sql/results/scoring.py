@@ -1,0 +1,126 @@
+"""Predictions as expressions, which any engine can run without Python."""
+
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from logit_sql.design.spec import NotNumeric
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import NULL, ZERO, Expr, columns_in, integer, sqrt, squares, walk, where
+from logit_sql.expr.schema import NUMERIC, Schema
+from logit_sql.families.base import FAR, most_likely
+from logit_sql.families.binary import Binary
+from logit_sql.options import Argument, checked_arguments
+from logit_sql.results.model import Model
+
+PREDICT_ARGUMENTS = {
+    "kind": Argument("text", "what to predict", ("probability", "log_odds", "class")),
+    "threshold": Argument(
+        "fraction", "with kind 'class', the probability above which the event is predicted"
+    ),
+    "interval": Argument("flag", "add a confidence interval"),
+    "outcome": Argument("value", "of a multinomial or ordinal model's classes, the only one wanted"),
+    "name": Argument("text", "the name of the new column"),
+}
+_DEFAULT_NAMES = {"probability": "probability", "log_odds": "log_odds", "class": "predicted"}
+
+
+def critical_value(conf_level: float) -> float:
+    return -NormalDist().inv_cdf((1 - conf_level) / 2)
+
+
+def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
+    """The new columns. `classes` are those of a multinomial or ordinal model."""
+    kind = arguments.get("kind", "probability")
+    name = arguments.get("name", _DEFAULT_NAMES[kind])
+    names = (
+        [f"{name}_{c}" for c in classes]
+        if classes and kind != "class" and "outcome" not in arguments
+        else [name]
+    )
+    return [
+        n + ending
+        for n in names
+        for ending in (("", "_low", "_high") if arguments.get("interval") else ("",))
+    ]
+
+
+def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
+    arguments = checked_arguments(given, PREDICT_ARGUMENTS)
+    kind, binary = arguments.get("kind", "probability"), model.options.binary
+    _refuse_unsupported(model, arguments, kind)
+    drifts = [model.predictors(drift) for drift in model.drifts]
+    probabilities = model.family.probabilities(model.guarded_predictors, drifts, ZERO)
+    if kind == "class":
+        threshold = arguments.get("threshold", 0.5)
+        chosen = most_likely([ZERO + threshold, probabilities[1]] if binary else probabilities)
+        results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
+    else:
+        wanted = [1] if binary else list(range(len(probabilities)))
+        wanted = (
+            [model.outcome.position(arguments["outcome"], "outcome")] if "outcome" in arguments else wanted
+        )
+        results = [probabilities[k] for k in wanted]
+        if kind == "log_odds" or arguments.get("interval"):
+            results = _on_link_scale(model, drifts, kind, arguments.get("interval", False))
+        if model.drifts or not model.family.present.all():
+            results = [model.guarded(result) for result in results]
+    return dict(zip(output_names(arguments, None if binary else model.outcome.names), results))
+
+
+def _refuse_unsupported(model: Model, arguments: Mapping[str, Any], kind: str) -> None:
+    name = model.options.model
+    if "threshold" in arguments and (kind != "class" or not model.options.binary):
+        raise LogitError("threshold applies only to kind='class' with a logit or probit model.")
+    if kind == "class" and (arguments.get("interval") or "outcome" in arguments):
+        raise LogitError("interval and outcome do not apply to kind='class'.")
+    if "outcome" in arguments and model.options.binary:
+        raise LogitError(f"outcome does not apply to a {name} model, which predicts its event.")
+    if kind == "log_odds" and name != "logit":
+        raise LogitError(f"kind='log_odds' does not apply to a {name} model. Use kind='probability'.")
+    if arguments.get("interval") and not model.options.binary:
+        raise LogitError(
+            f"interval does not apply to a {name} model. Use adjusted_probabilities() for intervals."
+        )
+    if arguments.get("interval") and model.root is None:
+        raise LogitError("interval needs a covariance matrix, which a model made from coefficients lacks.")
+
+
+def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
+    family, (eta,) = model.family, model.guarded_predictors
+    assert isinstance(family, Binary)
+    etas = [eta]
+    if interval and model.root is not None:
+        root = np.zeros((*model.root.shape[:2], model.design.layout.width))
+        root[:, :, model.design.slots] = model.root
+        margin = critical_value(model.options.conf_level) * sqrt(
+            squares(model.design.layout, root, model.groups.code)
+        )
+        etas += [eta - margin, eta + margin]
+    logits = [family.logits([value], drifts, ZERO)[0] for value in etas]
+    if kind == "probability":
+        results = [family.cdf(logit) for logit in logits]
+    else:
+        results = [where(abs(z) < FAR, z, z * float("inf")) if drifts else z for z in logits]
+    # A row that is predicted perfectly has no interval.
+    return results[:1] + [where(abs(logits[0]) < FAR, r, NULL) if drifts else r for r in results[1:]]
+
+
+def check_columns(model: Model, exprs: list[Expr], schema: Schema) -> None:
+    """Refuse data whose columns cannot mean what they meant in the fit."""
+    for name in columns_in(exprs):
+        found, fitted = schema[name], model.spec.schema.kind(name)
+        kinds = [NUMERIC, ("date", "timestamp"), ("text",)]
+        fitted_as = next((group for group in kinds if fitted in group), ())
+        if fitted is None or found.kind in fitted_as or found.name.strip('"').lower() in ("null", "void"):
+            continue
+        if fitted == "text" and found.kind in ("integer", "date"):
+            continue
+        if any(node.op == "number" and node.args[0].value == name for node in walk(exprs)):
+            raise NotNumeric(name, schema)
+        raise LogitError(
+            f"The column {name!r} has the type {found.name}, but held {fitted} values when the model was fitted. "
+            "Cast it to that type first."
+        )

@@ -1,0 +1,1 @@
+"""Estimation from sums alone."""

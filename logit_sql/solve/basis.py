@@ -1,0 +1,123 @@
+"""Finding aliased columns, and columns to work in whose sums of squares lose no precision.
+
+Sums of products square a design's condition number, so epoch seconds or a cubic in the year would lose
+half the digits or all. A column that earlier ones nearly explain is replaced, row by row, by what they
+leave unexplained. If that residual is rounding noise, the column is aliased. Most fits need no change.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from logit_sql import limits
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, Array, Layout, Strand, linear
+from logit_sql.solve.linalg import Factored, diagonal, times
+from logit_sql.solve.problem import Problem
+from logit_sql.sums.aggregates import Cross, Gram
+from logit_sql.sums.rows import Steps, ask
+
+_WEAK = 1e-6  # 1 - R^2 below which a column is replaced
+_ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
+_MOST_ROUNDS = 12
+
+
+class OutOfRange(LogitError):
+    def __init__(self, column: int) -> None:
+        self.column = column
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    problem: Problem  # in the working columns, with aliased parameters no longer free
+    change: Array | None  # (groups, columns, columns): working columns = design columns @ change
+    aliased: Array  # (groups, columns)
+    norms: Array  # (groups, columns): of the design's own columns
+    scale: Array  # (groups, parameters): the size of a working column's typical non-zero value
+
+    @cached_property
+    def lift(self) -> Array | None:
+        """The matrix that takes working parameters to the model's."""
+        if self.change is None:
+            return None
+        family = self.problem.family
+        return self.change[:, family.columns[:, None], family.columns] * family.links()
+
+    def to_model(self, theta: Array) -> Array:
+        return theta if self.lift is None else times(self.lift, theta)
+
+    def to_working(self, theta: Array) -> Array:
+        return theta if self.lift is None else np.linalg.solve(self.lift, theta[..., None])[..., 0]
+
+    def root_to_model(self, root: Array) -> Array:
+        return root if self.lift is None else root @ self.lift.swapaxes(1, 2)
+
+    def selecting(self, parameters: Array) -> Array:
+        """(groups, chosen, parameters): rows that read the model's parameters off working ones."""
+        if self.lift is not None:
+            return self.lift[:, parameters]
+        rows = np.zeros((len(self.scale), len(parameters), self.scale.shape[1]))
+        rows[:, np.arange(len(parameters)), parameters] = 1
+        return rows
+
+
+def changed(problem: Problem, change: Array | None, free_columns: Array) -> Problem:
+    """The problem with each changed column computed as a linear predictor of its own."""
+    if change is None:
+        return problem
+    columns = np.flatnonzero(((np.count_nonzero(change, axis=1) > 1) & free_columns).any(axis=0))
+    layout, slots = problem.design_layout, problem.slots.copy()
+    coefficients = np.zeros((len(columns), len(change), layout.width))
+    coefficients[:, :, slots] = change[:, :, columns].transpose(2, 0, 1)
+    slots[columns] = layout.width + np.arange(len(columns))
+    strands = [Strand(linear(layout, c, problem.family.group)) for c in coefficients]
+    return replace(problem, design_layout=layout.extended(strands), slots=slots)
+
+
+def _moments(problem: Problem, active: Array | None) -> Steps[tuple[Array, Array]]:
+    layout, slots = problem.design_layout, problem.slots
+    magnitudes = Layout(
+        tuple(s if s.value == ONE else s._replace(value=abs(s.value)) for s in layout.strands)
+    )
+    gram, sizes = yield from ask([Gram(problem.share, layout), Cross(problem.share, magnitudes)], active)
+    return gram[:, slots[:, None], slots], sizes[:, slots]
+
+
+def _refuse_out_of_range(squares: Array, sizes: Array) -> None:
+    with np.errstate(all="ignore"):
+        typical = squares / sizes
+    extreme = (sizes != 0) & ~((typical < limits.MAGNITUDE) & (typical > 1 / limits.MAGNITUDE))
+    if extreme.any():
+        raise OutOfRange(int(extreme.any(axis=0).argmax()))
+
+
+def find_basis(problem: Problem) -> Steps[Basis]:
+    family = problem.family
+    free = np.zeros((len(problem.free), family.n_columns), bool)
+    np.logical_or.at(free.T, family.columns, problem.free.T)
+    wanted, change = free.copy(), None
+    gram, sizes = yield from _moments(problem, None)
+    _refuse_out_of_range(diagonal(gram), sizes)
+    norms = np.sqrt(diagonal(gram))
+    for round_ in range(1, _MOST_ROUNDS + 1):
+        factored = Factored(gram, free, _WEAK)
+        parts = norms if change is None else times(np.abs(change).swapaxes(1, 2), norms)
+        residual = np.sqrt(np.maximum(factored.pivots, 1e-13) * diagonal(gram))
+        # Sums of dummies are exact counts, so their pivots need no second look.
+        exact = problem.categorical & (factored.pivots < _ALIASED) & (round_ == 1)
+        weak = free & ~factored.kept
+        free &= ~((residual <= _ALIASED * parts) | exact | (weak & (round_ == _MOST_ROUNDS)))
+        if weak.any():
+            change = np.tile(np.eye(free.shape[1]), (len(free), 1, 1)) if change is None else change
+            columns = np.flatnonzero(weak.any(axis=0))
+            replaced = change @ factored.residuals(columns)
+            change[:, :, columns] = np.where(weak[:, None, columns], replaced, change[:, :, columns])
+        unsettled = (weak & free).any(axis=1)
+        if not unsettled.any():
+            break
+        new_gram, new_sizes = yield from _moments(changed(problem, change, free), unsettled)
+        gram[unsettled], sizes[unsettled] = new_gram[unsettled], new_sizes[unsettled]
+    scale = np.divide(diagonal(gram), sizes, out=np.zeros(sizes.shape), where=free)
+    working = replace(changed(problem, change, free), free=problem.free & free[:, family.columns])
+    return Basis(working, change, wanted & ~free, norms, scale[:, family.columns])

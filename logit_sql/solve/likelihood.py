@@ -1,0 +1,194 @@
+"""Maximum likelihood, started from a sample where there is one, and taken to the limit under separation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from logit_sql.expr.nodes import ZERO, Array, Expr
+from logit_sql.solve.basis import Basis, find_basis
+from logit_sql.solve.linalg import Factored, diagonal, times
+from logit_sql.solve.newton import Climb, Summit, among
+from logit_sql.solve.problem import Point, Problem
+from logit_sql.solve.separation import SINGULAR, certify, undetermined
+from logit_sql.sums.aggregates import Aggregate, Total
+from logit_sql.sums.rows import Rows, Steps, ask, together
+
+ROUGH = 1e-3  # a step size at which a sample's fit is close enough
+_WITH_SAMPLE = 2e-6  # the last step is taken, and the sample carries the Hessian across it
+
+Watcher = Callable[[Sequence[Expr]], list[Aggregate]]
+
+
+@dataclass
+class Estimate:
+    """A fit, in the working columns of its basis."""
+
+    basis: Basis
+    summit: Summit
+    information: Array
+    log_likelihood: Array
+    converged: Array
+    separated: Array  # (groups, parameters), for the model's own parameters
+    drifts: list[Array] = field(default_factory=list)  # separating directions, in the order found
+
+    @property
+    def problem(self) -> Problem:
+        return self.basis.problem
+
+    @property
+    def theta(self) -> Array:
+        return self.summit.theta
+
+    @property
+    def logits(self) -> list[Expr]:
+        return self.problem.logits(self.theta, self.drifts)
+
+    def factored(self) -> Factored:
+        free = self.problem.free & self.converged[:, None]
+        return Factored(self.information, free, singularity(self.drifts, len(free)))
+
+
+def singularity(drifts: Sequence[Array], n_groups: int) -> Array:
+    """The pivot below which each group's Hessian counts as singular."""
+    return np.where(drifts[0].any(axis=1), SINGULAR, 1e-13) if drifts else np.full(n_groups, 1e-13)
+
+
+class Likelihood(Climb):
+    def __init__(self, basis: Basis, tolerance: float, sample: Rows | None = None) -> None:
+        super().__init__(basis.problem.free, basis.scale, tolerance)
+        self.basis, self.problem, self.sample = basis, basis.problem, sample
+        self.drifts: list[Array] = []
+        self.watch: Watcher = lambda logits: []
+        self.fixed_hessian: Array | None = None
+        self._steps = 0
+        self._last_step = np.zeros(self.free.shape)
+        self._next_attempt = np.full(len(self.free), 4)
+
+    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
+        logits = self.problem.logits(theta, self.drifts)
+        return self.problem.evaluate(logits, active, self.watch(logits), self.fixed_hessian)
+
+    def _solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
+        at = among(groups)
+        return Factored(hessian[at], self.free[at], singularity(self.drifts, len(groups))[at]).solve(
+            gradient[at]
+        )
+
+    def propose(self, theta: Array, point: Point, groups: Array) -> Array:
+        step = np.zeros_like(theta)
+        step[groups] = self._solve(point.hessian, point.gradient, groups)
+        size = self.size(step)
+        if self.sample is not None and self.tolerance < size.max() < 0.5 and self.fixed_hessian is None:
+            # The sample shows how far the quadratic is from the truth along this step, which saves a pass.
+            before, after = self.on_sample(theta, theta + step)
+            leftover = after.gradient - before.gradient + times(before.hessian, step)
+            correction = self._solve(point.hessian + after.hessian - before.hessian, leftover, groups)
+            trusted = (np.abs(correction) * self.scale[groups]).max(axis=1) < 0.5 * size[groups]
+            step[groups] += np.where(trusted[:, None], correction, 0)
+        return step[groups]
+
+    def on_sample(self, *thetas: Array) -> list[Point]:
+        assert self.sample is not None
+        return self.sample.run(
+            together([self.problem.evaluate(self.problem.logits(t, self.drifts)) for t in thetas])
+        )
+
+    def rescue(self, step: Array, point: Point, groups: Array) -> Steps[Array | None]:
+        self._steps += 1
+        last_step, self._last_step = self._last_step, step.copy()
+        due = groups & (self._next_attempt <= self._steps)
+        if not due.any():
+            return None
+        size, gain = self.size(step), (step * point.gradient).sum(axis=1)
+        marching = (size > 0.3) & (self.size(step - last_step) < 0.15 * size)
+        suspects = due & (marching | ((size > 0.05) & (gain < 0.05)))
+        if not suspects.any():
+            return None
+        self._next_attempt[suspects] = self._steps + 3
+        proven = yield from self.take_limit(step, suspects)
+        return proven if proven.any() else None
+
+    def take_limit(self, candidate: Array, groups: Array) -> Steps[Array]:
+        """Move to infinity along the candidate, in the groups where it proves to separate the rows."""
+        direction = yield from certify(self.basis, self.drifts, candidate, groups)
+        proven = unplaced = direction.any(axis=1)
+        for drift in self.drifts:
+            room = unplaced & ~drift.any(axis=1)
+            drift[room], unplaced = direction[room], unplaced & ~room
+        if unplaced.any():
+            self.drifts.append(direction * unplaced[:, None])
+        return proven
+
+
+def start_of(problem: Problem, rows: Rows) -> Steps[Array]:
+    """The null model, with its constants taking up the average offset."""
+    mean_offset = np.zeros(len(problem.free))
+    if problem.offset != ZERO:
+        wanted = ask([Total(problem.offset), Total(1 + ZERO)])
+        sums, weights = rows.sample.run(wanted) if rows.sample else (yield from wanted)
+        np.divide(sums, weights, out=mean_offset, where=weights > 0)
+    return problem.family.start(mean_offset) * problem.free
+
+
+def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[tuple[Basis, Estimate | None]]:
+    """The working columns, and the sample's fit if there is a sample."""
+    guess = rows.sample and rows.sample.run(maximum_likelihood(problem, rows.sample, ROUGH, basis=basis))
+    if basis is None:
+        # Columns that are independent in a sample are independent in all rows.
+        basis = guess.basis if guess and not guess.basis.aliased.any() else (yield from find_basis(problem))
+    return basis, guess
+
+
+def maximum_likelihood(
+    problem: Problem,
+    rows: Rows,
+    tolerance: float | None = None,
+    basis: Basis | None = None,
+    watch: Watcher | None = None,
+) -> Steps[Estimate]:
+    basis, guess = yield from prepare(problem, rows, basis)
+    active = basis.problem.free.any(axis=1) | ~problem.free.any()
+    default = _WITH_SAMPLE if guess and rows.local else 1e-9
+    climb = Likelihood(basis, tolerance or default, rows.sample if tolerance is None else None)
+    climb.watch = watch or climb.watch
+    if guess is None or not guess.converged.all() or guess.separated.any():
+        theta = yield from start_of(basis.problem, rows)
+    else:
+        theta = guess.theta
+    if guess is not None:
+
+        def carried(vector: Array) -> Array:
+            same = guess.basis is basis
+            return vector if same else basis.to_working(guess.basis.to_model(vector)) * basis.problem.free
+
+        sound = guess.converged.copy()
+        for drift in guess.drifts:
+            suspects = sound & drift.any(axis=1)
+            if suspects.any():
+                sound &= ~suspects | (yield from climb.take_limit(carried(drift), suspects))
+        theta = np.where(sound[:, None], carried(guess.theta), theta)
+    summit = yield from climb.run(theta, active)
+    information = summit.point.hessian
+    if climb.sample is not None and climb.size(summit.step).max() > 1e-9:
+        before, after = climb.on_sample(summit.theta - summit.step, summit.theta)
+        information = information + after.hessian - before.hessian
+    no_separation = np.zeros(problem.free.shape, bool)
+    estimate = Estimate(
+        basis, summit, information, summit.value, summit.converged, no_separation, climb.drifts
+    )
+    return _diagnosed(estimate)
+
+
+def _diagnosed(estimate: Estimate) -> Estimate:
+    """Name the parameters that the rows left at the limit do not determine."""
+    factored, basis = estimate.factored(), estimate.basis
+    lost = basis.problem.free & ~factored.kept & estimate.converged[:, None]
+    if not lost.any():
+        return estimate
+    # Without a proof of separation, a singular Hessian is explained only by rows that are all certain.
+    flat = (diagonal(estimate.information) < 1e-200) & (np.abs(estimate.summit.point.gradient) < 1e-200)
+    proven = singularity(estimate.drifts, len(lost)) == SINGULAR
+    explained = proven | (flat | ~lost).all(axis=1)
+    separated = undetermined(basis, factored, explained)
+    return replace(estimate, separated=separated, converged=estimate.converged & explained)

@@ -1,0 +1,90 @@
+"""Solving with symmetric matrices that may be singular, for all groups at once."""
+
+import numpy as np
+
+from logit_sql.expr.nodes import Array
+
+
+def times(matrices: Array, vectors: Array) -> Array:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def diagonal(matrices: Array) -> Array:
+    """A writable view of each matrix's diagonal."""
+    return np.einsum("gii->gi", matrices)
+
+
+class Factored:
+    """A Cholesky factorisation that leaves out each column which earlier ones explain.
+
+    The matrix is scaled to a unit diagonal, so a pivot is 1 - R^2 whatever the columns' units.
+    """
+
+    def __init__(self, matrix: Array, free: Array, tolerance: Array | float = 1e-13) -> None:
+        sizes = diagonal(matrix)
+        usable = free & (sizes > 1e-300)
+        self.scale = usable / np.sqrt(np.where(usable, sizes, 1))
+        self.unit = np.where(usable[:, :, None] & usable[:, None], matrix, 0)
+        self.unit *= self.scale[:, :, None]
+        self.unit *= self.scale[:, None]
+        diagonal(self.unit)[:] = 1
+        tolerance = np.reshape(tolerance, (-1, 1))
+        try:
+            self.lower = np.linalg.cholesky(self.unit)
+            self.pivots = diagonal(self.lower) ** 2
+        except np.linalg.LinAlgError:
+            self.pivots = np.zeros(sizes.shape)
+        self.kept = usable
+        if not (self.pivots > tolerance).all():
+            self._factor_with_omissions(tolerance[:, 0])
+        self.pivots = self.pivots * usable
+
+    def _factor_with_omissions(self, tolerance: Array) -> None:
+        lower = np.zeros_like(self.unit)
+        for j in range(lower.shape[1]):
+            rest = self.unit[:, j:, j] - times(lower[:, j:, :j], lower[:, j, :j])
+            self.pivots[:, j] = rest[:, 0]
+            strong = rest[:, 0] > tolerance
+            lower[:, j:, j] = rest * (strong / np.sqrt(np.where(strong, rest[:, 0], 1)))[:, None]
+        self.kept = self.kept & (self.pivots > tolerance[:, None])
+        self._projections, self._full_scale = lower * ~self.kept[:, :, None], self.scale
+        self.scale = self.scale * self.kept
+        self.lower = lower * self.kept[:, :, None]
+        diagonal(self.lower)[~self.kept] = 1
+        self.unit *= self.kept[:, :, None] & self.kept[:, None]
+        diagonal(self.unit)[:] = 1
+
+    def solve(self, vectors: Array) -> Array:
+        """The solution that is zero in the columns left out."""
+        return self.solve_many(vectors[..., None])[..., 0]
+
+    def solve_many(self, columns: Array) -> Array:
+        scale = self.scale[..., None]
+        return scale * np.linalg.solve(self.unit, scale * columns)
+
+    def root(self) -> Array:
+        """R such that the inverse is R'R."""
+        return np.linalg.inv(self.lower) * self.scale[:, None]
+
+    def log_determinant(self) -> Array:
+        return 2 * np.log(
+            np.divide(diagonal(self.lower), self.scale, np.ones(self.kept.shape), where=self.kept)
+        ).sum(1)
+
+    def residuals(self, columns: Array) -> Array:
+        """(groups, size, columns): each left-out column minus its regression on the earlier kept ones."""
+        result = np.zeros((*self.kept.shape, len(columns)))
+        if hasattr(self, "_projections"):
+            fitted = np.linalg.solve(self.lower.swapaxes(1, 2), self._projections[:, columns].swapaxes(1, 2))
+            own_scale = self._full_scale[:, None, columns]
+            np.divide(-fitted * self.scale[..., None], own_scale, out=result, where=own_scale > 0)
+        result[:, columns, np.arange(len(columns))] = 1
+        return result
+
+
+def root_of(covariance: Array) -> Array:
+    """R such that R'R is the given matrix, which may be singular."""
+    scale = np.sqrt(np.maximum(diagonal(covariance), 0))
+    safe = np.where(scale > 0, scale, 1)
+    values, vectors = np.linalg.eigh(covariance / safe[:, :, None] / safe[:, None])
+    return np.sqrt(np.maximum(values, 0))[..., None] * vectors.swapaxes(1, 2) * scale[:, None]

@@ -1,0 +1,110 @@
+"""A likelihood as a function of its parameters, evaluated by asking for sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, linear
+from logit_sql.families.base import Family, Placement
+from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Total
+from logit_sql.sums.rows import Steps, ask
+
+
+@dataclass
+class Point:
+    """The objective at some parameters, for each group."""
+
+    value: Array
+    gradient: Array
+    hessian: Array  # minus the second derivative
+    extras: list[Any] = field(default_factory=list)
+
+    def update(self, other: "Point", groups: Array) -> None:
+        if groups.all():
+            vars(self).update(vars(other))
+            return
+        for mine, theirs in zip(self._arrays(), other._arrays()):
+            mine[groups] = theirs[groups]
+
+    def _arrays(self) -> list[Array]:
+        return [self.value, self.gradient, self.hessian, *self.extras]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    family: Family
+    design_layout: Layout
+    slots: Array  # where each design column is in the layout
+    categorical: Array  # which design columns hold only 0 and 1 by construction
+    free: Array  # (groups, parameters): which are estimated; the others are zero
+    offset: Expr = ZERO
+    share: Expr = ONE  # how much of each row's weight takes part
+
+    @cached_property
+    def _placed(self) -> tuple[Layout, list[Placement]]:
+        return self.family.placements(self.design_layout, self.slots)
+
+    @property
+    def layout(self) -> Layout:
+        return self._placed[0]
+
+    @property
+    def placements(self) -> list[Placement]:
+        return self._placed[1]
+
+    @cached_property
+    def _each_group(self) -> Array:
+        return np.arange(len(self.free))[:, None]
+
+    def spread(self, theta: Array, placement: Placement) -> Array:
+        """Parameters (the last axis) as coefficients of the layout's columns."""
+        values = np.moveaxis(theta[..., placement.parameters] * placement.signs, -1, 1)
+        spread = np.zeros((len(theta), self.layout.width, *values.shape[2:]))
+        np.add.at(spread, (self._each_group, placement.slots), values)
+        return np.moveaxis(spread, 1, -1)
+
+    def predictors(self, theta: Array) -> list[Expr]:
+        return [linear(self.layout, self.spread(theta, p), self.family.group) for p in self.placements]
+
+    def logits(self, theta: Array, drifts: Sequence[Array] = ()) -> list[Expr]:
+        return self.family.logits(self.predictors(theta), [self.predictors(d) for d in drifts], self.offset)
+
+    def gather_vector(self, crosses: Sequence[Array]) -> Array:
+        vector = np.zeros(self.free.shape)
+        for cross, p in zip(crosses, self.placements):
+            vector[:, p.parameters] += cross[self._each_group, p.slots] * p.signs
+        return vector
+
+    def gather_matrix(self, grams: dict[tuple[int, int], Array]) -> Array:
+        """From sums for each pair a <= b of linear predictors to a matrix over parameters."""
+        matrix = np.zeros((*self.free.shape, self.free.shape[1]))
+        for (a, b), gram in grams.items():
+            left, right = self.placements[a], self.placements[b]
+            part = gram[self._each_group[..., None], left.slots[:, :, None], right.slots[:, None]]
+            part *= left.signs[:, None] * right.signs
+            matrix[:, left.parameters[:, None], right.parameters] += part
+            if a != b:
+                matrix[:, right.parameters[:, None], left.parameters] += part.swapaxes(1, 2)
+        return matrix
+
+    def evaluate(
+        self,
+        logits: Sequence[Expr],
+        active: Array | None = None,
+        extras: Sequence[Aggregate] = (),
+        hessian: Array | None = None,
+    ) -> Steps[Point]:
+        """One pass. A `hessian` given is used in place of the exact one, which costs most of a pass."""
+        row = self.family.row(logits)
+        crosses = [Cross(score * self.share, self.layout) for score in row.scores]
+        pairs = row.curvatures if hessian is None else {}
+        grams = [Gram(curvature * self.share, self.layout) for curvature in pairs.values()]
+        value, *sums = yield from ask(
+            [Total(row.log_likelihood * self.share), *crosses, *grams, *extras], active
+        )
+        if hessian is None:
+            hessian = self.gather_matrix(dict(zip(pairs, sums[len(crosses) :])))
+        return Point(value, self.gather_vector(sums), hessian, sums[len(crosses) + len(grams) :])

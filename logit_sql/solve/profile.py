@@ -1,0 +1,85 @@
+"""Searches along the likelihood from a fit: profile limits, and maxima with parameters held at zero."""
+
+import numpy as np
+
+from logit_sql.expr.nodes import Array
+from logit_sql.solve.firth import Penalised
+from logit_sql.solve.likelihood import Estimate, Likelihood, singularity
+from logit_sql.solve.linalg import Factored, times
+from logit_sql.solve.newton import Climb, among
+from logit_sql.solve.problem import Point
+from logit_sql.sums.rows import Steps
+
+
+class _FromFit(Climb):
+    """A search on a fit's own objective, penalised or not, that reads some of the model's parameters."""
+
+    def __init__(self, estimate: Estimate, penalised: bool, parameters: Array, tolerance: float) -> None:
+        super().__init__(estimate.problem.free, estimate.basis.scale, tolerance)
+        self.estimate = estimate
+        self.reads = estimate.basis.selecting(parameters) * self.free[:, None]
+        self.singular = singularity(estimate.drifts, len(self.free))
+        if penalised:
+            self.objective: Climb = Penalised(estimate.basis)
+        else:
+            self.objective = likelihood = Likelihood(estimate.basis, tolerance)
+            likelihood.drifts = estimate.drifts
+
+    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
+        return self.objective.evaluate(theta, active)
+
+    def directions(self, point: Point, at: Array | slice) -> tuple[Array, Array]:
+        """The Newton step, and the cheapest ways to move the parameters that are read."""
+        columns = np.concatenate([point.gradient[at, :, None], self.reads[at].swapaxes(1, 2)], axis=2)
+        solved = Factored(point.hessian[at], self.free[at], self.singular[at]).solve_many(columns)
+        return solved[..., 0], solved[..., 1:]
+
+
+class _Limit(_FromFit):
+    """Venzon and Moolgavkar's method: each step goes to the limit of the local quadratic."""
+
+    side: int
+    target: Array
+
+    def propose(self, theta: Array, point: Point, groups: Array) -> Array:
+        at = among(groups)
+        newton, along = self.directions(point, at)
+        variance = (self.reads[at] @ along)[:, 0, 0]
+        room = 2 * (point.value[at] - self.target[at]) + (point.gradient[at] * newton).sum(axis=1)
+        reach = np.sqrt(np.maximum(room, 0) / np.where(variance > 0, variance, np.inf))
+        # With no room, the quadratic peaks below the target: head for its peak, warily.
+        return np.where(room[:, None] > 0, newton + self.side * reach[:, None] * along[..., 0], 0.5 * newton)
+
+    def floor(self, point: Point) -> Array:
+        return np.minimum(point.value, self.target) - 1
+
+
+def profile_limit(
+    estimate: Estimate, penalised: bool, parameter: int, side: int, drop: float, groups: Array
+) -> Steps[Array]:
+    """The parameter's value, on one side, at which the profile has fallen by `drop`; NaN if not found."""
+    search = _Limit(estimate, penalised, np.array([parameter]), 1e-8)
+    search.side, search.target = side, estimate.summit.value - drop
+    theta = estimate.theta.copy()
+    theta[groups] += search.propose(theta, estimate.summit.point, groups)
+    summit = yield from search.run(theta, groups)
+    found = summit.converged & (np.abs(summit.point.value - search.target) < 1e-3)
+    return np.where(found, times(search.reads, summit.theta)[:, 0], np.nan)
+
+
+class _Held(_FromFit):
+    def propose(self, theta: Array, point: Point, groups: Array) -> Array:
+        at = among(groups)
+        newton, along = self.directions(point, at)
+        reads = self.reads[at]
+        multipliers = Factored(reads @ along, reads.any(axis=2)).solve(times(reads, theta[at] + newton))
+        return newton - times(along, multipliers)
+
+
+def penalised_maximum_without(estimate: Estimate, parameters: Array, groups: Array) -> Steps[Array]:
+    """The best penalised log-likelihood with some parameters at zero, under the full model's penalty."""
+    search = _Held(estimate, True, parameters, 1e-6)
+    theta = estimate.theta.copy()
+    theta[groups] += search.propose(theta, estimate.summit.point, groups)
+    summit = yield from search.run(theta, groups)
+    return np.where(summit.converged, summit.value, np.nan)

@@ -1,0 +1,70 @@
+"""Proving that data are separated, and finding the parameters that this leaves without a value.
+
+Data are separated when some direction lowers no row's likelihood and raises some row's. Newton's steps
+turn towards such a direction, so a healthy fit, whose steps shrink, never comes here. A candidate counts
+only after a pass has checked it against every row: there are no false alarms from large coefficients.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from logit_sql.expr.nodes import ZERO, Array, fold, where
+from logit_sql.solve.basis import Basis
+from logit_sql.solve.linalg import Factored, times
+from logit_sql.sums.aggregates import Least
+from logit_sql.sums.rows import Steps, ask
+
+SINGULAR = 1e-10  # the pivot below which the remaining rows say nothing about a parameter
+_MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
+_NONE = 1e300
+
+
+def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Array) -> Steps[Array]:
+    """A separating direction near the candidate, or zeros, for each group.
+
+    It is scaled so that each row which it moves gains at least 1.
+    """
+    problem, family = basis.problem, basis.problem.family
+    candidate = candidate * groups[:, None]
+    harmless = family.start(np.zeros(len(groups))) * problem.free
+    predictors = [problem.predictors(d) for d in (*drifts, candidate * (0.5 / _MOVED))]
+    remaining = yield from problem.evaluate(
+        family.logits(problem.predictors(harmless), predictors, ZERO), groups
+    )
+
+    # Keep the part of the candidate that leaves the remaining rows exactly where they are.
+    at = np.flatnonzero(groups)
+    factored = Factored(remaining.hessian[at], problem.free[at], SINGULAR)
+    direction = np.zeros_like(candidate)
+    direction[at] = candidate[at] - factored.solve(times(remaining.hessian[at], candidate[at]))
+    direction[at] *= (factored.kept != problem.free[at]).any(axis=1)[:, None]
+    size = (np.abs(direction) * basis.scale).sum(axis=1)
+    if not size.any():
+        return direction
+    direction /= np.where(size > 0, size, 1)[:, None]
+
+    gains = family.margins(family.logits(problem.predictors(direction), [], ZERO))
+    earlier = family.margins(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))
+    gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, earlier)]
+    noise = 1e-12
+    worst, least_gain = yield from ask(
+        [Least(fold("least", gains)), Least(fold("least", [where(g > noise, g, _NONE) for g in gains]))],
+        size > 0,
+    )
+    proven = (size > 0) & (worst > -noise) & (least_gain < _NONE)
+    return direction * np.divide(1, least_gain, out=np.zeros(len(size)), where=proven)[:, None]
+
+
+def undetermined(basis: Basis, factored: Factored, groups: Array) -> Array:
+    """The model's parameters that can move without changing any row that is left."""
+    lost = basis.problem.free & ~factored.kept & groups[:, None]
+    columns = np.flatnonzero(lost.any(axis=0))
+    null_space = factored.residuals(columns) * lost[:, None, columns]
+    effect = np.abs(null_space) * basis.scale[..., None]
+    null_space *= effect > 1e-7 * effect.max(axis=1, keepdims=True)
+    if basis.lift is not None:
+        moves = np.abs(basis.lift @ null_space)
+        reach = np.abs(basis.lift) @ np.abs(null_space)
+        return (moves > 1e-9 * reach).any(axis=2) & basis.problem.free
+    return null_space.any(axis=2)

@@ -1,0 +1,1 @@
+"""Mergeable sums over rows, and the kernels that add them up."""

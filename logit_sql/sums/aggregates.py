@@ -1,0 +1,108 @@
+"""What a pass over the rows can add up. Each has a zero and a merge, so it can be added up anywhere.
+
+Results have a leading axis of groups, and the engine multiplies each row by its weight.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logit_sql.expr.nodes import Array, Expr, Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    expr: Expr
+
+    def zero(self, n_groups: int) -> Any:
+        return np.zeros(n_groups)
+
+    def merge(self, a: Any, b: Any) -> Any:
+        a += b
+        return a
+
+    def finish(self, state: Any) -> Any:
+        return state
+
+
+class Total(Aggregate):
+    """The sum of expr."""
+
+
+class Least(Aggregate):
+    """The smallest value of expr."""
+
+    def zero(self, n_groups: int) -> Array:
+        return np.full(n_groups, np.inf)
+
+    def merge(self, a: Array, b: Array) -> Array:
+        return np.minimum(a, b)
+
+
+@dataclass(frozen=True, eq=False)
+class Cross(Aggregate):
+    """The sum of expr * x."""
+
+    layout: Layout
+
+    def zero(self, n_groups: int) -> Array:
+        return np.zeros((n_groups, self.layout.width))
+
+
+@dataclass(frozen=True, eq=False)
+class Gram(Aggregate):
+    """The sum of expr * x x'. Until it is finished, the state is A where the sum is A + A'."""
+
+    layout: Layout
+
+    def zero(self, n_groups: int) -> Array:
+        return np.zeros((n_groups, self.layout.width, self.layout.width))
+
+    def finish(self, state: Array) -> Array:
+        return state + state.swapaxes(1, 2)
+
+
+class Tallied(NamedTuple):
+    """Sums for each distinct group and key, in order."""
+
+    group: Array
+    key: Array
+    sums: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Tally(Aggregate):
+    """The sums of `values` for each distinct value of expr, among rows where `only` holds."""
+
+    values: tuple[Expr, ...]
+    only: Expr | None = None
+
+    def zero(self, n_groups: int) -> list[Tallied]:
+        return [Tallied(np.zeros(0, int), np.zeros(0), np.zeros((0, len(self.values))))]
+
+    def finish(self, state: list[Tallied]) -> Tallied:
+        return combined(*map(np.concatenate, zip(*state)))
+
+
+def combined(group: Array, key: Array, sums: Array) -> Tallied:
+    order = np.lexsort((key, group)) if group.any() else np.argsort(key)
+    group, key, sums = group[order], key[order], sums[order]
+    first = np.flatnonzero((np.diff(group, prepend=-1) != 0) | (np.diff(key, prepend=np.nan) != 0))
+    return Tallied(group[first], key[first], np.add.reduceat(sums, first) if len(first) else sums)
+
+
+class Kept(Aggregate):
+    """The few rows where expr holds, as blocks; None stands in for a block with too many. Local only."""
+
+    MOST = 100_000
+
+    def zero(self, n_groups: int) -> list[Any]:
+        return []
+
+
+class Request(NamedTuple):
+    """Aggregates that share subexpressions. Results for groups outside `active` are not read."""
+
+    aggregates: list[Aggregate]
+    active: Array | None = None

@@ -1,0 +1,123 @@
+"""One pass over blocks, on all cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from logit_sql.sums.aggregates import Cross, Gram, Request
+from logit_sql.sums.block import Block, Kernel
+from logit_sql.sums.matrix import Matrix
+from logit_sql.sums.rows import Coding
+
+# Called with the rows done and the rows in all, during each pass over all rows.
+progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+
+SMALL = 10_000  # rows that are not worth a thread or a compiled kernel
+_STATE_BUDGET = 400e6  # bytes of partial sums, across threads
+_WORTH_COMPILING = 1e8
+_work_done = 0.0
+
+
+def matrix_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Matrix]:
+    """Use NumPy until this process has done as much work as loading the compiled kernel costs."""
+    global _work_done
+    if n_rows <= SMALL:
+        return Matrix
+    for aggregate in (a for request in requests for a in request.aggregates if isinstance(a, Gram | Cross)):
+        strands = aggregate.layout.strands
+        scattered = sum(grouped or s.code is not None for s in strands)
+        _work_done += n_rows * len(strands) * (1 + scattered if isinstance(aggregate, Gram) else 0.3)
+    if _work_done < _WORTH_COMPILING:
+        return Matrix
+    from logit_sql.sums.compiled import CompiledMatrix
+
+    return CompiledMatrix
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    # Freeing one large array raises glibc's threshold for handing memory back to the system,
+    # which otherwise costs page faults for every block's temporaries.
+    np.empty(30 << 20, np.uint8)
+    return ThreadpoolController()
+
+
+@contextmanager
+def _lanes(count: int) -> Iterator[list[ThreadPoolExecutor]]:
+    with ExitStack() as stack:
+        stack.enter_context(_blas().limit(limits=1, user_api="blas"))
+        lanes = [ThreadPoolExecutor(1) for _ in range(count)]
+        for lane in lanes:
+            stack.callback(lane.shutdown, cancel_futures=True)
+        yield lanes
+
+
+def in_lanes(work: Callable[[int, int, Block], Any], blocks: Iterable[Block], count: int) -> Iterator[Any]:
+    """work(lane, number, block) for each block, in order. A block's lane is fixed, so sums are repeatable."""
+    if count == 1:
+        yield from (work(0, number, block) for number, block in enumerate(blocks))
+        return
+    pending: deque[Future[Any]] = deque()
+    with _lanes(count) as lanes:
+        for number, block in enumerate(blocks):
+            pending.append(lanes[number % count].submit(work, number % count, number, block))
+            if len(pending) > 4 * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def partial_sums(
+    blocks: Iterable[Block], requests: Sequence[Request], coding: Coding, kind: type[Matrix], threads: int
+) -> list[list[Any]]:
+    """Unfinished states, which merge with those of other rows."""
+
+    def zeros() -> list[list[Any]]:
+        return [[a.zero(coding.n_groups) for a in request.aggregates] for request in requests]
+
+    states = [zeros()]
+    if threads > 1:
+        size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
+        states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
+
+    def work(lane: int, _number: int, block: Block) -> int:
+        with np.errstate(all="ignore"):
+            for request, request_states in zip(requests, states[lane]):
+                kernel = Kernel(block, coding, kind)
+                for aggregate, state in zip(request.aggregates, request_states):
+                    kernel.add(aggregate, state)
+        return block.n_rows
+
+    report, done = progress.get() if coding.total_weight else None, 0
+    for n_rows in in_lanes(work, blocks, len(states)):
+        done += n_rows
+        if report:
+            report(done, coding.n_rows)
+    return reduce(lambda a, b: merged(requests, a, b), states)
+
+
+def merged(requests: Sequence[Request], a: list[list[Any]], b: list[list[Any]]) -> list[list[Any]]:
+    with np.errstate(all="ignore"):
+        return [
+            [agg.merge(x, y) for agg, x, y in zip(r.aggregates, xs, ys)] for r, xs, ys in zip(requests, a, b)
+        ]
+
+
+def finished(requests: Sequence[Request], states: list[list[Any]]) -> list[list[Any]]:
+    with np.errstate(all="ignore"):
+        return [
+            [a.finish(state) for a, state in zip(r.aggregates, group)] for r, group in zip(requests, states)
+        ]
