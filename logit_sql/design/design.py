@@ -52,10 +52,15 @@ class Design:
         return ((), *formula.terms) if formula.intercept else formula.terms
 
     @cached_property
+    def _terms_by_strand(self) -> list[Term]:
+        """Terms without factors come first, since the kernel is fastest when they lie together."""
+        return sorted(self.terms, key=lambda term: any(v in self.factors for v in term))
+
+    @cached_property
     def layout(self) -> Layout:
         """A strand for each term, with a column for every cell, the reference levels' too."""
         strands = []
-        for term in self.terms:
+        for term in self._terms_by_strand:
             factors = [self.factors[v] for v in term if v in self.factors]
             sizes = [len(factor.levels) for factor in factors]
             value = reduce(
@@ -94,7 +99,8 @@ class Design:
     def columns(self) -> list[DesignColumn]:
         self.refuse_too_large(1)
         columns = []
-        for term, contrasts, start in zip(self.terms, self._contrasts(), self.layout.starts):
+        starts = dict(zip(self._terms_by_strand, self.layout.starts))
+        for term, contrasts in zip(self.terms, self._contrasts()):
             options = [
                 [Choice(v, i, contrast) for i in range(len(f.levels)) if not (contrast and i == f.reference)]
                 for v, contrast in contrasts.items()
@@ -110,7 +116,7 @@ class Design:
                 )
                 columns.append(
                     DesignColumn(
-                        name, term, ":".join(names.values()) if names else None, start + slot, choices
+                        name, term, ":".join(names.values()) if names else None, starts[term] + slot, choices
                     )
                 )
         for name, count in Counter(column.name for column in columns).items():
@@ -124,7 +130,7 @@ class Design:
         size = self.layout.width * n_equations
         cells = len(self.groups) * size**2
         if size > limits.PARAMETERS or cells > limits.HESSIAN_CELLS:
-            widest, _ = max(zip(self.terms, self.layout.strands), key=lambda pair: pair[1].size)
+            widest, _ = max(zip(self._terms_by_strand, self.layout.strands), key=lambda pair: pair[1].size)
             each = f" in each of {len(self.groups):,} groups" if self.groups.keys else ""
             remedy = (
                 "fit part of the groups at a time with subset" if size <= limits.PARAMETERS else "drop terms"
@@ -168,7 +174,7 @@ class Design:
     def unseen(self) -> Array:
         """(groups, layout columns): cells with a level that the group lacks."""
         parts = []
-        for term in self.terms:
+        for term in self._terms_by_strand:
             seen = np.ones((len(self.groups), 1), bool)
             for has in (self.present[v] for v in term if v in self.factors):
                 seen = (seen[:, :, None] & has[:, None]).reshape(len(seen), -1)

@@ -70,7 +70,7 @@ class PolarsTable(Table):
         """With level orders that the frame's own types have lost. Such columns are categorical."""
         types = {
             name: ColumnType(
-                "text", "Enum", tuple(dict.fromkeys(pl.Series(levels).cast(pl.String).drop_nulls()))
+                "text", "Categorical", tuple(dict.fromkeys(pl.Series(levels).cast(pl.String).drop_nulls()))
             )
             for name, levels in orders.items()
         }

@@ -45,7 +45,9 @@ def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]
         for i, left in enumerate(placed):
             value = weighted * left[0].value
             if isinstance(aggregate, Cross):
-                yield Piece(state, "sum", value, (left,))
+                yield Piece(
+                    state, "sum", weighted * abs(left[0].value) if aggregate.magnitudes else value, (left,)
+                )
             else:
                 yield from (
                     Piece(state, "sum", value * right[0].value, (left, right)) for right in placed[: i + 1]

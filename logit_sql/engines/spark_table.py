@@ -115,12 +115,12 @@ class SparkRows(Rows):
             blocks = (
                 Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches)
             )
-            kind = passes.matrix_type(coding.n_rows // 8, requests, coding.group is not None)
+            kind = passes.kernel_type(coding.n_rows // 8, requests, coding.group is not None)
             yield passes.partial_sums(blocks, requests, coding, kind, threads=1)
 
         with running():
             states = [pickle.loads(row[0]) for row in _mapped(self._blocks, add).collect()]
-        empty = passes.partial_sums([], requests, coding, passes.matrix_type(0, [], False), threads=1)
+        empty = passes.partial_sums([], requests, coding, passes.kernel_type(0, [], False), threads=1)
         return passes.finished(requests, reduce(lambda a, b: passes.merged(requests, a, b), states, empty))
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:

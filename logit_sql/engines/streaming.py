@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from logit_sql.errors import UnexpectedMissing
-from logit_sql.expr.nodes import Expr
+from logit_sql.errors import SourceChanged, UnexpectedMissing
+from logit_sql.expr.nodes import Expr, is_code
 from logit_sql.sums.block import Block
 from logit_sql.sums.local import HASHED_CLUSTER, BlockRows, block_rows
 from logit_sql.sums.passes import SMALL
@@ -19,18 +19,14 @@ def selected(coding: Coding) -> list[Expr]:
     return [*coding.inputs, *([] if coding.cluster is None else [coding.cluster])]
 
 
-def _is_code(expr: Expr) -> bool:
-    return expr.op in ("code", "integer")
-
-
 def to_block(batch: pl.DataFrame, coding: Coding) -> Block:
     values = {}
     for expr, series in zip(coding.inputs, batch.get_columns()):
         if series.null_count():
             raise UnexpectedMissing
         array = series.to_numpy()
-        if _is_code(expr):
-            values[expr] = array.view(np.uint32) if array.dtype == np.int32 else array.astype(np.uint32)
+        if is_code(expr):
+            values[expr] = np.ascontiguousarray(array, np.int32).view(np.uint32)
         else:
             values[expr] = np.ascontiguousarray(array, float)
     if coding.cluster is not None:
@@ -45,7 +41,7 @@ def blocks_of(batches: Iterable[pl.DataFrame], coding: Coding) -> Iterator[Block
     for batch in batches:
         if batch.height:
             pending.append(to_block(batch, coding))
-        if sum(block.n_rows for block in pending) >= size / 2:
+        if sum(block.n_rows for block in pending) >= min(size / 2, 50_000):
             yield from Block.joined(pending).split(size)
             pending = []
     if pending:
@@ -60,10 +56,12 @@ def block_source(
     def scan() -> Iterator[Block]:
         return blocks_of(batches(selected(coding)), coding)
 
-    row_bytes = sum(4 if _is_code(expr) else 8 for expr in selected(coding)) - 8 * borrowed
+    row_bytes = sum(4 if is_code(expr) else 8 for expr in selected(coding)) - 8 * borrowed
     if coding.n_rows * row_bytes > MEMORY_BUDGET:
         return BlockRows(coding, scan)
     blocks = list(scan())
+    if sum(block.n_rows for block in blocks) != coding.n_rows:
+        raise SourceChanged
     if (
         coding.group is not None
         and coding.n_rows > SMALL

@@ -208,6 +208,10 @@ def integer(x: Expr) -> Expr:
     return Expr("integer", x)
 
 
+def is_code(expr: Expr) -> bool:
+    return expr.op in ("code", "integer")
+
+
 def code(key: Expr, levels: Sequence[Any]) -> Expr:
     """The position of a key among levels; null where it is none of them."""
     if None not in levels:

@@ -9,7 +9,7 @@ import polars as pl
 
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.rewrite import lowered
-from logit_sql.expr.schema import Schema
+from logit_sql.expr.schema import ColumnType, Schema
 
 
 def named(name: str) -> pl.Expr:
@@ -69,16 +69,26 @@ def _enum(levels: tuple[str, ...]) -> pl.Enum:
     return pl.Enum(levels)
 
 
-def _code(key: pl.Expr, levels: tuple[Any, ...]) -> pl.Expr:
+def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> pl.Expr:
+    if source and source.name == "Enum":
+        positions = {level: i for i, level in enumerate(levels)}
+        return pl.lit(pl.Series([positions.get(v) for v in source.declared], dtype=pl.Int32)).gather(
+            key.to_physical()
+        )
     if isinstance(levels[0], str):
         return key.cast(_enum(levels), strict=False).to_physical().cast(pl.Int32)
+    first, last = levels[0], levels[-1]
+    in_a_row = (
+        isinstance(first, int) and 0 <= first <= last < 2**31 and levels == tuple(range(first, last + 1))
+    )
+    if in_a_row and source and source.kind == "integer":
+        small = key.cast(pl.Int32, strict=False)
+        return pl.when(small.is_between(first, last)).then(small - first if first else small)
     # Doubles let 2.0 match the level 2; only very large identifiers need integers.
-    exact = isinstance(levels[0], int) and max(map(abs, levels)) > 2**53
+    exact = isinstance(first, int) and max(map(abs, levels)) > 2**53
     values = pl.Series(levels, dtype=pl.Int128 if exact else pl.Float64)
-    key = key.cast(values.dtype, strict=False)
-    if len(levels) == 2:
-        return pl.when((key == levels[0]) | (key == levels[1])).then((key == levels[1]).cast(pl.Int32))
-    return key.replace_strict(values, pl.int_range(len(levels), dtype=pl.Int32, eager=True), default=None)
+    positions = pl.int_range(len(levels), dtype=pl.Int32, eager=True)
+    return key.cast(values.dtype, strict=False).replace_strict(values, positions, default=None)
 
 
 def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Expr]:
@@ -96,7 +106,9 @@ def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Ex
             case "const":
                 return pl.lit(node.value, pl.Float64)
             case "code":
-                return _code(args[0], node.value)
+                key = node.args[0].args[0] if node.args[0].op == "text" else node.args[0]
+                known = schema and key.op == "column" and schema.find(key.value)
+                return _code(args[0], node.value, schema[known] if schema and known else None)
             case "pick":
                 return pl.lit(pl.Series(node.value.array)).gather(args[0])
             case "label":

@@ -10,7 +10,9 @@ from logit_sql.families.base import most_likely
 from logit_sql.results.model import Model
 from logit_sql.solve.likelihood import Estimate, Watcher
 from logit_sql.sums.aggregates import Aggregate, Kept, Total
-from logit_sql.sums.block import Block, Kernel
+from logit_sql.sums.block import Block
+from logit_sql.sums.kernel import Kernel
+from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Rows, ask
 
 
@@ -19,12 +21,12 @@ def is_right(family: Family, scores: Sequence[Expr]) -> Expr:
 
 
 def watcher(family: Family, rows: Rows) -> Watcher:
-    """Count in every pass. After a sample start the last step is not followed by a pass, so the rows
+    """Count in each pass that may be the last. After a sample start the last step is not followed by a pass, so the rows
     close enough to a tie for it to tip them are set aside and counted again."""
 
     def watch(logits: Sequence[Expr]) -> list[Aggregate]:
         scores = family.class_scores(logits)
-        if scores is None or (rows.sample and rows.local and family.group is not None):
+        if scores is None or family.group is not None:
             return []
         if not (rows.sample and rows.local):
             return [Total(is_right(family, scores))]
@@ -46,10 +48,11 @@ def weight_predicted(model: Model, estimate: Estimate, rows: Rows) -> Array:
         return rows.run(ask([Total(is_right(family, scores))]))[0]
     if len(watched) == 1 or not watched[1]:
         return watched[0]
-    kernel = Kernel(Block.joined(watched[1]), rows.coding)
-
-    def right_at(theta: Array) -> float:
-        scores = family.class_scores(estimate.problem.logits(theta, estimate.drifts)) or []
-        return kernel.weighted(is_right(family, scores)).sum()
-
-    return watched[0] + right_at(summit.theta) - right_at(summit.theta - summit.step)
+    before, after = (
+        is_right(family, family.class_scores(estimate.problem.logits(theta, estimate.drifts)) or [])
+        for theta in (summit.theta - summit.step, summit.theta)
+    )
+    (change,) = Kernel(Plan(rows.coding, outputs=[(after - before) * rows.coding.weight])).run(
+        Block.joined(watched[1])
+    )
+    return watched[0] + change.sum()

@@ -77,10 +77,8 @@ def changed(problem: Problem, change: Array | None, free_columns: Array) -> Prob
 
 def _moments(problem: Problem, active: Array | None) -> Steps[tuple[Array, Array]]:
     layout, slots = problem.design_layout, problem.slots
-    magnitudes = Layout(
-        tuple(s if s.value == ONE else s._replace(value=abs(s.value)) for s in layout.strands)
-    )
-    gram, sizes = yield from ask([Gram(problem.share, layout), Cross(problem.share, magnitudes)], active)
+    wanted = [Gram(problem.share, layout), Cross(problem.share, layout, magnitudes=True)]
+    gram, sizes = yield from ask(wanted, active)
     return gram[:, slots[:, None], slots], sizes[:, slots]
 
 

@@ -14,7 +14,7 @@ from logit_sql.solve.separation import SINGULAR, certify, undetermined
 from logit_sql.sums.aggregates import Aggregate, Total
 from logit_sql.sums.rows import Rows, Steps, ask, together
 
-ROUGH = 1e-3  # a step size at which a sample's fit is close enough
+ROUGH = 0.05  # a step size at which a sample's fit is close enough
 _WITH_SAMPLE = 2e-6  # the last step is taken, and the sample carries the Hessian across it
 
 Watcher = Callable[[Sequence[Expr]], list[Aggregate]]
@@ -62,12 +62,17 @@ class Likelihood(Climb):
         self.watch: Watcher = lambda logits: []
         self.fixed_hessian: Array | None = None
         self._steps = 0
+        self._last_theta = np.full(self.free.shape, 1e100)
         self._last_step = np.zeros(self.free.shape)
         self._next_attempt = np.full(len(self.free), 4)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         logits = self.problem.logits(theta, self.drifts)
-        return self.problem.evaluate(logits, active, self.watch(logits), self.fixed_hessian)
+        may_be_last = self.size(theta - self._last_theta).max() < 0.1
+        self._last_theta = theta.copy()
+        return self.problem.evaluate(
+            logits, active, self.watch(logits) if may_be_last else [], self.fixed_hessian
+        )
 
     def _solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
         at = among(groups)
@@ -81,16 +86,15 @@ class Likelihood(Climb):
         size = self.size(step)
         if self.sample is not None and self.tolerance < size.max() < 0.5 and self.fixed_hessian is None:
             # The sample shows how far the quadratic is from the truth along this step, which saves a pass.
-            before, after = self.on_sample(theta, theta + step)
+            before, after = self.on_sample(self.sample, theta, theta + step)
             leftover = after.gradient - before.gradient + times(before.hessian, step)
             correction = self._solve(point.hessian + after.hessian - before.hessian, leftover, groups)
             trusted = (np.abs(correction) * self.scale[groups]).max(axis=1) < 0.5 * size[groups]
             step[groups] += np.where(trusted[:, None], correction, 0)
         return step[groups]
 
-    def on_sample(self, *thetas: Array) -> list[Point]:
-        assert self.sample is not None
-        return self.sample.run(
+    def on_sample(self, sample: Rows, *thetas: Array) -> list[Point]:
+        return sample.run(
             together([self.problem.evaluate(self.problem.logits(t, self.drifts)) for t in thetas])
         )
 
@@ -171,7 +175,8 @@ def maximum_likelihood(
     summit = yield from climb.run(theta, active)
     information = summit.point.hessian
     if climb.sample is not None and climb.size(summit.step).max() > 1e-9:
-        before, after = climb.on_sample(summit.theta - summit.step, summit.theta)
+        smallest = climb.sample.sample if climb.sample.sample and problem.layout.width < 100 else climb.sample
+        before, after = climb.on_sample(smallest, summit.theta - summit.step, summit.theta)
         information = information + after.hessian - before.hessian
     no_separation = np.zeros(problem.free.shape, bool)
     estimate = Estimate(

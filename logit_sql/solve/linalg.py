@@ -56,7 +56,17 @@ class Factored:
 
     def solve(self, vectors: Array) -> Array:
         """The solution that is zero in the columns left out."""
-        return self.solve_many(vectors[..., None])[..., 0]
+        if len(vectors) < 100 or vectors.shape[1] > 30:
+            return self.solve_many(vectors[..., None])[..., 0]
+        # For many small matrices, substitution across all of them at once beats LAPACK on each.
+        lower, x = np.ascontiguousarray(self.lower.transpose(1, 2, 0)), (self.scale * vectors).T.copy()
+        for j in range(len(x)):
+            x[j] /= lower[j, j]
+            x[j + 1 :] -= lower[j + 1 :, j] * x[j]
+        for j in reversed(range(len(x))):
+            x[j] /= lower[j, j]
+            x[:j] -= lower[j, :j] * x[j]
+        return self.scale * x.T
 
     def solve_many(self, columns: Array) -> Array:
         scale = self.scale[..., None]

@@ -42,9 +42,10 @@ class Least(Aggregate):
 
 @dataclass(frozen=True, eq=False)
 class Cross(Aggregate):
-    """The sum of expr * x."""
+    """The sum of expr * x, or of expr * |x|."""
 
     layout: Layout
+    magnitudes: bool = False
 
     def zero(self, n_groups: int) -> Array:
         return np.zeros((n_groups, self.layout.width))

@@ -1,35 +1,71 @@
 """Rows that this process reads as blocks: from memory, or by scanning the source again."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from logit_sql.expr.nodes import Array, Expr, const
+from logit_sql.expr.nodes import ONE, Array, Expr, const, is_code
 from logit_sql.sums import passes
 from logit_sql.sums.aggregates import Cross, Request
-from logit_sql.sums.block import Block, Kernel
-from logit_sql.sums.matrix import Matrix
-from logit_sql.sums.rows import Coding, Rows, Sampling
+from logit_sql.sums.block import Block
+from logit_sql.sums.kernel import Kernel
+from logit_sql.sums.plan import Plan
+from logit_sql.sums.rows import Coding, Rows, Sampling, Steps, T
 
 CLUSTER_BUDGET = 250e6  # bytes of per-cluster sums held at once
 HASHED_CLUSTER = Expr("hashed cluster")
+_CLUSTER = Expr("code", value="cluster")
 _INFLATION = Expr("inflation")
-_RUN = 16  # rows are sampled in short runs, which share cache lines
+_RUN = 32  # rows are sampled in short runs, which share cache lines
 _WORTH_THINNING = 150_000
 
 
 def block_rows(coding: Coding) -> int:
-    """Rows in a block: enough to hide Python's overhead, few enough to stay in cache."""
-    most = int(np.clip(800_000 // (len(coding.inputs) + 4), 2_048, 65_536))
-    return min(most, max(passes.SMALL, -(-coding.n_rows // passes.cores())))
+    """Rows in a block: enough to hide Python's overhead, few enough to share among the cores."""
+    most = int(np.clip(6_000_000 // (len(coding.inputs) + 4), 4_096, 262_144))
+    n_blocks = passes.cores() * -(-coding.n_rows // (most * passes.cores()))
+    return max(min(passes.SMALL, most), -(-coding.n_rows // max(n_blocks, 1)) + 8)
 
 
 @cache
 def _uniforms() -> Array:
-    return np.random.default_rng(0).random(1 << 16).repeat(_RUN)
+    return np.random.default_rng(0).random(1 << 15, np.float32).repeat(_RUN)
+
+
+def _drawn(blocks: Iterable[Block], coding: Coding, sampling: Sampling) -> Block:
+    """A sample of the rows, each with the inverse of its chance of being drawn."""
+    rate_of = Kernel(Plan(coding, outputs=[sampling.rate]))
+    room, filled = int(1.5 * sampling.share * coding.n_rows) + 1_000, 0
+    # One allocation, since the system hands out large ones in fewer and cheaper pages.
+    space = np.empty((len(coding.inputs) + 1, room))
+    columns = {
+        e: row.view(np.uint32) if is_code(e) else row for e, row in zip((_INFLATION, *coding.inputs), space)
+    }
+
+    def choices() -> Iterator[tuple[Block, Array, Any, slice]]:
+        nonlocal filled
+        for number, block in enumerate(blocks):
+            rate = sampling.rate.value if sampling.rate.op == "const" else rate_of.run(block)[0]
+            # Each block, and a sample of a sample, reads the random numbers from another place.
+            start = (number + coding.n_rows) * 7919 * _RUN % (len(_uniforms()) - block.n_rows)
+            rows = np.flatnonzero(_uniforms()[start : start + block.n_rows] < rate)[: room - filled]
+            filled += len(rows)
+            yield block, rows, rate.take(rows) if np.ndim(rate) else rate, slice(filled - len(rows), filled)
+
+    def copy(_lane: int, choice: tuple[Block, Array, Any, slice]) -> None:
+        block, rows, rate, place = choice
+        columns[_INFLATION][place] = 1
+        for expr in coding.inputs:
+            block.values[expr].take(rows, out=columns[expr][place], mode="clip")
+        columns[_INFLATION][place] /= rate
+
+    deque(passes.in_lanes(copy, choices(), passes.cores()), maxlen=0)
+    return Block({expr: column[:filled] for expr, column in columns.items()}, filled)
 
 
 class BlockRows(Rows):
@@ -41,6 +77,10 @@ class BlockRows(Rows):
         self._blocks = blocks
         self._narrowed: tuple[Array, list[Block]] | None = None
 
+    def run(self, steps: Steps[T]) -> T:
+        with passes.one_blas_thread() if self.coding.n_rows > passes.SMALL else nullcontext():
+            return super().run(steps)
+
     def blocks(self) -> Iterable[Block]:
         return self._blocks if isinstance(self._blocks, list) else self._blocks()
 
@@ -50,7 +90,7 @@ class BlockRows(Rows):
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
         blocks = self._blocks_for(requests)
         n_rows = sum(b.n_rows for b in blocks) if isinstance(blocks, list) else self.coding.n_rows
-        kind = passes.matrix_type(n_rows, requests, self.coding.group is not None)
+        kind = passes.kernel_type(n_rows, requests, self.coding.group is not None)
         states = passes.partial_sums(blocks, requests, self.coding, kind, self._threads(n_rows))
         return passes.finished(requests, states)
 
@@ -75,28 +115,9 @@ class BlockRows(Rows):
         if sampling is None:
             return None
 
-        def draw(_lane: int, number: int, block: Block) -> Block:
-            rate = Kernel(block, self.coding).doubles(sampling.rate)
-            # Each block, and a sample of a sample, reads the random numbers from another place.
-            start = (number + self.coding.n_rows) * 7919 * _RUN % (len(_uniforms()) - block.n_rows)
-            rows = np.flatnonzero(_uniforms()[start : start + block.n_rows] < rate)
-            drawn = block.take(rows)
-            drawn.values[_INFLATION] = drawn.values.get(_INFLATION, 1.0) / rate.take(rows)
-            return drawn
-
-        blocks, pieces, size = (
-            [],
-            [],
-            block_rows(replace(self.coding, n_rows=int(self.coding.n_rows * sampling.share))),
-        )
-        for piece in passes.in_lanes(draw, self.blocks(), passes.cores()):
-            pieces.append(piece)
-            if sum(p.n_rows for p in pieces) >= 0.9 * size:
-                blocks.append(Block.joined(pieces))
-                pieces = []
-        blocks += [Block.joined(pieces)] if sum(p.n_rows for p in pieces) else []
+        drawn = _drawn(self.blocks(), self.coding, sampling)
         self.passes += not self.stable
-        n_rows = sum(b.n_rows for b in blocks)
+        n_rows = drawn.n_rows
         nested = _INFLATION in self.coding.inputs
         coding = replace(
             self.coding,
@@ -106,7 +127,7 @@ class BlockRows(Rows):
             total_weight=None,
             sampling=Sampling(const(0.1), 0.1) if n_rows >= _WORTH_THINNING else None,
         )
-        return BlockRows(coding, blocks) if blocks else None
+        return BlockRows(coding, drawn.split(block_rows(coding))) if n_rows else None
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
         n_groups, width = self.coding.n_groups, sum(score.layout.width for score in scores)
@@ -147,26 +168,29 @@ class BlockRows(Rows):
         return distinct(np.concatenate(found))
 
     def _cluster_sums(self, scores: Sequence[Cross], keys: Array) -> list[Array]:
-        kind = passes.matrix_type(self.coding.n_rows, [Request(list(scores))], True)
+        """Each row's scores are worked out by its group, and then added up with its cluster as the group."""
+        coding = self.coding
+        kind = passes.kernel_type(coding.n_rows, [Request(list(scores))], True)
+        weighted = [Cross(score.expr * coding.weight, score.layout) for score in scores]
+        parts = [
+            part for score in weighted for part in (score.expr, *(s.value for s in score.layout.strands))
+        ]
+        computed = [part for part in dict.fromkeys(parts) if part not in coding.inputs and part != ONE]
+        first = kind(Plan(coding, outputs=computed))
+        second = kind(
+            Plan(Coding((*coding.inputs, *computed, _CLUSTER), ONE, _CLUSTER, n_rows=1 << 60), weighted)
+        )
 
-        def prepare(_lane: int, _number: int, block: Block) -> list[tuple[Matrix, Array]]:
+        def prepare(_lane: int, block: Block) -> Block:
             own = self._cluster_keys(block)
             rows = np.flatnonzero((own >= keys[0]) & (own <= keys[-1]))
-            rows = rows[np.argsort(own[rows])]  # sorted look-ups and sums stay in cache
-            if not len(rows):
-                return []
-            kernel = Kernel(block.take(rows), self.coding, kind)
-            codes = np.searchsorted(keys, own[rows]).astype(np.uint32)
-            with np.errstate(all="ignore"):
-                matrices = [kernel.matrix(score.layout) for score in scores]
-                return [
-                    (kind(m.dense + m.coded, codes), kernel.weighted(s.expr))
-                    for m, s in zip(matrices, scores)
-                ]
+            block = block if len(rows) == block.n_rows else block.take(rows)
+            order, codes = np.argsort(own[rows]), np.empty(len(rows), np.uint32)
+            codes[order] = np.searchsorted(keys, own[rows][order])  # sorted look-ups stay in cache
+            return Block(block.values | dict(zip(computed, first.run(block))) | {_CLUSTER: codes}, len(rows))
 
         self.passes += 1
         sums = [score.zero(len(keys)) for score in scores]
-        for prepared in passes.in_lanes(prepare, self.blocks(), self._threads(self.coding.n_rows)):
-            for (matrix, weight), out in zip(prepared, sums):
-                matrix.add_cross(out, weight)
+        for block in passes.in_lanes(prepare, self.blocks(), self._threads(coding.n_rows)):
+            second.run(block, sums)
         return sums

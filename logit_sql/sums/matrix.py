@@ -60,11 +60,12 @@ class Matrix:
             result += self.dot(np.ascontiguousarray(row)) ** 2
         return result
 
-    def add_cross(self, out: Array, weight: Array) -> None:
+    def add_cross(self, out: Array, weight: Array, magnitudes: bool = False) -> None:
+        entries = np.abs if magnitudes else np.asarray
         if self.group is None:
-            out[0, self.dense_at] += self.stacked @ weight
+            out[0, self.dense_at] += entries(self.stacked) @ weight
         for column in self._scattered():
-            np.add.at(out.ravel(), self._flat(column, out.shape[1]), weight * column.value)
+            np.add.at(out.ravel(), self._flat(column, out.shape[1]), weight * entries(column.value))
 
     def add_gram(self, out: Array, weight: Array) -> None:
         """Add A, where the Gram matrix is A + A'."""

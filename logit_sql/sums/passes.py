@@ -1,6 +1,7 @@
 """One pass over blocks, on all cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from logit_sql.sums.aggregates import Cross, Gram, Request
-from logit_sql.sums.block import Block, Kernel
-from logit_sql.sums.matrix import Matrix
+from logit_sql.sums.block import Block
+from logit_sql.sums.kernel import Kernel
+from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Coding
 
 # Called with the rows done and the rows in all, during each pass over all rows.
@@ -22,23 +24,26 @@ progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress",
 SMALL = 10_000  # rows that are not worth a thread or a compiled kernel
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
 _WORTH_COMPILING = 1e8
+_WIDEST = 160  # past this many dense columns, BLAS is faster
 _work_done = 0.0
 
 
-def matrix_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Matrix]:
+def kernel_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Kernel]:
     """Use NumPy until this process has done as much work as loading the compiled kernel costs."""
     global _work_done
     if n_rows <= SMALL:
-        return Matrix
-    for aggregate in (a for request in requests for a in request.aggregates if isinstance(a, Gram | Cross)):
-        strands = aggregate.layout.strands
+        return Kernel
+    for aggregate in (aggregate for request in requests for aggregate in request.aggregates):
+        strands = aggregate.layout.strands if isinstance(aggregate, Gram | Cross) else ()
         scattered = sum(grouped or s.code is not None for s in strands)
-        _work_done += n_rows * len(strands) * (1 + scattered if isinstance(aggregate, Gram) else 0.3)
+        if len(strands) - scattered > _WIDEST and isinstance(aggregate, Gram):
+            return Kernel
+        _work_done += n_rows * (2 + len(strands) * (1 + scattered if isinstance(aggregate, Gram) else 0.3))
     if _work_done < _WORTH_COMPILING:
-        return Matrix
-    from logit_sql.sums.compiled import CompiledMatrix
+        return Kernel
+    from logit_sql.sums.compiled.kernel import CompiledKernel
 
-    return CompiledMatrix
+    return CompiledKernel
 
 
 def cores() -> int:
@@ -52,36 +57,52 @@ def _blas() -> Any:
     # Freeing one large array raises glibc's threshold for handing memory back to the system,
     # which otherwise costs page faults for every block's temporaries.
     np.empty(30 << 20, np.uint8)
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock, _blas_users = threading.Lock(), []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's idle threads spin on the cores that the lanes need. The last user restores the setting."""
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limiter = _blas_users.pop()
+            if not _blas_users:
+                limiter.restore_original_limits()
 
 
 @contextmanager
 def _lanes(count: int) -> Iterator[list[ThreadPoolExecutor]]:
     with ExitStack() as stack:
-        stack.enter_context(_blas().limit(limits=1, user_api="blas"))
         lanes = [ThreadPoolExecutor(1) for _ in range(count)]
         for lane in lanes:
             stack.callback(lane.shutdown, cancel_futures=True)
         yield lanes
 
 
-def in_lanes(work: Callable[[int, int, Block], Any], blocks: Iterable[Block], count: int) -> Iterator[Any]:
-    """work(lane, number, block) for each block, in order. A block's lane is fixed, so sums are repeatable."""
+def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int) -> Iterator[Any]:
+    """work(lane, block) for each block, in order. A block's lane is fixed, so sums are repeatable."""
     if count == 1:
-        yield from (work(0, number, block) for number, block in enumerate(blocks))
+        yield from (work(0, block) for block in blocks)
         return
     pending: deque[Future[Any]] = deque()
     with _lanes(count) as lanes:
         for number, block in enumerate(blocks):
-            pending.append(lanes[number % count].submit(work, number % count, number, block))
-            if len(pending) > 4 * count:
+            pending.append(lanes[number % count].submit(work, number % count, block))
+            if len(pending) >= 2 * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 
 
 def partial_sums(
-    blocks: Iterable[Block], requests: Sequence[Request], coding: Coding, kind: type[Matrix], threads: int
+    blocks: Iterable[Block], requests: Sequence[Request], coding: Coding, kind: type[Kernel], threads: int
 ) -> list[list[Any]]:
     """Unfinished states, which merge with those of other rows."""
 
@@ -93,12 +114,11 @@ def partial_sums(
         size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
         states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
 
-    def work(lane: int, _number: int, block: Block) -> int:
-        with np.errstate(all="ignore"):
-            for request, request_states in zip(requests, states[lane]):
-                kernel = Kernel(block, coding, kind)
-                for aggregate, state in zip(request.aggregates, request_states):
-                    kernel.add(aggregate, state)
+    kernels = [kind(Plan(coding, request.aggregates)) for request in requests]
+
+    def work(lane: int, block: Block) -> int:
+        for kernel, request_states in zip(kernels, states[lane]):
+            kernel.add(block, request_states)
         return block.n_rows
 
     report, done = progress.get() if coding.total_weight else None, 0

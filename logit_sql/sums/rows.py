@@ -5,8 +5,9 @@ A procedure is a generator: it yields requests and is sent their sums. It never 
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,8 +82,13 @@ class Rows(ABC):
 
     def _checked_pass(self, requests: list[Request]) -> list[list[Any]]:
         self.passes += 1
-        if self.stable and self._checksum is not None:
-            return self.add_up(requests)
+        if self.stable:
+            results = self.add_up(requests)
+            # A NaN that slipped in shows in the first sums, so finite ones need no check.
+            if self.passes > 1 or all(
+                np.isfinite(r).all() for r in chain(*results) if isinstance(r, np.ndarray)
+            ):
+                return results
         *results, (by_group,) = self.add_up([*requests, Request([self.coding.checksum])])
         checksum, expected = by_group.sum(axis=0), self.coding.total_weight
         if not np.isfinite(checksum).all():
@@ -100,8 +106,7 @@ class Rows(ABC):
         if not differs.any():
             return True
         # A centred column sums to rounding noise, so judge it against the sum of its magnitudes.
-        magnitudes = Layout(tuple(Strand(abs(s.value)) for s in self.coding.checksum.layout.strands))
-        ((sizes,),) = self.add_up([Request([Cross(ONE, magnitudes)])])
+        ((sizes,),) = self.add_up([Request([replace(self.coding.checksum, magnitudes=True)])])
         return bool((np.abs(a - b) <= 1e-13 * sizes.sum(axis=0))[differs].all())
 
 
