@@ -14,9 +14,16 @@ from logit_sql.errors import LogitError, listing, suggestion
 class Argument:
     """How one named argument is written and checked, in every interface."""
 
-    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction or count
+    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, share or count
     help: str
     choices: tuple[str, ...] = ()
+
+    @staticmethod
+    def positive(**values: Any) -> list[float]:
+        for name, value in values.items():
+            if not _is_number(value) or value <= 0:
+                raise LogitError(f"The option {name} takes a number above 0, not {value!r}.")
+        return [float(value) for value in values.values()]
 
     def checked(self, name: str, value: Any) -> Any:
         if self.kind == "names" and isinstance(value, str):
@@ -49,6 +56,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "flag": (lambda v: isinstance(v, bool), "true or false"),
     "number": (_is_number, "a number"),
     "fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
+    "share": (lambda v: _is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
     "count": (lambda v: _is_number(v) and isinstance(v, int) and 2 <= v <= 1000, "a whole number, 2 to 1000"),
 }
 

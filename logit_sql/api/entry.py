@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from contextlib import suppress
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from logit_sql.design.profile import profile, usable
 from logit_sql.design.spec import Spec
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.source import Source
-from logit_sql.errors import LogitError, LogitWarning, listing
+from logit_sql.errors import LogitError, LogitWarning
 from logit_sql.explain.wording import printable
 from logit_sql.expr.nodes import column
 from logit_sql.inference import hints
@@ -49,14 +49,12 @@ def quiet_fit(data: Any, formula: str, con: Any, options: Options) -> Fit:
         with source.open(needs) as table:
             fitted = fit_table(table, formula, options)
     except NotBinary as error:
-        names = None
+        names = []
         with suppress(LogitError), source.open(replace(needs, carry_others=True)) as table:
             names = hints.two_valued_columns(
                 table if options.subset is None else table.subset(options.subset)
             )
-        raise NotBinary(
-            f"{error} Columns with two values: {listing(names, 20)}." if names else str(error)
-        ) from None
+        raise error.suggesting(names) from None
     return Fit(fitted.model, fitted, source)
 
 

@@ -1,25 +1,34 @@
 """The result of a fit."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import pyarrow as pa
 
-from logit_sql.engines.needs import Needs
-from logit_sql.engines.source import Source
-from logit_sql.errors import LogitError, listing
+from logit_sql.engines.needs import Needs, subset_columns
+from logit_sql.engines.source import Source, library
+from logit_sql.errors import LogitError, SourceChanged, listing
 from logit_sql.explain.summary import summary
 from logit_sql.expr.dialects import DIALECTS
-from logit_sql.expr.nodes import Expr, columns_in
+from logit_sql.expr.nodes import Expr, columns_in, fold
 from logit_sql.expr.to_polars import to_polars
 from logit_sql.expr.to_sql import to_sql
-from logit_sql.inference.fitting import Fitted, with_hints
-from logit_sql.options import FILE_OPTIONS, Argument, Options
+from logit_sql.inference.analysis import CHANGED, NEEDS_DATA, Analysis
+from logit_sql.inference.fitting import Fitted, fit_table, with_hints
+from logit_sql.options import FILE_OPTIONS, Argument, Options, checked_arguments
 from logit_sql.results import storage
 from logit_sql.results.model import Model
 from logit_sql.results.scoring import check_columns, predictions
+
+if TYPE_CHECKING:
+    from logit_sql.explain.plots import Plot
+
+At = Mapping[str, Any] | None
 
 
 def to_arrow(frame: pl.DataFrame) -> pa.Table:
@@ -58,17 +67,16 @@ class Fit:
         The arguments are kind ("probability", "log_odds" or "class"), threshold, interval, outcome and name.
         """
         reading = Options.parse({name: arguments.pop(name, None) for name in FILE_OPTIONS})
-        columns = predictions(self.model, arguments)
+        return self._with_columns(Source(data, con, reading), predictions(self.model, arguments))
+
+    def _with_columns(self, source: Source, columns: dict[str, Expr], subset: Any = None) -> Any:
         names = columns_in(columns.values())
         text = tuple(name for name in names if self.model.spec.schema.kind(name) == "text")
-        with Source(data, con, reading).open(Needs(tuple(names), carry_others=True, text=text)) as table:
+        needs = Needs((*names, *subset_columns(subset)), carry_others=True, text=text)
+        with source.open(needs) as table:
             with with_hints(table):
-                check_columns(self.model, list(columns.values()), table.schema)
-            if taken := [name for name in columns if table.schema.find(name)]:
-                raise LogitError(
-                    f"The data already has a column {listing(taken)}. Choose another with name=."
-                )
-            return table.project(columns, keep=True)
+                check_columns(self.model, list(columns.values()), table.schema, columns)
+            return (table if subset is None else table.subset(subset)).project(columns, keep=True)
 
     def _single(self, arguments: dict[str, Any]) -> tuple[str, Expr]:
         columns = predictions(self.model, arguments)
@@ -89,6 +97,197 @@ class Fit:
         """The prediction as one scalar SQL expression, which needs no Python to run."""
         Argument("text", "", tuple(DIALECTS)).checked("dialect", dialect)
         return to_sql([self._single(arguments)[1]], DIALECTS[dialect], self.model.spec.schema)[0]
+
+    @contextmanager
+    def analysis(self, data: Any = None, con: Any = None, other_rows: bool = False) -> Iterator[Analysis]:
+        """The model with its own rows, or with `data`, which must be the same rows unless `other_rows`."""
+        from logit_sql.inference.nested import same_rows
+
+        model, fitted, source = self.model, self._fitted, self._source
+        if data is not None:
+            pushdown = model.options.pushdown and (con is not None or library(data) == "duckdb")
+            source, fitted = Source(data, con, replace(model.options, pushdown=pushdown)), None
+        if data is not None and source and not other_rows and model.signature is not None:
+            with source.open(Needs.of(model.spec.formula.expanded, model.options)) as table:
+                fitted = fit_table(table, model.spec.formula.expanded, model.options)
+            if not same_rows(model, fitted.model):
+                raise LogitError(
+                    f"This needs the rows that the model was fitted to, and data= holds others "
+                    f"({fitted.model.class_weights.sum():,.0f} against {model.class_weights.sum():,.0f}). "
+                    "Pass those rows, or fit the model again."
+                )
+            model = fitted.model
+        with ExitStack() as cleanup:
+            try:
+                yield Analysis(model, fitted, source, cleanup)
+            except SourceChanged:
+                if data is None:
+                    raise LogitError(CHANGED) from None
+                raise
+
+    def frame(self, name: str, data: Any = None, con: Any = None, **arguments: Any) -> pl.DataFrame:
+        """Any result by name, as a Polars frame."""
+        from logit_sql.api.checks import CHECKS
+
+        Argument("text", "", (*self.model.tables, *CHECKS)).checked("table", name)
+        if name in self.model.tables:
+            checked_arguments(arguments, {})
+            return self.model.tables[name]
+        arguments = checked_arguments(arguments, CHECKS[name].arguments)
+        with self.analysis(data, con, CHECKS[name].other_rows) as analysis:
+            return CHECKS[name].compute(analysis, **arguments)
+
+    def table(self, name: str, data: Any = None, con: Any = None, **arguments: Any) -> pa.Table:
+        """Any result by name. Each method below takes `data` and `con` too: see docs/checks.md."""
+        return to_arrow(self.frame(name, data, con, **arguments))
+
+    def term_tests(self, test: str | None = None, **source: Any) -> pa.Table:
+        """A test for each formula term: "likelihood_ratio" (type II) or "wald"."""
+        return self.table("term_tests", test=test, **source)
+
+    def omnibus_tests(self, **source: Any) -> pa.Table:
+        """The likelihood-ratio, Wald and score tests of the whole model."""
+        return self.table("omnibus_tests", **source)
+
+    def marginal_effects(self, at: At = None, **source: Any) -> pa.Table:
+        """The average slope of each numeric column, and the average change for each level."""
+        return self.table("marginal_effects", at=at, **source)
+
+    def adjusted_probabilities(self, at: At = None, **source: Any) -> pa.Table:
+        """The average probability with some predictors set, as in at={"age": [30, 40]}."""
+        return self.table("adjusted_probabilities", at=at, **source)
+
+    def risk_contrasts(self, at: At = None, **source: Any) -> pa.Table:
+        """Adjusted risk differences and ratios: of each level, or of the values in `at` against the first."""
+        return self.table("risk_contrasts", at=at, **source)
+
+    def odds_ratios(
+        self, variable: str | None = None, per: At = None, at: At = None, **source: Any
+    ) -> pa.Table:
+        """Odds ratios per chosen unit, as in per={"age": 10}, and within interactions."""
+        return self.table("odds_ratios", variable=variable, per=per, at=at, **source)
+
+    def effective_level(
+        self, variable: str | None = None, probability: float = 0.5, at: At = None, **source: Any
+    ) -> pa.Table:
+        """The value of a predictor at which the probability is reached."""
+        return self.table("effective_level", variable=variable, probability=probability, at=at, **source)
+
+    def hosmer_lemeshow(self, bins: int = 10, **source: Any) -> pa.Table:
+        """Hosmer and Lemeshow's test of calibration."""
+        return self.table("hosmer_lemeshow", bins=bins, **source)
+
+    def calibration(self, bins: int = 10, **source: Any) -> pa.Table:
+        """Predicted beside observed rates, by quantile of the prediction."""
+        return self.table("calibration", bins=bins, **source)
+
+    def roc(self, points: int = 1000, **source: Any) -> pa.Table:
+        """True and false positive rates at each threshold."""
+        return self.table("roc", points=points, **source)
+
+    def classification(self, threshold: float | None = None, **source: Any) -> pa.Table:
+        """The confusion matrix, accuracy beside its baseline, AUC and losses. The threshold defaults to 0.5."""
+        return self.table("classification", threshold=threshold, **source)
+
+    def best_threshold(
+        self, false_positive_cost: float = 1, false_negative_cost: float = 1, **source: Any
+    ) -> pa.Table:
+        """The threshold with the least total cost."""
+        return self.table(
+            "best_threshold",
+            false_positive_cost=false_positive_cost,
+            false_negative_cost=false_negative_cost,
+            **source,
+        )
+
+    def cross_validation(self, folds: int = 5, **source: Any) -> pa.Table:
+        """Losses and accuracy on held-out folds, beside those on the rows fitted."""
+        return self.table("cross_validation", folds=folds, **source)
+
+    def collinearity(self, **source: Any) -> pa.Table:
+        """Each term's generalised variance inflation factor."""
+        return self.table("collinearity", **source)
+
+    def correlations(self, **source: Any) -> pa.Table:
+        """Correlations between the columns of different terms; 0.90 and above is flagged."""
+        return self.table("correlations", **source)
+
+    def outliers(self, **source: Any) -> pa.Table:
+        """For each numeric predictor, the values more than 3.29 standard deviations from its mean."""
+        return self.table("outliers", **source)
+
+    def linearity(self, **source: Any) -> pa.Table:
+        """Box and Tidwell's test that each numeric predictor is linear in the log-odds."""
+        return self.table("linearity", **source)
+
+    def proportional_odds(self, **source: Any) -> pa.Table:
+        """Brant's test of an ordinal model, overall and by term."""
+        return self.table("proportional_odds", **source)
+
+    def sample_size(self, **source: Any) -> pa.Table:
+        """The rows that ten events for each parameter call for, beside the rows used."""
+        return self.table("sample_size", **source)
+
+    def residuals(self, data: Any = None, *, con: Any = None) -> Any:
+        """The rows with residuals, leverage and Cook's distance; lazy where the data is.
+
+        For the fit's own rows there is also `max_abs_z`, the most extreme standardised predictor.
+        """
+        from logit_sql.inference.assumptions import standardised
+
+        columns = predictions(self.model, {"kind": "residuals"})
+        if data is not None or self._source is None:
+            if data is None:
+                raise LogitError(NEEDS_DATA)
+            return self._with_columns(Source(data, con, replace(self.model.options, pushdown=False)), columns)
+        with self.analysis() as analysis:
+            scores = [abs(z) for z in standardised(analysis)[0].values()]
+        columns |= {"max_abs_z": self.model.guarded(fold("greatest", scores))} if scores else {}
+        return self._with_columns(self._source, columns, self.model.options.subset)
+
+    def publication_table(self, format: str = "arrow", **source: Any) -> Any:
+        """Counts and crude and adjusted odds ratios, as "arrow", "markdown" or "html"."""
+        from logit_sql.explain import publication
+
+        Argument("text", "", ("arrow", "markdown", "html")).checked("format", format)
+        frame = self.frame("publication_table", **source)
+        return (
+            to_arrow(frame) if format == "arrow" else getattr(publication, f"as_{format}")(self.model, frame)
+        )
+
+    def interpret(self) -> str:
+        """What the fit says, in plain language."""
+        from logit_sql.explain.interpretation import interpretation
+
+        return interpretation(self.model)
+
+    def plot(
+        self, kind: str = "forest", path: str | os.PathLike[str] | None = None, **arguments: Any
+    ) -> "Plot":
+        """A "forest", "curve", "roc", "calibration" or "thresholds" plot, saved too if `path` is given."""
+        from logit_sql.explain.plots import draw
+
+        with self.analysis(
+            arguments.pop("data", None), arguments.pop("con", None), other_rows=True
+        ) as analysis:
+            plot = draw(analysis, kind, **arguments)
+        if path is not None:
+            plot.save(path)
+        return plot
+
+    def report(self, path: str | os.PathLike[str], data: Any = None, *, con: Any = None) -> None:
+        """Write one HTML file that needs no network."""
+        from logit_sql.explain.report import report
+
+        with self.analysis(data, con) as analysis:
+            page = report(analysis)
+        with storage.replacing(path) as draft:
+            draft.write_text(page, "utf-8")
+
+    def _repr_html_(self) -> str:
+        from logit_sql.explain.report import notebook_view
+
+        return notebook_view(self.model)
 
     def to_json(self) -> str:
         return storage.to_json(self.model)

@@ -71,6 +71,10 @@ class Design:
             )
         return Layout(tuple(strands))
 
+    @cached_property
+    def starts(self) -> dict[Term, int]:
+        return dict(zip(self._terms_by_strand, self.layout.starts))
+
     def layout_with(self, replacements: Mapping[Expr, Expr]) -> Layout:
         """The layout of rows in which some variables are set to other values."""
         return Layout(
@@ -99,7 +103,6 @@ class Design:
     def columns(self) -> list[DesignColumn]:
         self.refuse_too_large(1)
         columns = []
-        starts = dict(zip(self._terms_by_strand, self.layout.starts))
         for term, contrasts in zip(self.terms, self._contrasts()):
             options = [
                 [Choice(v, i, contrast) for i in range(len(f.levels)) if not (contrast and i == f.reference)]
@@ -116,7 +119,11 @@ class Design:
                 )
                 columns.append(
                     DesignColumn(
-                        name, term, ":".join(names.values()) if names else None, starts[term] + slot, choices
+                        name,
+                        term,
+                        ":".join(names.values()) if names else None,
+                        self.starts[term] + slot,
+                        choices,
                     )
                 )
         for name, count in Counter(column.name for column in columns).items():

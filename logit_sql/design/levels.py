@@ -15,7 +15,14 @@ _EVENT_WORDS = ("yes", "y", "true")
 
 
 class NotBinary(LogitError):
-    """The caller adds the columns that do have two values."""
+    def __init__(self, problem: str, alternatives: Sequence[str] = ()) -> None:
+        self._problem = problem
+        super().__init__(
+            f"{problem} Columns with two values: {listing(alternatives, 20)}." if alternatives else problem
+        )
+
+    def suggesting(self, alternatives: Sequence[str]) -> "NotBinary":
+        return NotBinary(self._problem, alternatives) if alternatives else self
 
 
 class TooManyLevels(LogitError):

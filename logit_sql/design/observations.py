@@ -59,8 +59,7 @@ class Observations:
     def coding(self, extra_inputs: Sequence[Expr] = ()) -> Coding:
         spec, groups = self.design.spec, self.design.groups
         weight = spec.count(self.counted) * spec.sampling_weight
-        wanted = (self.outcome.code, *self.design.inputs, weight, spec.sampling_weight, *extra_inputs)
-        inputs = tuple(dict.fromkeys(expr for expr in wanted if expr != ONE))
+        inputs = inputs_of(self.design, self.outcome, [weight, spec.sampling_weight, *extra_inputs])
         n_rows = int(self.profile.outcome.rows.sum())
         total = float(self.class_weights.sum())
         return Coding(
@@ -87,6 +86,10 @@ class Observations:
                 share += float((rate - base) @ rows) / n_rows
         affordable = share < 0.4 and share * n_rows * (len(self.design.inputs) + 2) < 2 * _SAMPLE_CELLS
         return Sampling(fold("greatest", rates), share) if affordable else None
+
+
+def inputs_of(design: Design, outcome: Factor, others: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(dict.fromkeys(expr for expr in (outcome.code, *design.inputs, *others) if expr != ONE))
 
 
 def design_of(spec: Spec, found: Profile) -> Design:

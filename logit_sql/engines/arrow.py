@@ -40,11 +40,13 @@ def _is_ordered(field: pa.Field) -> bool:
     return pa.types.is_dictionary(field.type) and (field.type.ordered or was_enum)
 
 
+def dictionaries(table: pa.Table) -> dict[str, Sequence[Any]]:
+    coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    return {name: [v for chunk in table[name].chunks for v in chunk.dictionary.to_pylist()] for name in coded}
+
+
 def _orders(table: pa.Table) -> dict[str, Sequence[Any]]:
-    ordered = [field.name for field in table.schema if _is_ordered(field)]
-    return {
-        name: [v for chunk in table[name].chunks for v in chunk.dictionary.to_pylist()] for name in ordered
-    }
+    return dictionaries(table.select([field.name for field in table.schema if _is_ordered(field)]))
 
 
 def _unique_names(names: Sequence[str], needs: Needs) -> list[str]:

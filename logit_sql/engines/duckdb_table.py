@@ -29,11 +29,15 @@ _KINDS = {
 }
 
 
+def kind_of(type_name: str) -> str:
+    base = "list" if type_name.endswith("]") else type_name.partition("(")[0].lower()
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, base)), "other")
+
+
 def column_type(found: Any) -> ColumnType:
-    kind = next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, found.id)), "other")
     if found.id == "enum":
-        return ColumnType(kind, "ENUM", tuple(found.children[0][1]))
-    return ColumnType(kind, str(found))
+        return ColumnType("text", "ENUM", tuple(found.children[0][1]))
+    return ColumnType(kind_of(found.id), str(found))
 
 
 @contextmanager

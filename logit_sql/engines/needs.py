@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from logit_sql.engines.polars_table import condition_expr
 from logit_sql.errors import LogitError
@@ -22,9 +23,7 @@ class Needs:
     def of(cls, formula: str, options: Options) -> "Needs":
         # One stand-in column keeps terms such as a:. from vanishing.
         parsed = parse(formula, ["."])
-        names = [*parsed.mentions, *options.columns]
-        with suppress(LogitError):  # a database may know SQL that Polars does not
-            names += [] if options.subset is None else condition_expr(options.subset).meta.root_names()
+        names = [*parsed.mentions, *options.columns, *subset_columns(options.subset)]
         return cls(tuple(dict.fromkeys(names)), parsed.has_dot)
 
     def used(self, names: Sequence[str]) -> list[str]:
@@ -32,6 +31,12 @@ class Needs:
 
     def read(self, names: Sequence[str]) -> list[str]:
         return list(names) if self.carry_others else self.used(names) or list(names[:1])
+
+
+def subset_columns(subset: Any) -> list[str]:
+    with suppress(LogitError):  # a database may know SQL that Polars does not
+        return [] if subset is None else condition_expr(subset).meta.root_names()
+    return []
 
 
 def matching(wanted: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -54,7 +54,7 @@ class PolarsTable(Table):
     schema: Schema
     height: int | None = None  # known where the rows are in memory
     filtered: bool = False
-    native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy  # noqa: E731
+    native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
 
     @classmethod
     def of(

@@ -70,8 +70,13 @@ def method_line(model: Model) -> str:
     )
 
 
-def _fit_lines(s: Row) -> list[str]:
-    lines = []
+def fit_lines(model: Model, group: int, s: Row) -> list[str]:
+    design = model.design
+    contrasted = dict.fromkeys(
+        choice.variable for c in design.columns for choice in c.choices if choice.contrast
+    )
+    references = [f"{v.label} = {design.factors[v].names[design.references[v][group]]}" for v in contrasted]
+    lines = [f"Reference levels: {', '.join(references)}"] if references else []
     if s["log_likelihood"] is not None:
         lines.append(f"Log-likelihood {s['log_likelihood']:,.2f}, AIC {s['aic']:,.2f}, BIC {s['bic']:,.2f}")
     if s["lr_p_value"] is not None:
@@ -97,18 +102,8 @@ def summary(model: Model, scale: str, with_warnings: bool = True) -> str:
         lines += [] if statistics["n"] is None else [size_line(statistics)]
         if model.fitted[group]:
             cells = coefficient_cells(model, found["coefficients"], odds)
-            lines += ["", *wording.aligned(cells, cells[0].index("term") + 1), ""]
-            references = [
-                f"{v.label} = {f.names[model.design.references[v][group]]}"
-                for v, f in model.design.factors.items()
-                if any(
-                    choice.contrast and choice.variable == v
-                    for c in model.design.columns
-                    for choice in c.choices
-                )
-            ]
-            lines += wrapped(f"Reference levels: {', '.join(references)}", "  ") if references else []
-            lines += _fit_lines(statistics)
+            lines += ["", *wording.aligned(cells, [name in ("outcome", "term") for name in cells[0]]), ""]
+            lines += [part for line in fit_lines(model, group, statistics) for part in wrapped(line, "  ")]
         warnings = found["warnings"] if with_warnings or not model.fitted[group] else []
         for warning in warnings[:_MOST_WARNINGS]:
             lines += wrapped(f"Warning: {warning['message']}", "  ")

@@ -25,6 +25,12 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(ascii(c)[1:-1] if c not in keep and unicodedata.category(c) in hidden else c for c in text)
 
 
+def shortened(text: str, most: int = 60) -> str:
+    """Both ends are kept, since long names often differ only at the end."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
 def figure(value: float | None, digits: int = 3) -> str:
     if value is None:
         return ""
@@ -90,8 +96,8 @@ def groups_left_out(model: Model) -> str:
     return f"{hidden:,} more groups are not shown; the result tables hold them all." if hidden > 0 else ""
 
 
-def aligned(rows: Sequence[Sequence[str]], n_left: int = 1) -> list[str]:
-    """Rows as columns of text; the first `n_left` are flush left."""
+def aligned(rows: Sequence[Sequence[str]], flush_left: Sequence[bool]) -> list[str]:
+    """Rows as columns of text."""
 
     def width(cell: str) -> int:
         return sum(
@@ -102,7 +108,7 @@ def aligned(rows: Sequence[Sequence[str]], n_left: int = 1) -> list[str]:
     widths = [max(map(width, cells)) for cells in zip(*rows)]
     return [
         "  ".join(
-            cell + " " * (w - width(cell)) if i < n_left else " " * (w - width(cell)) + cell
+            cell + " " * (w - width(cell)) if flush_left[i] else " " * (w - width(cell)) + cell
             for i, (cell, w) in enumerate(zip(row, widths))
         ).rstrip()
         for row in rows

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from logit_sql.expr.nodes import (
+    ZERO,
     Array,
     Expr,
     Layout,
@@ -54,6 +55,10 @@ class Logistic(NamedTuple):
         small = decay(-abs(z))
         large = 1 / (1 + small)
         return cls(least(z, 0) + log(large), greatest(small, indicator(z < 0)) * large, small * large * large)
+
+    @property
+    def derivatives(self) -> tuple[Expr, Expr]:
+        return self.density, self.density * (2 * self.tail - 1)
 
 
 def expit(z: Expr) -> Expr:
@@ -121,6 +126,10 @@ class Family(ABC):
         """(groups, predictors, design columns): the linear predictors that `probabilities` takes."""
         return theta.reshape(len(theta), -1, self.n_columns)
 
+    def score_gradient(self, gradient: Array) -> Array:
+        """The transpose of `score_coefficients`: from a gradient in its result to one in the parameters."""
+        return gradient.reshape(len(gradient), -1)
+
     def null_log_likelihood(self) -> Array:
         """Without an offset. A model without an intercept makes all classes equally likely."""
         n = self.counts.sum(axis=1)
@@ -153,3 +162,18 @@ class Family(ABC):
         self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
     ) -> list[Expr]:
         """Each class's probability, from the predictors of `score_coefficients`."""
+
+    @abstractmethod
+    def slopes(
+        self,
+        etas: Sequence[Expr],
+        drifts: Sequence[Sequence[Expr]],
+        offset: Expr,
+        *directions: Sequence[Expr],
+    ) -> list[Expr]:
+        """The derivative of each class's probability along one change in the predictors, or along two."""
+
+
+def along(derivatives: tuple[Expr, Expr], changes: Sequence[Expr]) -> Expr:
+    """The first or second derivative of a function of one predictor, times the changes in it."""
+    return ZERO if ZERO in changes else reduce(lambda a, b: a * b, changes, derivatives[len(changes) - 1])

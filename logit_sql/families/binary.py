@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from logit_sql.expr.nodes import ZERO, Array, Expr, decay, exp, greatest, indicator, least, log, where
-from logit_sql.families.base import Family, Logistic, RowTerms, expit, pushed
+from logit_sql.families.base import Family, Logistic, RowTerms, along, expit, pushed
 
 
 class Binary(Family):
@@ -20,6 +20,11 @@ class Binary(Family):
     @staticmethod
     @abstractmethod
     def quantile(p: Array) -> Array: ...
+
+    @staticmethod
+    @abstractmethod
+    def derivatives(eta: Expr) -> tuple[Expr, Expr]:
+        """The first two of the cdf."""
 
     @cached_property
     def sign(self) -> Expr:
@@ -47,9 +52,25 @@ class Binary(Family):
         (logit,) = self.logits(etas, drifts, offset)
         return [self.cdf(-logit), self.cdf(logit)]
 
+    def slopes(
+        self,
+        etas: Sequence[Expr],
+        drifts: Sequence[Sequence[Expr]],
+        offset: Expr,
+        *directions: Sequence[Expr],
+    ) -> list[Expr]:
+        slope = along(self.derivatives(self.logits(etas, drifts, offset)[0]), [d[0] for d in directions])
+        return [-slope, slope]
+
 
 class Logit(Binary):
-    cdf = staticmethod(expit)
+    @staticmethod
+    def cdf(eta: Expr) -> Expr:
+        return expit(eta)
+
+    @staticmethod
+    def derivatives(eta: Expr) -> tuple[Expr, Expr]:
+        return Logistic.at(eta).derivatives
 
     @staticmethod
     def quantile(p: Array) -> Array:
@@ -67,6 +88,11 @@ def _scaled_tail(z: Expr) -> Expr:
 
 class Probit(Binary):
     has_odds = False
+
+    @staticmethod
+    def derivatives(eta: Expr) -> tuple[Expr, Expr]:
+        density = decay(-0.5 * eta * eta) / math.sqrt(2 * math.pi)
+        return density, -eta * density
 
     @staticmethod
     def cdf(eta: Expr) -> Expr:

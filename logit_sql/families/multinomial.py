@@ -1,6 +1,6 @@
 """A logit for each class against the baseline. Parameters run through one class, then the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -99,7 +99,27 @@ class Multinomial(Family):
     def probabilities(
         self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
     ) -> list[Expr]:
-        logits = self.logits(etas, drifts, offset)
+        return self._shares(self.logits(etas, drifts, offset), exp)
+
+    def slopes(
+        self,
+        etas: Sequence[Expr],
+        drifts: Sequence[Sequence[Expr]],
+        offset: Expr,
+        *directions: Sequence[Expr],
+    ) -> list[Expr]:
+        p = self._shares(self.logits(etas, drifts, offset), decay)
+
+        def centred(values: Sequence[Expr]) -> list[Expr]:
+            mean = total(chance * value for chance, value in zip(p, values) if value != ZERO)
+            return [value - mean for value in values]
+
+        first, *second = (centred(self._with_baseline(direction)) for direction in directions)
+        rates = centred([a * b for a, b in zip(first, second[0])]) if second else first
+        return [chance * rate for chance, rate in zip(p, rates)]
+
+    @staticmethod
+    def _shares(logits: Sequence[Expr], exponential: Callable[[Expr], Expr]) -> list[Expr]:
         top = fold("greatest", logits)
-        odds = [exp(z - top) for z in logits]
+        odds = [exponential(z - top) for z in logits]
         return [part / total(odds) for part in odds]

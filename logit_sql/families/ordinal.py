@@ -12,6 +12,7 @@ import numpy as np
 
 from logit_sql.expr.nodes import (
     ONE,
+    ZERO,
     Array,
     Expr,
     Layout,
@@ -24,7 +25,7 @@ from logit_sql.expr.nodes import (
     pick_by_group,
     where,
 )
-from logit_sql.families.base import FAR, Family, Logistic, Placement, RowTerms, expit, pushed
+from logit_sql.families.base import FAR, Family, Logistic, Placement, RowTerms, along, expit, pushed
 
 
 class Ordinal(Family):
@@ -114,22 +115,48 @@ class Ordinal(Family):
     def margins(self, logits: Sequence[Expr]) -> list[Expr]:
         return [logits[0], -logits[1]]
 
+    @cached_property
+    def _in_force(self) -> Array:
+        """The threshold at each cut. A class that the group lacks has the same one above it as below it."""
+        return np.maximum.accumulate(
+            np.where(self.estimable()[:, : self.n_cuts], np.arange(self.n_cuts), 0), axis=1
+        )
+
     def score_coefficients(self, theta: Array) -> Array:
-        # A class that the group lacks has the same cut above it as below it.
-        used = self.estimable()[:, : self.n_cuts]
-        in_force = np.maximum.accumulate(np.where(used, np.arange(self.n_cuts), 0), axis=1)
         coefficients = np.empty((len(theta), self.n_cuts, self.n_columns))
-        coefficients[:, :, 0] = np.take_along_axis(theta, in_force, axis=1)
+        coefficients[:, :, 0] = np.take_along_axis(theta, self._in_force, axis=1)
         coefficients[:, :, 1:] = -theta[:, None, self.n_cuts :]
         return coefficients
+
+    def score_gradient(self, gradient: Array) -> Array:
+        thresholds = np.zeros(self._in_force.shape)
+        np.add.at(thresholds, (np.arange(len(gradient))[:, None], self._in_force), gradient[:, :, 0])
+        return np.hstack([thresholds, -gradient[:, :, 1:].sum(axis=1)])
+
+    def _cuts(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        cuts = []
+        for j, eta in enumerate(etas):
+            cut = pushed(eta - offset, [drift[j] for drift in drifts])
+            beyond = np.where(
+                self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -3 * FAR), 3 * FAR
+            )
+            cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
+        return cuts
 
     def probabilities(
         self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
     ) -> list[Expr]:
-        cuts = []
-        for j, eta in enumerate(etas):
-            cut = pushed(eta - offset, [drift[j] for drift in drifts])
-            beyond = np.where(self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -FAR), FAR)
-            cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
+        cuts = self._cuts(etas, drifts, offset)
         between = [expit(upper) - expit(lower) for lower, upper in pairwise(cuts)]
         return [expit(cuts[0]), *between, expit(-cuts[-1])]
+
+    def slopes(
+        self,
+        etas: Sequence[Expr],
+        drifts: Sequence[Sequence[Expr]],
+        offset: Expr,
+        *directions: Sequence[Expr],
+    ) -> list[Expr]:
+        cuts = enumerate(self._cuts(etas, drifts, offset))
+        at_cuts = [along(Logistic.at(cut).derivatives, [d[j] for d in directions]) for j, cut in cuts]
+        return [upper - lower for lower, upper in pairwise([ZERO, *at_cuts, ZERO])]

@@ -13,7 +13,7 @@ from logit_sql.sums.rows import Rows, ask
 
 def working_root(estimate: Estimate, rows: Rows, options: Options, sampling_weight: Expr, n: Array) -> Array:
     """In the estimate's working columns. It is zero for a group that has no covariance."""
-    root = estimate.factored().root()
+    root = estimate.factored.root()
     if not options.robust:
         return root
     problem = estimate.problem

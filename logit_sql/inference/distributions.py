@@ -1,5 +1,8 @@
 """Tail probabilities and Wald inference. NaN passes through, and becomes null in a table."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
@@ -41,3 +44,11 @@ def ratio(a: Array, b: Array) -> Array:
 def exponentiated(values: Array) -> Array:
     with np.errstate(over="ignore"):
         return np.exp(values)
+
+
+def stacked(results: Sequence[Mapping[str, Array]]) -> dict[str, Any]:
+    """From a result for each item, with a value for each group, to columns of (groups, items)."""
+    return {
+        name: np.stack([result[name] for result in results], axis=1)
+        for name in (results[0] if results else ())
+    }

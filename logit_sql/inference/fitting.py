@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,15 +15,16 @@ from logit_sql.engines.shrink import shrink
 from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.expr.nodes import ONE, Array, Layout, Strand
 from logit_sql.families import Family, Multinomial
-from logit_sql.inference import accuracy, hints
+from logit_sql.inference import hints
+from logit_sql.inference.closing import closing_sums, watcher
 from logit_sql.inference.covariance import working_root
 from logit_sql.inference.tables import Evidence, coefficient_table, statistics_table
 from logit_sql.inference.warnings import warning_table
 from logit_sql.options import Options
-from logit_sql.results.model import OK, SEPARATED, Model, family_of
+from logit_sql.results.model import OK, SEPARATED, Model, family_of, problem_of
 from logit_sql.solve.basis import OutOfRange
 from logit_sql.solve.firth import firth
-from logit_sql.solve.likelihood import Estimate, maximum_likelihood
+from logit_sql.solve.likelihood import Estimate, Watcher, maximum_likelihood
 from logit_sql.solve.problem import Problem
 from logit_sql.sums.rows import Rows, Steps, together
 
@@ -67,13 +68,8 @@ def fit_table(table: Table, formula: str, options: Options) -> Fitted:
     return _fit(table, Observations.of(table, spec, counted, careful=True))
 
 
-def problem_of(design: Design, family: Family, fittable: Array) -> Problem:
-    free = design.in_group[:, family.columns] & family.estimable() & fittable[:, None]
-    return Problem(family, design.layout, design.slots, design.categorical, free, design.spec.offset)
-
-
-def estimate(problem: Problem, rows: Rows, options: Options) -> Steps[Estimate]:
-    return firth(problem, rows) if options.firth else maximum_likelihood(problem, rows)
+def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | None = None) -> Steps[Estimate]:
+    return firth(problem, rows) if options.firth else maximum_likelihood(problem, rows, watch=watch)
 
 
 def _group_status(observations: Observations, family: Family) -> Array:
@@ -95,15 +91,41 @@ def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) 
     return np.where(found.converged, found.log_likelihood, np.nan)
 
 
+def assembled(
+    design: Design, observations: Observations, problem: Problem, found: Estimate, null: Array, rows: Rows
+) -> tuple[Model, Evidence]:
+    """The model and its coefficient table. `design` is that of the observations, or a part of it."""
+    options, status = design.spec.options, _group_status(observations, problem.family)
+    fitted = (status == OK) & found.converged
+    status[(status == OK) & ~fitted] = "not_converged"
+    status[fitted & found.separated.any(axis=1)] = SEPARATED
+    root = working_root(
+        found, rows, options, design.spec.sampling_weight, observations.class_counts.sum(axis=1)
+    )
+    model = Model(
+        design,
+        observations.outcome,
+        observations.class_weights,
+        found.basis.to_model(found.theta) * fitted[:, None],
+        found.basis.root_to_model(root),
+        [found.basis.to_model(drift) for drift in found.drifts],
+        fitted,
+        problem.free & ~found.problem.free,
+        found.separated & fitted[:, None],
+        found.basis.root_to_model(found.factored.root()) if options.robust else None,
+    )
+    evidence = Evidence(problem, found, null, status, observations.class_counts, observations.profile.dropped)
+    model.tables["coefficients"] = coefficient_table(model, evidence, rows)
+    return model, evidence
+
+
 def _fit(table: Table, observations: Observations) -> Fitted:
     design, options = observations.design, observations.design.spec.options
     family = family_of(design, observations.outcome, observations.class_weights)
     design.refuse_too_large(family.n_classes - 1 if isinstance(family, Multinomial) else 1)
-    status = _group_status(observations, family)
-    problem = problem_of(design, family, status == OK)
+    problem = problem_of(design, family, _group_status(observations, family) == OK)
     with closing(observations.used(table).rows(observations.coding())) as rows:
-        watch = accuracy.watcher(family, rows)
-        main = firth(problem, rows) if options.firth else maximum_likelihood(problem, rows, watch=watch)
+        main = estimate(problem, rows, options, watcher(design, family, rows))
         try:
             found, null = rows.run(together([main, _null_log_likelihood(observations, problem, rows)]))
         except OutOfRange as error:
@@ -111,26 +133,8 @@ def _fit(table: Table, observations: Observations) -> Fitted:
                 f"The values of {design.columns[error.column].name!r} are beyond {limits.MAGNITUDE:g} or "
                 f"within {1 / limits.MAGNITUDE:g} of zero, so their squares do not fit a double. Rescale the column."
             ) from None
-        fitted = (status == OK) & found.converged
-        status[(status == OK) & ~fitted] = "not_converged"
-        status[fitted & found.separated.any(axis=1)] = SEPARATED
-        n = observations.class_counts.sum(axis=1)
-        root = working_root(found, rows, options, design.spec.sampling_weight, n)
-        model = Model(
-            design,
-            observations.outcome,
-            observations.class_weights,
-            found.basis.to_model(found.theta) * fitted[:, None],
-            found.basis.root_to_model(root),
-            [found.basis.to_model(drift) for drift in found.drifts],
-            fitted,
-            problem.free & ~found.problem.free,
-            found.separated & fitted[:, None],
-        )
-        evidence = Evidence(
-            problem, found, root, null, status, observations.class_counts, observations.profile.dropped
-        )
-        model.tables["coefficients"] = coefficient_table(model, evidence, rows)
+        model, evidence = assembled(design, observations, problem, found, null, rows)
+        weight_predicted, signature = closing_sums(model, found, rows)
         model.tables["warnings"] = warning_table(model, evidence, observations.profile, rows)
-        model.tables["statistics"] = statistics_table(model, evidence, rows)
-    return Fitted(model, evidence, observations)
+        model.tables["statistics"] = statistics_table(model, evidence, rows, weight_predicted)
+    return Fitted(replace(model, signature=signature), evidence, observations)

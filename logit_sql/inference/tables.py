@@ -7,7 +7,6 @@ import polars as pl
 
 from logit_sql.expr.nodes import Array
 from logit_sql.families import Ordinal
-from logit_sql.inference.accuracy import weight_predicted
 from logit_sql.inference.distributions import chi_square, exponentiated, ratio, wald
 from logit_sql.results.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.results.schemas import grid_frame, group_frame
@@ -24,7 +23,6 @@ class Evidence:
 
     problem: Problem  # in the design's own columns
     estimate: Estimate
-    working_root: Array
     null_log_likelihood: Array
     status: Array
     class_counts: Array
@@ -117,7 +115,7 @@ def likelihood_ratio(model: Model, evidence: Evidence, rows: Rows) -> dict[str, 
     return chi_square(2 * (estimate.log_likelihood - evidence.null_log_likelihood), df)
 
 
-def statistics_table(model: Model, evidence: Evidence, rows: Rows) -> pl.DataFrame:
+def statistics_table(model: Model, evidence: Evidence, rows: Rows, weight_predicted: Array) -> pl.DataFrame:
     estimate, options = evidence.estimate, model.options
     n, weight = evidence.class_counts.sum(axis=1), model.class_weights.sum(axis=1)
     if_fitted = np.where(model.fitted, 1.0, np.nan)
@@ -129,7 +127,7 @@ def statistics_table(model: Model, evidence: Evidence, rows: Rows) -> pl.DataFra
         "n_events": evidence.class_counts[:, 1] if options.binary else None,
         "n_dropped": evidence.dropped,
         "n_parameters": size,
-        "accuracy": ratio(weight_predicted(model, estimate, rows), weight) * if_fitted,
+        "accuracy": ratio(weight_predicted, weight) * if_fitted,
         "baseline_accuracy": ratio(model.class_weights.max(axis=1), weight),
         "converged": model.fitted,
         "iterations": estimate.summit.iterations,

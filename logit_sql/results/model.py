@@ -10,10 +10,12 @@ import polars as pl
 from logit_sql.design.design import Design, DesignColumn, term_label
 from logit_sql.design.factors import Factor, Groups
 from logit_sql.design.spec import Spec
-from logit_sql.expr.nodes import Array, Expr, Layout, finite, is_null, linear, where, NULL
+from logit_sql.expr.nodes import NULL, Array, Expr, Layout, finite, is_null, linear, pick_by_group, where
 from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
+from logit_sql.families.base import FAR
 from logit_sql.formula.terms import Term
 from logit_sql.options import Options
+from logit_sql.solve.problem import Problem
 
 OK, ALIASED, SEPARATED = "ok", "aliased", "separated"
 
@@ -28,6 +30,11 @@ def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: 
         n_columns or len(design.columns),
         spec.formula.intercept,
     )
+
+
+def problem_of(design: Design, family: Family, fittable: Array) -> Problem:
+    free = design.in_group[:, family.columns] & family.estimable() & fittable[:, None]
+    return Problem(family, design.layout, design.slots, design.categorical, free, design.spec.offset)
 
 
 class Parameter(NamedTuple):
@@ -48,6 +55,10 @@ class Model:
     fitted: Array  # (groups,): whether the group has estimates
     aliased: Array  # (groups, parameters)
     separated: Array
+    plain_root: Array | None = None  # of the inverse information, where the covariance is robust
+    signature: Array | None = (
+        None  # (groups, columns): sums by which to tell whether two fits saw the same rows
+    )
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
@@ -65,6 +76,20 @@ class Model:
     @cached_property
     def family(self) -> Family:
         return family_of(self.design, self.outcome, self.class_weights)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return problem_of(self.design, self.family, self.fitted)
+
+    def log_likelihood(self) -> Expr:
+        """A row's, in rows that are known to be complete."""
+        value = self.family.row(self.logits).log_likelihood
+        present = self.family.present
+        return (
+            value
+            if present.all()
+            else where(pick_by_group(self.groups.code, self.outcome.code, present) > 0, value, -FAR)
+        )
 
     @cached_property
     def event(self) -> str | None:
@@ -113,22 +138,32 @@ class Model:
         spread[:, :, self.design.slots] = coefficients.swapaxes(0, 1)
         return list(spread)
 
-    def predictors(self, theta: Array, layout: Layout | None = None) -> list[Expr]:
-        return [linear(layout or self.design.layout, c, self.groups.code) for c in self.spread(theta)]
+    def linear(self, layout: Layout, coefficients: Array) -> Expr:
+        return linear(layout, coefficients, self.groups.code)
 
-    def probabilities(self, layout: Layout | None = None, theta: Array | None = None) -> list[Expr]:
+    def predictors(self, theta: Array, layout: Layout | None = None) -> list[Expr]:
+        return [self.linear(layout or self.design.layout, c) for c in self.spread(theta)]
+
+    def probabilities(self) -> list[Expr]:
         """Each class's probability, in rows that are known to be complete."""
-        etas = self.predictors(self.theta if theta is None else theta, layout)
-        return self.family.probabilities(
-            etas, [self.predictors(d, layout) for d in self.drifts], self.spec.offset
-        )
+        return self.family.probabilities(*self._own_predictors, self.spec.offset)
+
+    @cached_property
+    def _own_predictors(self) -> tuple[list[Expr], list[list[Expr]]]:
+        return self.predictors(self.theta), [self.predictors(drift) for drift in self.drifts]
+
+    @cached_property
+    def logits(self) -> list[Expr]:
+        if isinstance(self.family, Ordinal):  # its likelihood takes other predictors than its scores do
+            return self.problem.logits(self.theta, self.drifts)
+        return self.family.logits(*self._own_predictors, self.spec.offset)
 
     @cached_property
     def guarded_predictors(self) -> list[Expr]:
         """Null for a row with a missing input, an unseen level or a group that has no fit."""
         unknown = self.design.unseen | ~self.fitted[:, None]
         spread = [np.where(unknown, np.nan, coefficients) for coefficients in self.spread(self.theta)]
-        return [finite(linear(self.design.layout, c, self.groups.code) + self._signed_offset) for c in spread]
+        return [finite(self.linear(self.design.layout, c) + self._signed_offset) for c in spread]
 
     @property
     def _signed_offset(self) -> Expr:

@@ -34,7 +34,7 @@ SCHEMAS = {
         "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text",
         "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text",
         "odds_ratios": "term:text at:text per odds_ratio odds_ratio_low odds_ratio_high p_value outcome:text",
-        "effective_level": "variable:text at:text probability estimate std_error conf_low conf_high",
+        "effective_level": "variable:text at:text probability estimate std_error conf_low conf_high slope",
         "hosmer_lemeshow": "statistic df:count p_value n:count",
         "calibration": """bin:count low high n:count predicted observed observed_low observed_high
             outcome:text""",
@@ -47,7 +47,7 @@ SCHEMAS = {
             train_brier test_brier baseline_accuracy""",
         "collinearity": "variable:text vif df:count flagged:flag",
         "correlations": "term:text other_term:text correlation flagged:flag",
-        "outliers": "variable:text mean std_dev min_z max_z n_flagged:count flagged:flag",
+        "outliers": "variable:text mean std_dev max_abs_z n_flagged:count flagged:flag",
         "linearity": "variable:text statistic df:count p_value shift flagged:flag",
         "proportional_odds": "variable:text statistic df:count p_value",
         "sample_size": "n:count n_parameters:count rate minimum_n:count sufficient:flag",

@@ -1,30 +1,56 @@
 """Predictions as expressions, which any engine can run without Python."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from logit_sql.design.spec import NotNumeric
-from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import NULL, ZERO, Expr, columns_in, integer, sqrt, squares, walk, where
+from logit_sql.design.spec import NotNumeric, as_number
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.nodes import (
+    NULL,
+    ONE,
+    ZERO,
+    Array,
+    Expr,
+    columns_in,
+    const,
+    decay,
+    finite,
+    greatest,
+    indicator,
+    integer,
+    log,
+    number,
+    pick,
+    sqrt,
+    squares,
+    total,
+    walk,
+    where,
+)
 from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.families.base import FAR, most_likely
 from logit_sql.families.binary import Binary
-from logit_sql.options import Argument, checked_arguments
+from logit_sql.options import Argument, Options, checked_arguments
 from logit_sql.results.model import Model
 
 PREDICT_ARGUMENTS = {
-    "kind": Argument("text", "what to predict", ("probability", "log_odds", "class")),
-    "threshold": Argument(
-        "fraction", "with kind 'class', the probability above which the event is predicted"
-    ),
+    "kind": Argument("text", "what to predict", ("probability", "log_odds", "class", "residuals")),
+    "threshold": Argument("share", "with kind 'class', the probability above which the event is predicted"),
     "interval": Argument("flag", "add a confidence interval"),
     "outcome": Argument("value", "of a multinomial or ordinal model's classes, the only one wanted"),
     "name": Argument("text", "the name of the new column"),
 }
-_DEFAULT_NAMES = {"probability": "probability", "log_odds": "log_odds", "class": "predicted"}
+_DEFAULT_NAMES = {
+    "probability": "probability",
+    "log_odds": "log_odds",
+    "class": "predicted",
+    "residuals": "probability",
+}
+_RESIDUALS = ["residual", "pearson_residual", "deviance_residual", "leverage", "cooks_distance"]
 
 
 def critical_value(conf_level: float) -> float:
@@ -35,6 +61,8 @@ def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None)
     """The new columns. `classes` are those of a multinomial or ordinal model."""
     kind = arguments.get("kind", "probability")
     name = arguments.get("name", _DEFAULT_NAMES[kind])
+    if kind == "residuals":
+        return [name, *(f"{name}_{r}" if "name" in arguments else r for r in _RESIDUALS)]
     names = (
         [f"{name}_{c}" for c in classes]
         if classes and kind != "class" and "outcome" not in arguments
@@ -48,12 +76,15 @@ def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None)
 
 
 def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
-    arguments = checked_arguments(given, PREDICT_ARGUMENTS)
+    arguments = checked_request(model.options, given)
     kind, binary = arguments.get("kind", "probability"), model.options.binary
-    _refuse_unsupported(model, arguments, kind)
+    if model.root is None and (kind == "residuals" or arguments.get("interval")):
+        raise LogitError("Intervals and residuals need a covariance matrix, which a published model lacks.")
     drifts = [model.predictors(drift) for drift in model.drifts]
     probabilities = model.family.probabilities(model.guarded_predictors, drifts, ZERO)
-    if kind == "class":
+    if kind == "residuals":
+        results = [model.guarded(result) for result in (probabilities[1], *_influence(model, drifts))]
+    elif kind == "class":
         threshold = arguments.get("threshold", 0.5)
         chosen = most_likely([ZERO + threshold, probabilities[1]] if binary else probabilities)
         results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
@@ -70,22 +101,53 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
     return dict(zip(output_names(arguments, None if binary else model.outcome.names), results))
 
 
-def _refuse_unsupported(model: Model, arguments: Mapping[str, Any], kind: str) -> None:
-    name = model.options.model
-    if "threshold" in arguments and (kind != "class" or not model.options.binary):
+def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a prediction, once they are known to suit the kind of model."""
+    arguments = checked_arguments(given, PREDICT_ARGUMENTS)
+    kind, model = arguments.get("kind", "probability"), options.model
+    if "threshold" in arguments and (kind != "class" or not options.binary):
         raise LogitError("threshold applies only to kind='class' with a logit or probit model.")
-    if kind == "class" and (arguments.get("interval") or "outcome" in arguments):
-        raise LogitError("interval and outcome do not apply to kind='class'.")
-    if "outcome" in arguments and model.options.binary:
-        raise LogitError(f"outcome does not apply to a {name} model, which predicts its event.")
-    if kind == "log_odds" and name != "logit":
-        raise LogitError(f"kind='log_odds' does not apply to a {name} model. Use kind='probability'.")
-    if arguments.get("interval") and not model.options.binary:
+    if kind in ("class", "residuals") and (arguments.get("interval") or "outcome" in arguments):
+        raise LogitError(f"interval and outcome do not apply to kind={kind!r}.")
+    if "outcome" in arguments and options.binary:
+        raise LogitError(f"outcome does not apply to a {model} model, which predicts its event.")
+    if (kind == "log_odds" and model != "logit") or (kind == "residuals" and not options.binary):
+        raise LogitError(f"kind={kind!r} does not apply to a {model} model. Use kind='probability'.")
+    if arguments.get("interval") and not options.binary:
         raise LogitError(
-            f"interval does not apply to a {name} model. Use adjusted_probabilities() for intervals."
+            f"interval does not apply to a {model} model. Use adjusted_probabilities() for intervals."
         )
-    if arguments.get("interval") and model.root is None:
-        raise LogitError("interval needs a covariance matrix, which a model made from coefficients lacks.")
+    return arguments
+
+
+def _variance(model: Model, root: Array) -> Expr:
+    return squares(
+        model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code
+    )
+
+
+def _influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
+    """For one observation, or with trials for the row's whole count."""
+    family, spec = model.family, model.spec
+    logits = family.logits(model.guarded_predictors, drifts, ZERO)
+    trials = number(spec.options.trials) if spec.options.trials else ONE
+    observed = as_number(spec.formula.outcome.expr) / trials if spec.options.trials else family.outcome * 1.0
+    shares = (1 - observed, observed)
+    if_class = [replace(family, outcome=const(k)).row(logits) for k in (0, 1)]
+    p = [greatest(decay(row.log_likelihood), 1e-65) for row in if_class]
+    residual = shares[1] * p[0] - shares[0] * p[1]
+    pearson = residual * sqrt(trials / (p[0] * p[1]))
+    deviance = total(s * (log(greatest(s, 1e-300)) - row.log_likelihood) for s, row in zip(shares, if_class))
+    curvature = (
+        total(s * row.curvatures[0, 0] for s, row in zip(shares, if_class)) * trials * spec.sampling_weight
+    )
+    root = model.root if model.plain_root is None else model.plain_root
+    assert root is not None
+    leverage = curvature * _variance(model, root)
+    size = pick(model.groups.code, np.maximum((model.shown & ~model.aliased).sum(axis=1), 1))
+    cook = pearson * pearson * spec.sampling_weight * leverage / (size * (1 - leverage) * (1 - leverage))
+    sign = 1 - 2 * indicator(residual < 0)
+    return [residual, pearson, sign * sqrt(greatest(2 * trials * deviance, 0)), leverage, finite(cook)]
 
 
 def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
@@ -93,11 +155,7 @@ def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: 
     assert isinstance(family, Binary)
     etas = [eta]
     if interval and model.root is not None:
-        root = np.zeros((*model.root.shape[:2], model.design.layout.width))
-        root[:, :, model.design.slots] = model.root
-        margin = critical_value(model.options.conf_level) * sqrt(
-            squares(model.design.layout, root, model.groups.code)
-        )
+        margin = critical_value(model.options.conf_level) * sqrt(_variance(model, model.root))
         etas += [eta - margin, eta + margin]
     logits = [family.logits([value], drifts, ZERO)[0] for value in etas]
     if kind == "probability":
@@ -108,8 +166,8 @@ def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: 
     return results[:1] + [where(abs(logits[0]) < FAR, r, NULL) if drifts else r for r in results[1:]]
 
 
-def check_columns(model: Model, exprs: list[Expr], schema: Schema) -> None:
-    """Refuse data whose columns cannot mean what they meant in the fit."""
+def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names: Iterable[str] = ()) -> None:
+    """Refuse data whose columns cannot mean what they meant in the fit, or would be overwritten."""
     for name in columns_in(exprs):
         found, fitted = schema[name], model.spec.schema.kind(name)
         kinds = [NUMERIC, ("date", "timestamp"), ("text",)]
@@ -118,9 +176,11 @@ def check_columns(model: Model, exprs: list[Expr], schema: Schema) -> None:
             continue
         if fitted == "text" and found.kind in ("integer", "date"):
             continue
-        if any(node.op == "number" and node.args[0].value == name for node in walk(exprs)):
+        if number(name) in walk(exprs):
             raise NotNumeric(name, schema)
         raise LogitError(
             f"The column {name!r} has the type {found.name}, but held {fitted} values when the model was fitted. "
             "Cast it to that type first."
         )
+    if taken := [name for name in new_names if schema.find(name)]:
+        raise LogitError(f"The data already has a column {listing(taken)}. Choose another name with name=.")

@@ -104,6 +104,8 @@ def to_json(model: Model) -> str:
         "parameters": [parameter.name for parameter in model.parameters],
         "estimates": model.theta.tolist(),
         "covariance_root": None if model.root is None else model.root.tolist(),
+        "information_root": None if model.plain_root is None else model.plain_root.tolist(),
+        "row_signature": None if model.signature is None else model.signature.tolist(),
         "separating_directions": [drift.tolist() for drift in model.drifts],
         "fitted": model.fitted.tolist(),
         "aliased": model.aliased.tolist(),
@@ -184,17 +186,22 @@ def _restored(body: Mapping[str, Any]) -> Model:
         raise ValueError("its outcome has the wrong number of classes")
     class_weights = _array(body["class_weights"], float, n_groups, len(outcome.levels))
     shape = n_groups, len(family_of(design, outcome, class_weights).columns)
-    root = body["covariance_root"]
+
+    def optional(name: str, *sizes: int) -> Array | None:
+        return None if body[name] is None else _array(body[name], float, *sizes)
+
     return Model(
         design,
         outcome,
         class_weights,
         _array(body["estimates"], float, *shape),
-        None if root is None else _array(root, float, *shape, shape[1]),
+        optional("covariance_root", *shape, shape[1]),
         [_array(drift, float, *shape) for drift in body["separating_directions"]],
         _array(body["fitted"], bool, n_groups),
         _array(body["aliased"], bool, *shape),
         _array(body["separated"], bool, *shape),
+        optional("information_root", *shape, shape[1]),
+        optional("row_signature", n_groups, len(design.columns)),
         {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from logit_sql import limits
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import ONE, Array, Layout, Strand, linear
+from logit_sql.expr.nodes import Array, Strand, linear
 from logit_sql.solve.linalg import Factored, diagonal, times
 from logit_sql.solve.problem import Problem
 from logit_sql.sums.aggregates import Cross, Gram

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Estimate:
     def logits(self) -> list[Expr]:
         return self.problem.logits(self.theta, self.drifts)
 
+    @cached_property
     def factored(self) -> Factored:
         free = self.problem.free & self.converged[:, None]
         return Factored(self.information, free, singularity(self.drifts, len(free)))
@@ -187,7 +189,7 @@ def maximum_likelihood(
 
 def _diagnosed(estimate: Estimate) -> Estimate:
     """Name the parameters that the rows left at the limit do not determine."""
-    factored, basis = estimate.factored(), estimate.basis
+    factored, basis = estimate.factored, estimate.basis
     lost = basis.problem.free & ~factored.kept & estimate.converged[:, None]
     if not lost.any():
         return estimate

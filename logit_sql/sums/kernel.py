@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from logit_sql.expr.nodes import Array, Layout
+from logit_sql.expr.nodes import Array, Expr, Layout
 from logit_sql.sums.aggregates import Kept, Tally, combined
 from logit_sql.sums.block import Block
 from logit_sql.sums.matrix import Column, Matrix
 from logit_sql.sums.plan import Plan
+from logit_sql.sums.rows import Coding
 
 _SMALL_MATRIX = 2_000_000  # cells, up to which a matrix is kept for the next pass
 _CACHED_CELLS = 800_000  # cells that are worked on at a time
@@ -146,3 +147,10 @@ def _reduce(operation: np.ufunc, state: Array, group: Array | None, values: Arra
         state[0] = operation(state[0], operation.reduce(values))
     else:
         operation.at(state, group, values)
+
+
+def evaluated(function: Callable[[Expr], Expr], values: Array) -> Array:
+    """A function that is written as an expression, applied to an array."""
+    x = Expr("argument")
+    plan = Plan(Coding((x,)), outputs=[function(x)])
+    return Kernel(plan).run(Block({x: np.asarray(values, float)}, len(values)))[0]

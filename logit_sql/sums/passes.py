@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -114,11 +115,11 @@ def partial_sums(
         size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
         states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
 
-    kernels = [kind(Plan(coding, request.aggregates)) for request in requests]
+    kernel = kind(Plan(coding, [aggregate for request in requests for aggregate in request.aggregates]))
+    flat = [list(chain(*lane)) for lane in states]
 
     def work(lane: int, block: Block) -> int:
-        for kernel, request_states in zip(kernels, states[lane]):
-            kernel.add(block, request_states)
+        kernel.add(block, flat[lane])
         return block.n_rows
 
     report, done = progress.get() if coding.total_weight else None, 0

@@ -53,6 +53,7 @@ class CompiledKernel(Kernel):
         self._space_size = 0
         self._constants: dict[int, float] = {}
         self._bound: list[tuple[int, str, Any]] = []  # registers that point outside the space
+        self._shared: dict[Any, int] = {}
         self._idle: list[int] = []
         self._instructions: list[Sequence[int]] = []
         self._matrices: list[Sequence[int]] = []
@@ -83,6 +84,11 @@ class CompiledKernel(Kernel):
         )  # the gap keeps strips out of each other's cache sets
         return len(self._offsets) - 1
 
+    def _once(self, key: Any, size: int) -> int:
+        if key not in self._shared:
+            self._shared[key] = self._reserve(size)
+        return self._shared[key]
+
     def _bind(self, kind: str, detail: Any) -> int:
         self._bound.append((self._reserve(0), kind, detail))
         return self._bound[-1][0]
@@ -97,9 +103,11 @@ class CompiledKernel(Kernel):
 
     def _numbers(self, step: int) -> int:
         op, _, detail = self.plan.steps[step]
-        if op == "input" and is_code(detail):
-            return self._emit(Op.FROM_CODE, self._reserve(STRIP), self._results[step])
-        return self._results[step]
+        if op != "input" or not is_code(detail):
+            return self._results[step]
+        return self._shared.get(step) or self._emit(
+            Op.FROM_CODE, self._once(step, STRIP), self._results[step]
+        )
 
     def _codes(self, step: int, size: int) -> int:
         op, _, detail = self.plan.steps[step]
@@ -132,7 +140,7 @@ class CompiledKernel(Kernel):
             state, weight = self._bind("state", detail), self._numbers(args[1])
             return self._emit(Op[op.upper()], state, weight, matrix=self._results[args[0]])
         if op in ("linear", "squares"):
-            rank, spare = (1, _ZEROS) if op == "linear" else (detail.shape[1], self._reserve(STRIP))
+            rank, spare = (1, _ZEROS) if op == "linear" else (detail.shape[1], self._once("row", STRIP))
             where = {"address": self._held(detail), "size": rank, "matrix": self._results[args[0]]}
             return self._emit(Op[op.upper()], self._temporary(), spare, **where)
         operands, name = [self._numbers(arg) for arg in args], _SYNONYMS.get(op, op.upper())
@@ -156,7 +164,7 @@ class CompiledKernel(Kernel):
         n_leading = min(
             sum(start == j for j, (_, _, start) in enumerate(dense)), layout.width // WIDTH * WIDTH
         )
-        spaces = [self._reserve(gram_space(len(dense))) for _ in range(2)]
+        spaces = [self._once((kind, len(dense)), gram_space(len(dense))) for kind in ("dense", "scattered")]
         first = len(self._strands)
         self._strands += dense + coded
         self._matrices.append((first, len(self._strands), len(dense), n_leading, layout.width, *spaces))

@@ -78,19 +78,21 @@ def _elementwise(
 @compiled
 def _reduce(op: int, runs: Array, groups: int, n: int, values: int, state: int) -> None:
     group, out = codes_at(groups, 0), doubles_at(state, 0)
-    if op == Op.TOTAL and len(runs) > 1:
-        for run in range(len(runs) - 1):
-            x, total = doubles_at(values, runs[run]), 0.0
-            for i in range(runs[run + 1] - runs[run]):
-                total += x[i]
-            out[group[runs[run]]] += total
-        return
-    x = doubles_at(values, 0)
-    for i in range(n):
+    for run in range(len(runs) - 1):
+        x, length, g, total = doubles_at(values, runs[run]), runs[run + 1] - runs[run], group[runs[run]], 0.0
         if op == Op.TOTAL:
-            out[group[i]] += x[i]
-        elif x[i] < out[group[i]]:
-            out[group[i]] = x[i]
+            for i in range(length):
+                total += x[i]
+            out[g] += total
+            continue
+        least = out[g]
+        for i in range(length):  # counting vectorises, and mostly finds nothing smaller
+            total += 1.0 if x[i] < least else 0.0
+        for i in range(length if total else 0):
+            out[g] = min(out[g], x[i])
+    x = doubles_at(values, 0)
+    for i in range(n if len(runs) == 1 else 0):
+        out[group[i]] = out[group[i]] + x[i] if op == Op.TOTAL else min(out[group[i]], x[i])
 
 
 @compiled

@@ -1,0 +1,66 @@
+"""Every result beyond the fit's own, declared once for Python, SQL and the command line."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import polars as pl
+
+from logit_sql.explain import interpretation
+from logit_sql.inference import assumptions, collinearity, effects, nested, performance, publication
+from logit_sql.options import Argument
+
+_AT = {"at": Argument("mapping", "values at which to hold predictors")}
+_VARIABLE = {"variable": Argument("text", "a predictor")}
+_BINS = {"bins": Argument("count", "the number of parts to cut the rows into")}
+
+
+class Check(NamedTuple):
+    compute: Callable[..., pl.DataFrame]
+    arguments: dict[str, Argument] = {}  # noqa: RUF012
+    other_rows: bool = False  # whether data= may be rows that the model has not seen
+
+
+CHECKS = {
+    "term_tests": Check(
+        nested.term_tests, {"test": Argument("text", "the kind of test", ("likelihood_ratio", "wald"))}
+    ),
+    "omnibus_tests": Check(nested.omnibus_tests),
+    "marginal_effects": Check(effects.marginal_effects, _AT, True),
+    "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),
+    "risk_contrasts": Check(effects.risk_contrasts, _AT, True),
+    "odds_ratios": Check(
+        effects.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT, True
+    ),
+    "effective_level": Check(
+        effects.effective_level,
+        _VARIABLE | {"probability": Argument("fraction", "the probability to reach")} | _AT,
+        True,
+    ),
+    "hosmer_lemeshow": Check(performance.hosmer_lemeshow, _BINS, True),
+    "calibration": Check(performance.calibration, _BINS, True),
+    "roc": Check(performance.roc, {"points": Argument("count", "the most points on a curve")}, True),
+    "classification": Check(
+        performance.classification,
+        {"threshold": Argument("share", "the probability above which an event is predicted")},
+        True,
+    ),
+    "best_threshold": Check(
+        performance.best_threshold,
+        {
+            f"false_{side}_cost": Argument("number", f"the cost of a false {side}")
+            for side in ("positive", "negative")
+        },
+        True,
+    ),
+    "cross_validation": Check(
+        performance.cross_validation, {"folds": Argument("count", "the number of folds")}
+    ),
+    "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
+    "correlations": Check(assumptions.correlations, {}, True),
+    "outliers": Check(assumptions.outliers, {}, True),
+    "linearity": Check(assumptions.linearity),
+    "proportional_odds": Check(assumptions.proportional_odds),
+    "sample_size": Check(assumptions.sample_size, {}, True),
+    "publication_table": Check(publication.publication_table),
+    "interpret": Check(lambda analysis: interpretation.interpretation_table(analysis.model), {}, True),
+}

@@ -1,0 +1,313 @@
+"""A fit in plain language. Odds are only ever called odds, and an association is only ever called that."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import DesignColumn
+from logit_sql.errors import plural
+from logit_sql.explain import wording
+from logit_sql.explain.summary import wrapped
+from logit_sql.explain.units import sensible_unit, unit_figure
+from logit_sql.explain.wording import Row, figure, interval, p_clause, percent, ratio_figure
+from logit_sql.expr.nodes import Array, Expr, const
+from logit_sql.formula.terms import Variable
+from logit_sql.inference.nested import whole_model_wald
+from logit_sql.results.model import OK, Model
+from logit_sql.results.schemas import result_frame
+
+_HUGE_SAMPLE = 1_000_000
+_MOST_WARNINGS = 10
+Section = tuple[str, list[str]]
+
+
+def odds_change(ratio: float) -> str:
+    if ratio >= 2:
+        return f"{ratio:.1f} times the odds" if ratio < 100 else f"{figure(ratio, 2)} times the odds"
+    change = 100 * abs(ratio - 1)
+    if ratio < 0.01:
+        return "more than 99% lower odds"
+    if change < 0.01:
+        return "almost the same odds"
+    return f"about {change:{'.0f' if change >= 1 else '.1g'}}% {'higher' if ratio > 1 else 'lower'} odds"
+
+
+@lru_cache(maxsize=1)
+def _wald_p_values(model: Model) -> Array:
+    return whole_model_wald(model)["p_value"]
+
+
+def _exp(value: float | None, unit: float) -> float | None:
+    return None if value is None else math.exp(min(value * unit, 700))
+
+
+def _log_base(expr: Expr) -> float | None:
+    """How much a logarithm of one column grows when the column doubles."""
+    divisor = expr.args[1].value if expr.op == "div" and expr.args[1].op == "const" else None
+    inner = expr.args[0] if divisor else expr
+    return math.log(2) / (divisor or 1) if inner.op == "log" and inner.args[0].op == "number" else None
+
+
+class _Reader:
+    def __init__(self, model: Model, group: int, tables: dict[str, list[Row]]) -> None:
+        self.model, self.group, self.tables = model, group, tables
+        (self.statistics,) = tables["statistics"]
+        self.label, self.classes = model.outcome.key.label, model.outcome.names
+        self.alpha = 1 - model.options.conf_level
+        parameters = [p for p, shown in zip(model.parameters, model.shown[group]) if shown]
+        self.rows = [(p.column, row) for p, row in zip(parameters, tables["coefficients"]) if p.column.term]
+
+    def sections(self) -> list[Section]:
+        warnings = self.tables["warnings"]
+        messages = [warning["message"] for warning in warnings[:_MOST_WARNINGS]]
+        messages += [f"The warnings table has {len(warnings) - _MOST_WARNINGS:,} more."] * (
+            len(warnings) > _MOST_WARNINGS
+        )
+        sections = [("Read this first", messages)]
+        if self.model.fitted[self.group]:
+            held = ", with the other predictors held constant" * (len(self.model.of_term) > 1)
+            sections += [
+                ("The model", [self.what_is_modelled(), *self.overall()]),
+                (f"The predictors{held}", list(self.predictors())),
+                ("How far to trust it", list(self.cautions())),
+            ]
+        return [section for section in sections if section[1]]
+
+    @property
+    def event(self) -> str:
+        trials = self.model.options.trials
+        return (
+            f"an event (counted by {self.label} out of {trials})"
+            if trials
+            else f"{self.label} = {self.classes[1]}"
+        )
+
+    def what_is_modelled(self) -> str:
+        s, options = self.statistics, self.model.options
+        rows = "" if s["n"] is None else f" in {plural(s['n'], 'row')}"
+        if options.model == "ordinal":
+            return (
+                f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
+            )
+        if options.model == "multinomial":
+            return f"It describes the odds of each value of {self.label} rather than {self.baseline}{rows}."
+        measure = "odds" if options.model == "logit" else "chance"
+        other = "" if options.trials else f" rather than {self.classes[0]}"
+        text = f"It describes the {measure} of {self.event}{other}."
+        return text + (
+            f" That happens in {s['n_events']:,} of {plural(s['n'], 'row')} ({percent(s['n_events'] / s['n'])})."
+            if s["n"]
+            else ""
+        )
+
+    @property
+    def baseline(self) -> str:
+        return self.classes[self.model.family.baselines[self.group]]  # type: ignore[attr-defined]
+
+    def overall(self) -> Iterator[str]:
+        s, options = self.statistics, self.model.options
+        p, test = s["lr_p_value"], "likelihood-ratio test"
+        if options.robust and self.model.root is not None:
+            p, test = float(_wald_p_values(self.model)[self.group]), "robust Wald test"
+        if p is not None and not math.isnan(p):
+            verdict = "do better than" if p < self.alpha else "have not been shown to do better than"
+            yield f"Together, the predictors {verdict} knowing nothing about a row ({test}, {p_clause(p)})."
+        if s["accuracy"] is not None:
+            own, baseline = percent(s["accuracy"]), percent(s["baseline_accuracy"])
+            gain = s["accuracy"] - s["baseline_accuracy"]
+            verdict = "no better than" if own == baseline else "better than" if gain > 0 else "worse than"
+            yield f"It classifies {own} of these rows correctly, which is {verdict} always guessing the {baseline} majority."
+
+    def predictors(self) -> Iterator[str]:
+        numeric, told = self.model.spec.numeric, set()
+        for column, row in self.rows:
+            own = [v for v in column.term if v in numeric]
+            kin = [v for v in numeric if any(set(v.columns) & set(mine.columns) for mine in own)]
+            if row["status"] != OK:
+                reason = (
+                    "it predicts some rows perfectly"
+                    if row["status"] == "separated"
+                    else "it repeats other terms"
+                )
+                yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above)."
+            elif len(kin) == len(own):
+                yield self.term(column, row)
+            elif (key := (frozenset(kin), row["outcome"])) not in told:
+                told.add(key)
+                yield self.curve(kin, row)
+
+    def _for_class(self, row: Row) -> str:
+        return "" if row["outcome"] is None else f" (for {self.label} = {row['outcome']})"
+
+    def curve(self, variables: list[Variable], row: Row) -> str:
+        """Terms made from one column cannot move while the others stay still."""
+        name, labels = variables[0].columns[0], " and ".join(v.label for v in variables)
+        text = f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
+        x, *others = (self.model.spec.numeric[v] for v in variables)
+        parts = [r for c, r in self.rows if set(c.term) & set(variables) and r["outcome"] == row["outcome"]]
+        if (
+            x.op == "number"
+            and others == [Expr("pow", x, const(2))]
+            and len(parts) == 2
+            and all(r["estimate"] for r in parts)
+        ):
+            slope, bend = (r["estimate"] for r in parts)
+            what = "odds are" if self.model.family.has_odds else "chance is"
+            text += f" The fitted {what} {'highest' if bend < 0 else 'lowest'} at {name} = {figure(-slope / (2 * bend))}"
+            p = parts[1]["p_value"]
+            text += (
+                "."
+                if p is None
+                else f", and the bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
+            )
+        return f"{text} See adjusted_probabilities() at chosen values."
+
+    def _reference(self, variable: Variable) -> str:
+        return self.model.design.factors[variable].names[self.model.design.references[variable][self.group]]
+
+    def _level(self, variable: Variable, level: int) -> str:
+        return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
+
+    def _steps(self, column: DesignColumn, row: Row) -> tuple[list[str], float]:
+        """What changes between the two rows that a coefficient compares, and the size of that change."""
+        steps, unit, levels = (
+            [],
+            sensible_unit(self.model, self.group, column, row),
+            {c.variable: c for c in column.choices},
+        )
+        size, numbers = 1.0, [v for v in column.term if v not in levels]
+        for variable in column.term:
+            if variable in levels:
+                if levels[variable].contrast:
+                    steps.append(
+                        f"{self._level(variable, levels[variable].level)} (compared with {self._reference(variable)})"
+                    )
+            elif self.model.spec.schema.kind(variable.label) == "boolean":
+                steps.append(f"{variable.label} = true (compared with false)")
+            elif doubling := _log_base(self.model.spec.numeric[variable]):
+                steps.append(f"each doubling of {variable.columns[0]}")
+                size *= doubling
+            else:
+                own_unit = unit if variable == numbers[0] else 1
+                steps.append(f"each increase of {unit_figure(own_unit)} in {variable.label}")
+                size *= own_unit
+        return steps, size
+
+    def _conditions(self, column: DesignColumn) -> list[str]:
+        """A term inside an interaction holds only where the interaction's other variables are at their base."""
+        partners = dict.fromkeys(
+            v for term in self.model.of_term if set(column.term) < set(term) for v in term
+        )
+        bases = [
+            f"{v.label} = {self._reference(v) if v in self.model.design.factors else 0}"
+            for v in partners
+            if v not in column.term
+        ]
+        return [self._level(c.variable, c.level) for c in column.choices if not c.contrast] + bases
+
+    def _target(self, row: Row) -> str:
+        if self.model.options.model == "ordinal":
+            return f"a higher {self.label}"
+        return (
+            self.event
+            if row["outcome"] is None
+            else f"{self.label} = {row['outcome']} rather than {self.baseline}"
+        )
+
+    def term(self, column: DesignColumn, row: Row) -> str:
+        (steps, size), conditions = self._steps(column, row), self._conditions(column)
+        where, target = f"where {' and '.join(conditions)}, " if conditions else "", self._target(row)
+        has_odds, value = self.model.family.has_odds, row["estimate"] * size
+        ratio = math.exp(min(value, 700))
+        if not steps:
+            start = (
+                f"the odds of {target} are {figure(ratio)}"
+                if has_odds
+                else f"the probit score is {figure(value)}"
+            )
+            text = f"{where}{start} when the other predictors are zero or at their reference; this is a level, not a comparison."
+            return text[0].upper() + text[1:]
+        if len(steps) > 1:
+            change = (
+                f"the odds ratio for {steps[0]} is multiplied by {ratio_figure(ratio)}"
+                if has_odds
+                else (f"the probit coefficient for {steps[0]} changes by {figure(value)}")
+            )
+            claim, name = (
+                f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}",
+                "an interaction",
+            )
+        elif has_odds:
+            claim, name = (
+                f"{steps[0]} goes with {odds_change(ratio)} of {target}",
+                f"odds ratio {ratio_figure(ratio)}",
+            )
+        else:
+            claim = f"{steps[0]} goes with a {'higher' if value > 0 else 'lower'} chance of {target}"
+            name = f"{figure(value)} on the probit scale"
+        facts, doubt = [name], ""
+        if row["p_value"] is not None:
+            ends = [row["conf_low"], row["conf_high"]]
+            ends = [_exp(end, size) if has_odds else end and end * size for end in ends]
+            facts += [
+                f"{wording.level_label(self.model)} interval {interval(ends[0], ends[1], has_odds)}",
+                p_clause(row["p_value"]),
+            ]
+            if row["p_value"] >= self.alpha:
+                doubt = " This is uncertain: the data also fit the opposite direction, so it is neither shown nor ruled out."
+        text = f"{where}{claim} ({', '.join(facts)}).{doubt}"
+        return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
+
+    def cautions(self) -> Iterator[str]:
+        s, model = self.statistics, self.model.options.model
+        yield "These are associations. The model alone cannot tell what would happen if a predictor were changed."
+        if s["r2_mcfadden"] is not None:
+            yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}. It is a rough guide to fit, not a share of variance explained."
+        if s["accuracy"] is not None:
+            yield "Accuracy is measured on the rows that were fitted; cross_validation() shows what new rows would give."
+        if model == "probit":
+            yield "marginal_effects() turns probit coefficients into percentage points."
+        if model == "ordinal":
+            yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
+        if (s["n"] or 0) >= _HUGE_SAMPLE:
+            yield (
+                f"With {s['n']:,} rows, even tiny differences turn significant, and so does the Hosmer-Lemeshow test. "
+                "Judge each term by its size, and calibration by its plot."
+            )
+
+
+def sections(model: Model, group: int) -> list[Section]:
+    return _Reader(
+        model, group, {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
+    ).sections()
+
+
+def _as_text(found: list[Section]) -> str:
+    return "\n\n".join(
+        "\n".join([heading, *(line for item in items for line in wrapped(f"- {item}", "  "))])
+        for heading, items in found
+    )
+
+
+def interpretation(model: Model) -> str:
+    parts = []
+    for group in wording.shown_groups(model):
+        parts += [f"== {wording.printable(model.groups.describe(group))} =="] if model.groups.keys else []
+        parts.append(_as_text(sections(model, group)))
+    return "\n\n".join([*parts, wording.groups_left_out(model)]).strip()
+
+
+def interpretation_table(model: Model) -> pl.DataFrame:
+    """A row for every group, however many there are."""
+    n_keys, index = len(model.groups.keys), {row: g for g, row in enumerate(model.groups.frame.rows())}
+    tables: list[dict[str, list[Row]]] = [
+        {name: [] for name in model.tables} for _ in range(len(model.groups))
+    ]
+    for name, table in model.tables.items():
+        for row in table.to_dicts():
+            tables[index[tuple(row.values())[:n_keys]] if n_keys else 0][name].append(row)
+    texts = [_as_text(_Reader(model, group, own).sections()) for group, own in enumerate(tables)]
+    return result_frame("interpret", model.groups, np.arange(len(texts)), {"text": texts})

@@ -1,0 +1,247 @@
+"""Checks on the predictors and on the form of the model."""
+
+from dataclasses import replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import term_label
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, Array, Expr, Layout, Strand, indicator, log, pick
+from logit_sql.families.base import Logistic
+from logit_sql.families.binary import Logit
+from logit_sql.inference.analysis import Analysis
+from logit_sql.inference.covariance import working_root
+from logit_sql.inference.distributions import quadratic_test, ratio, stacked
+from logit_sql.inference.fitting import estimate
+from logit_sql.inference.warnings import EVENTS_PER_PARAMETER, limiting_count
+from logit_sql.options import Argument
+from logit_sql.results.model import family_of
+from logit_sql.results.schemas import grid_frame, group_frame
+from logit_sql.solve.basis import find_basis
+from logit_sql.solve.likelihood import maximum_likelihood
+from logit_sql.solve.linalg import diagonal
+from logit_sql.solve.problem import Problem
+from logit_sql.sums.aggregates import Cross, Gram, Least, Total
+from logit_sql.sums.rows import Steps, ask, together
+
+HIGH_CORRELATION, FAR_Z, SIGNIFICANT = 0.9, 3.29, 0.05
+
+
+def minimum_sample_size(n_predictors: int, event_rate: float) -> int:
+    """10k/p, where p is the share of the rarer outcome: the rows that give ten events for each predictor."""
+    rate = Argument("fraction", "").checked("event_rate", event_rate)
+    (n_predictors,) = Argument.positive(n_predictors=n_predictors)  # type: ignore[assignment]
+    return int(_minimum_size(np.array(n_predictors), np.array(min(rate, 1 - rate))))
+
+
+def _minimum_size(n_predictors: Array, rate: Array) -> Array:
+    return np.ceil(ratio(EVENTS_PER_PARAMETER * n_predictors, rate) * (1 - 1e-12))
+
+
+def sample_size(analysis: Analysis) -> pl.DataFrame:
+    model, statistics = analysis.model, analysis.model.tables["statistics"]
+    if model.root is None:
+        raise LogitError(
+            "A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate)."
+        )
+    n = statistics["n"].to_numpy()
+    counts = model.class_weights
+    if model.options.binary:
+        counts = np.column_stack([n - statistics["n_events"].to_numpy(), statistics["n_events"].to_numpy()])
+    fewest, slopes = limiting_count(model, counts)
+    rate = np.where(model.family.present.sum(axis=1) > 1, ratio(fewest, counts.sum(axis=1)), np.nan)
+    minimum = _minimum_size(slopes, rate)
+    columns = {"n": n, "n_parameters": slopes, "rate": rate, "minimum_n": minimum, "sufficient": n >= minimum}
+    return group_frame("sample_size", model.groups, columns)
+
+
+def correlations(analysis: Analysis) -> pl.DataFrame:
+    design, group = analysis.model.design, analysis.groups.code
+    layout = design.layout
+
+    def moments(layout: Layout) -> Steps[tuple[Array, Array, Array]]:
+        weight, sums, gram = yield from ask([Total(ONE), Cross(ONE, layout), Gram(ONE, layout)])
+        means = np.nan_to_num(ratio(sums, weight[:, None]))
+        return means, gram - sums[:, :, None] * means[:, None], diagonal(gram)
+
+    means, products, squares = analysis.run(moments(layout))
+    far_from_zero = (diagonal(products) < 1e-6 * squares).any(axis=0)
+    moved = [
+        s.code is None and s.value != ONE and far_from_zero[at]
+        for s, at in zip(layout.strands, layout.starts)
+    ]
+    if any(moved):  # the sums have cancelled, so they are taken again about the means
+        centred = [
+            Strand(s.value - pick(group, means[:, at])) if m else s
+            for s, at, m in zip(layout.strands, layout.starts, moved)
+        ]
+        _, products, squares = analysis.run(moments(Layout(tuple(centred))))
+    spread = np.sqrt(np.where(diagonal(products) > 1e-13 * squares, diagonal(products), np.nan))
+    term = np.array([design.terms.index(column.term) if column.term else -1 for column in design.columns])
+    a, b = np.nonzero((term[:, None] >= 0) & (term[:, None] < term))
+    left, right = design.slots[a], design.slots[b]
+    r = np.clip(products[:, left, right] / (spread[:, left] * spread[:, right]), -1, 1)
+    names = np.array([column.name for column in design.columns], object)
+    columns = {
+        "term": names[a],
+        "other_term": names[b],
+        "correlation": r,
+        "flagged": np.abs(r) >= HIGH_CORRELATION - 1e-12,
+    }
+    return grid_frame("correlations", analysis.groups, design.in_group[:, a] & design.in_group[:, b], columns)
+
+
+def standardised(analysis: Analysis) -> tuple[dict[str, Expr], Array, Array]:
+    """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
+    model, group = analysis.model, analysis.groups.code
+    numeric = {
+        v.label: e for v, e in model.spec.numeric.items() if model.spec.schema.kind(v.label) != "boolean"
+    }
+    centre = np.zeros((len(model.groups), len(numeric)))
+    for _ in range(2):  # the second time about the means, if the sums have cancelled
+        values = [expr - pick(group, c) if c.any() else expr for expr, c in zip(numeric.values(), centre.T)]
+        n, weight, *sums = analysis.run(
+            ask([Total(e) for e in (analysis.per_weight, ONE, *values, *(v * v for v in values))])
+        )
+        first, second = ratio(np.reshape(sums, (2, len(numeric), len(n))), weight).transpose(0, 2, 1)
+        centre, variance = centre + np.nan_to_num(first), second - first**2
+        if not (variance < 1e-6 * second).any():
+            break
+    spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n[:, None], n[:, None] - 1))
+    scales = np.nan_to_num(ratio(np.ones(1), spread))
+    scores = {
+        name: (e - pick(group, c)) * pick(group, s)
+        for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
+    }
+    return scores, np.where(n[:, None] > 0, centre, np.nan), spread
+
+
+def outliers(analysis: Analysis) -> pl.DataFrame:
+    scores, means, spreads = standardised(analysis)
+    wanted = [
+        a
+        for z in scores.values()
+        for a in (Least(-abs(z)), Total(indicator(abs(z) > FAR_Z) * analysis.per_weight))
+    ]
+    farthest, n_flagged = np.reshape(analysis.run(ask(wanted)), (len(scores), 2, len(means))).transpose(
+        1, 2, 0
+    )
+    columns = {
+        "variable": list(scores),
+        "mean": means,
+        "std_dev": spreads,
+        "n_flagged": n_flagged,
+        "flagged": n_flagged > 0,
+    }
+    columns["max_abs_z"] = np.where(spreads > 0, -farthest, np.nan)
+    return grid_frame("outliers", analysis.groups, np.ones(means.shape, bool), columns)
+
+
+def linearity(analysis: Analysis) -> pl.DataFrame:
+    """Box and Tidwell's test: one refit with x log x added for each numeric predictor."""
+    model, group, problem = analysis.model, analysis.groups.code, analysis.evidence.problem
+    numeric = {
+        term[0].label: model.spec.numeric[term[0]]
+        for term in model.of_term
+        if len(term) == 1 and term[0] in model.spec.numeric
+    }
+    shape, size = (len(model.groups), len(numeric)), len(model.design.columns)
+    ends = np.reshape(
+        analysis.run(ask([Least(e) for x in numeric.values() for e in (x, -x)])), (len(numeric), 2, shape[0])
+    )
+    low, minus_high = np.nan_to_num(ends, posinf=0).transpose(1, 2, 0)
+    # Values that are not all positive are moved up, to start a twentieth of their range above zero.
+    shift = np.where(low > 0, 0, np.where(-minus_high > low, (-minus_high - low) / 20, 1) - low)
+    moved = [x + pick(group, s) if s.any() else x for x, s in zip(numeric.values(), shift.T)]
+    family = family_of(model.design, model.outcome, model.class_weights, size + len(numeric))
+    added = family.columns >= size
+    free = family.estimable() & model.fitted[:, None]
+    free[:, ~added] &= problem.free
+    layout = problem.design_layout.extended(Strand(x * log(x)) for x in moved)
+    slots = np.concatenate([problem.slots, problem.design_layout.width + np.arange(len(numeric))])
+    categorical = np.concatenate([problem.categorical, np.zeros(len(numeric), bool)])
+    found = analysis.run(
+        estimate(
+            Problem(family, layout, slots, categorical, free, problem.offset), analysis.rows, model.options
+        )
+    )
+    n = analysis.evidence.class_counts.sum(axis=1)
+    root = found.basis.root_to_model(
+        working_root(found, analysis.rows, model.options, model.spec.sampling_weight, n)
+    )
+    theta, usable = (
+        found.basis.to_model(found.theta),
+        found.problem.free & found.converged[:, None] & ~found.separated,
+    )
+    tests = []
+    for at in (np.flatnonzero(family.columns == size + j) for j in range(len(numeric))):
+        tests.append(
+            quadratic_test(theta[:, at], root[:, :, at].swapaxes(1, 2) @ root[:, :, at], usable[:, at])
+        )
+    columns = stacked(tests) | {"variable": list(numeric), "shift": shift}
+    columns["flagged"] = columns.get("p_value", shift) < SIGNIFICANT
+    # A predictor with two values cannot bend, so it has no row.
+    return grid_frame(
+        "linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns
+    )
+
+
+def proportional_odds(analysis: Analysis) -> pl.DataFrame:
+    """Brant's test: whether a separate logit at each cut has the same slopes."""
+    analysis.refuse_unless(("ordinal",), "proportional_odds")
+    analysis.refuse_sampling_weights("proportional_odds")
+    model, whole = analysis.model, analysis.evidence.problem
+    n_groups, n_cuts, size = len(model.groups), model.family.n_classes - 1, len(model.design.columns)
+    has_cut = model.family.estimable()[:, :n_cuts] & model.fitted[:, None]
+
+    def binary(j: int) -> Logit:
+        counts = np.column_stack([part.sum(axis=1) for part in np.hsplit(model.class_weights, [j + 1])])
+        return Logit(indicator(model.outcome.code > j), model.groups.code, counts, 0, size, True)
+
+    basis = analysis.run(
+        find_basis(replace(whole, family=binary(0), free=model.design.in_group & model.fitted[:, None]))
+    )
+    problems = [
+        replace(basis.problem, family=binary(j), free=basis.problem.free & has_cut[:, [j]])
+        for j in range(n_cuts)
+    ]
+    fits = analysis.run(
+        together([maximum_likelihood(p, analysis.rows, basis=replace(basis, problem=p)) for p in problems])
+    )
+    pairs = list(combinations_with_replacement(range(n_cuts), 2))
+    wanted = [
+        Gram(Logistic.at(fits[j].logits[0]).tail * Logistic.at(-fits[m].logits[0]).tail, basis.problem.layout)
+        for j, m in pairs
+    ]
+    breads = [
+        basis.root_to_model(root).swapaxes(1, 2) @ root for root in (fit.factored.root() for fit in fits)
+    ]
+    covariance = np.zeros((n_groups, n_cuts, size, n_cuts, size))
+    for (j, m), gram in zip(pairs, analysis.run(ask(wanted))):
+        covariance[:, j, :, m] = (
+            breads[j] @ basis.problem.gather_matrix({(0, 0): gram}) @ breads[m].swapaxes(1, 2)
+        )
+        covariance[:, m, :, j] = covariance[:, j, :, m].swapaxes(1, 2)
+    first = np.eye(n_cuts)[has_cut.argmax(axis=1)]
+    against_first = np.eye(n_cuts) - first[:, None]
+    differences = against_first @ np.stack([basis.to_model(fit.theta) for fit in fits], axis=1)
+    covariance = np.einsum("gaj,gjpmq,gbm->gapbq", against_first, covariance, against_first, optimize=True)
+    usable = (has_cut & (first == 0))[:, :, None] & basis.problem.free[:, None]
+    doubtful = np.any(
+        [(fit.separated | ~fit.converged[:, None]) & has_cut[:, [j]] for j, fit in enumerate(fits)], axis=0
+    )
+
+    def test(columns: Array) -> dict[str, Array]:
+        used = usable[:, :, columns] & ~doubtful[:, columns].any(axis=1)[:, None, None]
+        part = covariance[:, :, columns][..., columns].reshape(n_groups, used[0].size, used[0].size)
+        return quadratic_test(
+            differences[:, :, columns].reshape(n_groups, -1), part, used.reshape(n_groups, -1)
+        )
+
+    tests = {"(Overall)": np.arange(1, size)} | {
+        term_label(t): model.family.columns[at] for t, at in model.of_term.items()
+    }
+    columns = stacked([test(at) for at in tests.values()]) | {"variable": list(tests)}
+    return grid_frame("proportional_odds", model.groups, np.ones((n_groups, len(tests)), bool), columns)

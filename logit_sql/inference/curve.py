@@ -1,0 +1,78 @@
+"""The fitted probability along one predictor, beside the rates observed there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, Array, Layout, Strand, floor, indicator, integer, least
+from logit_sql.inference.analysis import Analysis
+from logit_sql.inference.distributions import ratio
+from logit_sql.inference.effects import probability_with_interval
+from logit_sql.inference.scenarios import (
+    Predictor,
+    Scenario,
+    averaged,
+    find_predictor,
+    predictors_of,
+    reported_classes,
+)
+from logit_sql.sums.aggregates import Cross, Least
+from logit_sql.sums.rows import ask
+
+_BINS, _POINTS = 14, 25
+
+
+class Curve(NamedTuple):
+    name: str
+    levels: list[str] | None  # for a categorical predictor
+    x: Array  # (points,)
+    fitted: dict[str, Array]  # each (groups, classes, points)
+    observed_x: Array  # (groups, bins)
+    n: Array
+    observed: Array  # (groups, classes, bins)
+
+
+def _default_predictor(analysis: Analysis) -> Predictor:
+    """The first continuous predictor, else the first of any kind."""
+    kinds = {"number": 0, "integer": 0}
+    known = predictors_of(analysis.model)
+    if not known:
+        raise LogitError("The model has no predictor to plot along.")
+    return min(
+        known, key=lambda p: 2 if p.factor else kinds.get(analysis.model.spec.schema.kind(p.name) or "", 1)
+    )
+
+
+def curve(analysis: Analysis, variable: str | None = None) -> Curve:
+    model = analysis.model
+    predictor = find_predictor(model, variable) if variable else _default_predictor(analysis)
+    if predictor.factor is None:
+        lows, minus_highs = analysis.run(ask([Least(predictor.expr), Least(-predictor.expr)]))
+        low, high = lows.min(), -minus_highs.min()
+        width = (high - low) / _BINS or 1
+        in_bin = integer(least(floor((predictor.expr - low) / width), _BINS - 1))
+        levels, x, n_bins = None, np.linspace(low, high, _POINTS), _BINS
+    else:
+        levels = model.design.factors[predictor.factor].names
+        in_bin, x, n_bins = predictor.expr, np.arange(len(levels)), len(levels)
+    layout = Layout((Strand(ONE, in_bin, n_bins),))
+    values = [ONE, analysis.per_weight, predictor.expr]
+    values += [indicator(model.outcome.code.equals(k)) for k in reported_classes(model)]
+    weight, n, x_sums, *events = analysis.run(ask([Cross(value, layout) for value in values]))
+    chosen = [Scenario(model, {predictor: value}) for value in x.tolist()]
+    found = averaged(analysis, chosen, [scenario.mean_probabilities() for scenario in chosen])
+    numbers = [[probability_with_interval(model, measure) for measure in measures] for measures in found]
+    fitted = {
+        name: np.array([[c[name] for c in point] for point in numbers]).transpose(2, 1, 0)
+        for name in numbers[0][0]
+    }
+    return Curve(
+        predictor.name,
+        levels,
+        x,
+        fitted,
+        ratio(x_sums, weight),
+        n,
+        ratio(np.stack(events, axis=1), weight[:, None]),
+    )

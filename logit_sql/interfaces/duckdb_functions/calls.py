@@ -1,0 +1,84 @@
+"""The functions' signatures, which derive from the options and checks, and a call's arguments."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+import logit_sql
+from logit_sql.api.checks import CHECKS
+from logit_sql.options import OPTIONS, Options
+from logit_sql.results.schemas import SCHEMAS
+from logit_sql.results.scoring import PREDICT_ARGUMENTS
+from logit_sql.results.storage import STORED_TABLES
+
+
+class Function(NamedTuple):
+    name: str
+    result: str
+    positional: tuple[str, ...]
+    named: tuple[str, ...]
+
+
+def _functions() -> list[Function]:
+    fitting = ("formula", *OPTIONS)
+    return [
+        *(
+            Function("logit" if t == "coefficients" else f"logit_{t}", t, ("source",), fitting)
+            for t in STORED_TABLES
+        ),
+        *(
+            Function(f"logit_{t}", t, ("source",), (*fitting, "stored", *c.arguments))
+            for t, c in CHECKS.items()
+        ),
+        Function("logit_fit", "fit", ("source",), fitting),
+        Function("logit_predict", "predict", ("stored", "source"), (*PREDICT_ARGUMENTS, "levels")),
+    ]
+
+
+FUNCTIONS = {function.result: function for function in _functions()}
+
+
+def result_columns(result: str) -> dict[str, str]:
+    return {"formula": "text", "model": "text"} if result == "fit" else SCHEMAS[result]
+
+
+@cache
+def _template(name: str) -> Template:
+    # A wheel carries the folder inside the package; a checkout has it beside.
+    package = Path(logit_sql.__file__).parent
+    root = package if (package / "sql").is_dir() else package.parent
+    lines = (root / "sql" / "functions" / f"{name}.sql").read_text("utf-8").splitlines()
+    return Template("\n".join(line for line in lines if not line.startswith("--")))
+
+
+def template(name: str, /, **values: str) -> str:
+    return _template(name).substitute(values)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a function. It is written into the query as JSON, so that running it needs nothing kept."""
+
+    id: str
+    result: str
+    arguments: dict[str, Any]
+    file: str | None = None  # a source that Python reads itself
+    keys: tuple[str, ...] = ()  # the group keys, and for scoring the new columns, that the query expects
+    foreseen: str | None = None  # a digest of the model that was read when the statement was bound
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Call":
+        return cls(**json.loads(text))
+
+    def only(self, names: Any) -> dict[str, Any]:
+        return {name: value for name, value in self.arguments.items() if name in names}
+
+    @property
+    def options(self) -> Options:
+        return Options.parse(self.only(OPTIONS))

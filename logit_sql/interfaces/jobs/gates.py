@@ -1,0 +1,43 @@
+"""The conditions that a model must meet to become the current one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from logit_sql.api.fit import Fit
+from logit_sql.errors import listing
+
+
+def quality_failures(fit: Fit, gates: Mapping[str, Any]) -> Iterator[str]:
+    """With groups, each gate applies to every group."""
+    model = fit.model
+    if not model.fitted.any():
+        yield "no model could be fitted"
+    if gates.get("no_separation") and model.separated.any():
+        separated = fit.frame("coefficients").filter(status="separated")["term"].unique(maintain_order=True)
+        yield f"no_separation: {listing(separated)} separated"
+    if "min_n" in gates and (n := min(fit.frame("statistics")["n"])) < gates["min_n"]:
+        yield f"min_n: {n:,} rows, fewer than {gates['min_n']:,}"
+    if (
+        "min_auc" in gates
+        and (auc := min(fit.frame("classification")["auc"].drop_nulls(), default=0)) < gates["min_auc"]
+    ):
+        yield f"min_auc: AUC {auc:.4f}, below {gates['min_auc']}"
+
+
+def shift_failures(fit: Fit, current: Fit | None, gates: Mapping[str, Any]) -> Iterator[str]:
+    """Terms that only one of the two models has an estimate for are not compared."""
+    if current is None or "max_coefficient_shift" not in gates:
+        return
+
+    def estimates(of: Fit) -> dict[tuple[Any, ...], float]:
+        frame = of.frame("coefficients").filter(pl.col("estimate").is_not_null())
+        labels = [*frame.columns[: len(of.model.groups.keys)], "outcome", "term"]
+        return dict(zip(frame[labels].rows(), frame["estimate"]))
+
+    before = estimates(current)
+    shifts = {label: abs(value - before[label]) for label, value in estimates(fit).items() if label in before}
+    worst = max(shifts, key=lambda label: shifts[label], default=None)
+    if worst is not None and shifts[worst] > gates["max_coefficient_shift"]:
+        yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {gates['max_coefficient_shift']}"

@@ -1,0 +1,128 @@
+"""Reading and validating a job file. Nothing here touches data."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from logit_sql.engines.files import file_format
+from logit_sql.engines.sql_table import is_query
+from logit_sql.errors import LogitError, listing
+from logit_sql.formula.parser import parse
+from logit_sql.options import OPTIONS, Argument, Options, checked_arguments
+from logit_sql.results.scoring import PREDICT_ARGUMENTS, checked_request
+
+_TEXT = Argument("text", "")
+_DESTINATIONS = ("database", "database_env", "output")
+_TOP = dict.fromkeys(_DESTINATIONS, _TEXT) | {
+    "fit": Argument("list", ""),
+    "lock_timeout": Argument("number", ""),
+}
+_FIT = dict.fromkeys(("name", "source", "formula"), _TEXT) | dict.fromkeys(
+    ("gates", "score"), Argument("mapping", "")
+)
+_SCORE = {"source": _TEXT, "keep": Argument("names", "")} | PREDICT_ARGUMENTS
+GATES = {
+    "no_separation": Argument("flag", "no term may be separated"),
+    "min_n": Argument("number", "the fewest rows"),
+    "min_auc": Argument("share", "the least AUC"),
+    "max_coefficient_shift": Argument(
+        "number", "the most that a coefficient may differ from the current model's"
+    ),
+}
+
+
+class BadJobFile(LogitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Scoring:
+    source: str
+    keep: tuple[str, ...] | None
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FitStep:
+    name: str
+    source: str
+    formula: str
+    options: Options
+    gates: dict[str, Any]
+    scoring: Scoring | None
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: str  # one of the destinations' keys
+    destination: str
+    lock_timeout: float
+    fits: list[FitStep]
+
+
+def is_file(source: str) -> bool:
+    return not is_query(source) and file_format(source) is not None
+
+
+def read_job(path: Path) -> Job:
+    try:
+        return _job(tomllib.loads(path.read_text("utf-8-sig")), path.resolve().parent)
+    except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError, LogitError) as error:
+        raise BadJobFile(f"In the job file {str(path)!r}: {error}") from None
+
+
+def _job(document: Mapping[str, Any], folder: Path) -> Job:
+    # These are checked first and never quoted, since a URL put here by mistake may hold a password.
+    if any(
+        re.search("://|password", str(document.get(key, "")), re.IGNORECASE) for key in ("database", "output")
+    ):
+        raise LogitError(
+            "database and output take a path. Put a PostgreSQL URL in a variable, and name it as database_env."
+        )
+    if not re.fullmatch(r"\w+", str(document.get("database_env", "unset"))):
+        raise LogitError("database_env takes the name of an environment variable, not its value.")
+    top = checked_arguments(document, _TOP)
+    kinds = [key for key in _DESTINATIONS if key in top]
+    if len(kinds) != 1:
+        raise LogitError(f"Give exactly one of {listing(_DESTINATIONS)}, to say where results go.")
+    if not top.get("fit") or not all(isinstance(entry, dict) for entry in top["fit"]):
+        raise LogitError("Add at least one [[fit]] section.")
+    (kind,), fits = kinds, []
+    for number, entry in enumerate(top["fit"], 1):
+        try:
+            fits.append(_fit(entry, kind, folder))
+        except LogitError as error:
+            raise LogitError(f"[[fit]] number {number}: {error}") from None
+    if len({fit.name for fit in fits}) < len(fits):
+        raise LogitError("Two [[fit]] sections have the same name.")
+    destination = top[kind] if kind == "database_env" else str(folder / Path(top[kind]).expanduser())
+    (timeout,) = Argument.positive(lock_timeout=top.get("lock_timeout", 600))
+    return Job(kind, destination, timeout, fits)
+
+
+def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
+    given = checked_arguments(entry, _FIT | OPTIONS)
+    if lacking := [key for key in ("name", "source", "formula") if key not in given]:
+        raise LogitError(f"It lacks {listing(lacking)}.")
+    if not re.fullmatch(r"([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,45}", given["name"]):
+        raise LogitError(
+            f"The name {given['name']!r} must be up to 46 lower-case letters, digits and _, after any schema."
+        )
+    parse(given["formula"], ["."])
+    options = Options.parse({key: value for key, value in given.items() if key in OPTIONS})
+
+    def located(source: str) -> str:
+        if kind == "database_env" and is_file(source):
+            raise LogitError(f"PostgreSQL cannot read the file {source!r}. Name a table or a SELECT.")
+        return str(folder / Path(source).expanduser()) if kind == "output" or is_file(source) else source
+
+    scoring = None
+    if "score" in given:
+        score = checked_arguments(given["score"], _SCORE)
+        source, keep = located(score.pop("source", given["source"])), score.pop("keep", None)
+        scoring = Scoring(source, keep, checked_request(options, score))
+    gates = checked_arguments(given.get("gates", {}), GATES)
+    return FitStep(given["name"], located(given["source"]), given["formula"], options, gates, scoring)

@@ -1,0 +1,18 @@
+-- Scoring. A model that could be read when the statement was bound runs as plain SQL, once the
+-- statement has been seen to hold that same model. Any other is scored by a Python function.
+WITH logit_statement AS MATERIALIZED (FROM $lease LIMIT 1),
+logit_loaded AS MATERIALIZED (
+    SELECT
+        token AS logit_token,
+        CASE WHEN answer.problem IS NULL THEN answer.foreseen ELSE error(answer.problem) END AS logit_foreseen
+    FROM (SELECT token, $load(token, $call, ($columns), ($models)) AS answer FROM logit_statement)
+)
+SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql), $selection
+FROM (
+    SELECT
+        logit_row.*,
+        logit_foreseen,
+        $in_sql AS logit_in_sql,
+        CASE WHEN NOT logit_foreseen THEN $score(logit_token, $call_id, logit_row) END AS logit_by_python
+    FROM $source AS logit_row, logit_loaded
+)
