@@ -66,9 +66,7 @@ def parquet(name: str, n_rows: int, part: Callable[[int, int], pl.DataFrame]) ->
     """A file written a million rows at a time, by part(rows, seed)."""
 
     def write(path: Path) -> None:
-        with pq.ParquetWriter(
-            path, part(8, 0).to_arrow().schema, use_dictionary=["y", "f0", "f1", "f2"]
-        ) as out:
+        with pq.ParquetWriter(path, part(8, 0).to_arrow().schema, use_dictionary=["y", "f0", "f1", "f2"]) as out:
             for seed, low in enumerate(range(0, n_rows, 1_000_000)):
                 out.write_table(part(min(1_000_000, n_rows - low), seed).to_arrow(), row_group_size=122_880)
 
@@ -82,9 +80,7 @@ def dense_parquet(n_rows: int, n_numeric: int = 20, model: str = "logit", n_clas
 
 def sorted_parquet(n_rows: int) -> str:
     source = pl.scan_parquet(dense_parquet(n_rows))
-    return cached(
-        f"sorted_{n_rows}.parquet", lambda path: source.sort("x0").sink_parquet(path, compression="snappy")
-    )
+    return cached(f"sorted_{n_rows}.parquet", lambda path: source.sort("x0").sink_parquet(path, compression="snappy"))
 
 
 def discrete_parquet(n_rows: int) -> str:

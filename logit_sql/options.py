@@ -136,9 +136,7 @@ class Options:
         if self.vcov and self.cluster:
             raise LogitError("vcov and cluster both choose the standard errors. Give one of them.")
         if self.robust and self.firth:
-            raise LogitError(
-                "firth cannot be combined with vcov, cluster or sampling_weights. Leave one out."
-            )
+            raise LogitError("firth cannot be combined with vcov, cluster or sampling_weights. Leave one out.")
         if self.robust and self.ci == "profile":
             raise LogitError(
                 "ci='profile' rests on the likelihood, which vcov, cluster and sampling_weights set aside. "

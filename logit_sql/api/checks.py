@@ -46,15 +46,10 @@ CHECKS = {
     ),
     "best_threshold": Check(
         performance.best_threshold,
-        {
-            f"false_{side}_cost": Argument("number", f"the cost of a false {side}")
-            for side in ("positive", "negative")
-        },
+        {f"false_{side}_cost": Argument("number", f"the cost of a false {side}") for side in ("positive", "negative")},
         True,
     ),
-    "cross_validation": Check(
-        performance.cross_validation, {"folds": Argument("count", "the number of folds")}
-    ),
+    "cross_validation": Check(performance.cross_validation, {"folds": Argument("count", "the number of folds")}),
     "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
     "correlations": Check(assumptions.correlations, {}, True),
     "outliers": Check(assumptions.outliers, {}, True),

@@ -51,9 +51,7 @@ def quiet_fit(data: Any, formula: str, con: Any, options: Options) -> Fit:
     except NotBinary as error:
         names = []
         with suppress(LogitError), source.open(replace(needs, carry_others=True)) as table:
-            names = hints.two_valued_columns(
-                table if options.subset is None else table.subset(options.subset)
-            )
+            names = hints.two_valued_columns(table if options.subset is None else table.subset(options.subset))
         raise error.suggesting(names) from None
     return Fit(fitted.model, fitted, source)
 

@@ -161,9 +161,7 @@ class Fit:
         """Adjusted risk differences and ratios: of each level, or of the values in `at` against the first."""
         return self.table("risk_contrasts", at=at, **source)
 
-    def odds_ratios(
-        self, variable: str | None = None, per: At = None, at: At = None, **source: Any
-    ) -> pa.Table:
+    def odds_ratios(self, variable: str | None = None, per: At = None, at: At = None, **source: Any) -> pa.Table:
         """Odds ratios per chosen unit, as in per={"age": 10}, and within interactions."""
         return self.table("odds_ratios", variable=variable, per=per, at=at, **source)
 
@@ -189,15 +187,10 @@ class Fit:
         """The confusion matrix, accuracy beside its baseline, AUC and losses. The threshold defaults to 0.5."""
         return self.table("classification", threshold=threshold, **source)
 
-    def best_threshold(
-        self, false_positive_cost: float = 1, false_negative_cost: float = 1, **source: Any
-    ) -> pa.Table:
+    def best_threshold(self, false_positive_cost: float = 1, false_negative_cost: float = 1, **source: Any) -> pa.Table:
         """The threshold with the least total cost."""
         return self.table(
-            "best_threshold",
-            false_positive_cost=false_positive_cost,
-            false_negative_cost=false_negative_cost,
-            **source,
+            "best_threshold", false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost, **source
         )
 
     def cross_validation(self, folds: int = 5, **source: Any) -> pa.Table:
@@ -251,9 +244,7 @@ class Fit:
 
         Argument("text", "", ("arrow", "markdown", "html")).checked("format", format)
         frame = self.frame("publication_table", **source)
-        return (
-            to_arrow(frame) if format == "arrow" else getattr(publication, f"as_{format}")(self.model, frame)
-        )
+        return to_arrow(frame) if format == "arrow" else getattr(publication, f"as_{format}")(self.model, frame)
 
     def interpret(self) -> str:
         """What the fit says, in plain language."""
@@ -261,15 +252,11 @@ class Fit:
 
         return interpretation(self.model)
 
-    def plot(
-        self, kind: str = "forest", path: str | os.PathLike[str] | None = None, **arguments: Any
-    ) -> "Plot":
+    def plot(self, kind: str = "forest", path: str | os.PathLike[str] | None = None, **arguments: Any) -> "Plot":
         """A "forest", "curve", "roc", "calibration" or "thresholds" plot, saved too if `path` is given."""
         from logit_sql.explain.plots import draw
 
-        with self.analysis(
-            arguments.pop("data", None), arguments.pop("con", None), other_rows=True
-        ) as analysis:
+        with self.analysis(arguments.pop("data", None), arguments.pop("con", None), other_rows=True) as analysis:
             plot = draw(analysis, kind, **arguments)
         if path is not None:
             plot.save(path)

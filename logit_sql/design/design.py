@@ -63,12 +63,8 @@ class Design:
         for term in self._terms_by_strand:
             factors = [self.factors[v] for v in term if v in self.factors]
             sizes = [len(factor.levels) for factor in factors]
-            value = reduce(
-                lambda a, b: a * b, (self.spec.numeric[v] for v in term if v not in self.factors), ONE
-            )
-            strands.append(
-                Strand(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes))
-            )
+            value = reduce(lambda a, b: a * b, (self.spec.numeric[v] for v in term if v not in self.factors), ONE)
+            strands.append(Strand(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes)))
         return Layout(tuple(strands))
 
     @cached_property
@@ -114,16 +110,10 @@ class Design:
                 for choice in choices:
                     slot = slot * len(self.factors[choice.variable].levels) + choice.level
                 names = {c.variable: self.factors[c.variable].names[c.level] for c in choices}
-                name = (
-                    ":".join(f"{v.label}[{names[v]}]" if v in names else v.label for v in term) or INTERCEPT
-                )
+                name = ":".join(f"{v.label}[{names[v]}]" if v in names else v.label for v in term) or INTERCEPT
                 columns.append(
                     DesignColumn(
-                        name,
-                        term,
-                        ":".join(names.values()) if names else None,
-                        self.starts[term] + slot,
-                        choices,
+                        name, term, ":".join(names.values()) if names else None, self.starts[term] + slot, choices
                     )
                 )
         for name, count in Counter(column.name for column in columns).items():
@@ -139,9 +129,7 @@ class Design:
         if size > limits.PARAMETERS or cells > limits.HESSIAN_CELLS:
             widest, _ = max(zip(self._terms_by_strand, self.layout.strands), key=lambda pair: pair[1].size)
             each = f" in each of {len(self.groups):,} groups" if self.groups.keys else ""
-            remedy = (
-                "fit part of the groups at a time with subset" if size <= limits.PARAMETERS else "drop terms"
-            )
+            remedy = "fit part of the groups at a time with subset" if size <= limits.PARAMETERS else "drop terms"
             raise LogitError(
                 f"The model has {size:,} columns{each}, so each copy of its Hessian needs {8 * cells / 1e9:,.1f} GB. "
                 f"The limits are {limits.PARAMETERS:,} columns and {8 * limits.HESSIAN_CELLS / 1e9:g} GB. "
@@ -192,9 +180,7 @@ class Design:
     def inputs(self) -> tuple[Expr, ...]:
         """What the engine computes for each row, beside the outcome and weight."""
         wanted = [*self.spec.numeric.values(), *(f.code for f in self.factors.values()), self.spec.offset]
-        return tuple(
-            dict.fromkeys(expr for expr in (*wanted, self.groups.code) if expr not in (None, ZERO) and expr)
-        )
+        return tuple(dict.fromkeys(expr for expr in (*wanted, self.groups.code) if expr not in (None, ZERO) and expr))
 
     def written_out(self, column: DesignColumn) -> Expr:
         """The column as a number, dummies and all."""

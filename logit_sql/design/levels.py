@@ -1,5 +1,6 @@
 """Choosing the event and reference levels, and refusing levels that are likely to be mistakes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,12 +43,10 @@ class TooManyLevels(LogitError):
 def _misread_numbers(key: Key, levels: Sequence[Any]) -> str | None:
     if key.kind != "text" or key.declared or len(levels) <= _MANY:
         return None
-    odd = [level for level in levels if to_number(level.replace(",", ".")) is None]
+    odd = [level for level in levels if to_number(re.sub(r"[,\s%$€£]", "", level)) is None]
     if len(odd) > 0.1 * len(levels):
         return None
-    culprits = (
-        f"except {listing(odd, 5)}. Correct or blank those" if odd else f"such as {listing(levels[:3])}"
-    )
+    culprits = f"except {listing(odd, 5)}. Correct or blank those" if odd else f"such as {listing(levels[:3])}"
     return (
         f"{key.label!r} is text, but its {len(levels):,} distinct values are numbers, {culprits}. "
         f"Store it as numbers, or write C({key.label}) if they are codes."
@@ -106,18 +105,14 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
 def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
     label, binary = spec.outcome.label, spec.options.binary
     if len(names) == 1:
-        message = (
-            f"The outcome {label!r} has only the value {names[0]!r} in the rows used, and a model needs two."
-        )
+        message = f"The outcome {label!r} has only the value {names[0]!r} in the rows used, and a model needs two."
     elif binary:
         message = (
             f"The outcome {label!r} has {len(names):,} values ({listing(names)}), and a {spec.options.model} model "
             "needs two. Use model='multinomial' or model='ordinal', or trials if it counts events."
         )
     else:
-        message = (
-            f"The outcome {label!r} has {len(names):,} values; the limit is {limits.CLASSES}. Merge some."
-        )
+        message = f"The outcome {label!r} has {len(names):,} values; the limit is {limits.CLASSES}. Merge some."
     return NotBinary(message) if binary else LogitError(message)
 
 
@@ -151,7 +146,5 @@ def _in_ordinal_order(factor: Factor, given: Sequence[Any]) -> Factor:
     if sorted(order) != list(range(len(factor.levels))):
         lacking = [name for i, name in enumerate(factor.names) if i not in order]
         fault = f"lacks {listing(lacking)}" if lacking else "names a value twice"
-        raise LogitError(
-            f"The option levels {fault}. List each value of {factor.key.label!r} once, low to high."
-        )
+        raise LogitError(f"The option levels {fault}. List each value of {factor.key.label!r} once, low to high.")
     return replace(factor, levels=tuple(factor.levels[i] for i in order))

@@ -62,9 +62,7 @@ class Observations:
         inputs = inputs_of(self.design, self.outcome, [weight, spec.sampling_weight, *extra_inputs])
         n_rows = int(self.profile.outcome.rows.sum())
         total = float(self.class_weights.sum())
-        return Coding(
-            inputs, weight, groups.code, len(groups), n_rows, total, self._sampling(n_rows), spec.cluster
-        )
+        return Coding(inputs, weight, groups.code, len(groups), n_rows, total, self._sampling(n_rows), spec.cluster)
 
     def _sampling(self, n_rows: int) -> Sampling | None:
         """Take more of the rows of rare classes, levels and groups, so that each is estimated."""

@@ -55,26 +55,17 @@ def faults(spec: Spec) -> dict[Expr, tuple[str, Expr]]:
     wholes = {name: number(name) for name in (options.weights, options.trials) if name}
     if options.trials:
         events = wholes[spec.formula.outcome.label] = as_number(spec.formula.outcome.expr)
-        message = f"{spec.formula.outcome.label!r} exceeds its trials {options.trials!r} in {{rows}}, such as {{value}}."
-        found[~spec.incomplete & (events > number(options.trials))] = (
-            f"{message} Correct the counts.",
-            events,
+        message = (
+            f"{spec.formula.outcome.label!r} exceeds its trials {options.trials!r} in {{rows}}, such as {{value}}."
         )
+        found[~spec.incomplete & (events > number(options.trials))] = (f"{message} Correct the counts.", events)
     signed = wholes | ({options.sampling_weights: spec.sampling_weight} if options.sampling_weights else {})
     for name, value in signed.items():
-        message = (
-            f"{name!r} is negative in {{rows}}, such as {{value}}. Weights and counts must be 0 or more."
-        )
+        message = f"{name!r} is negative in {{rows}}, such as {{value}}. Weights and counts must be 0 or more."
         found[~spec.incomplete & (value < 0)] = (message, value)
     for name, value in wholes.items():
-        remedy = (
-            "For survey weights use sampling_weights."
-            if name == options.weights
-            else "Give counts, not shares."
-        )
-        message = (
-            f"{name!r} must hold whole counts, but has fractions in {{rows}}, such as {{value}}. {remedy}"
-        )
+        remedy = "For survey weights use sampling_weights." if name == options.weights else "Give counts, not shares."
+        message = f"{name!r} must hold whole counts, but has fractions in {{rows}}, such as {{value}}. {remedy}"
         found[~spec.incomplete & (value > floor(value))] = (message, value)
     return found
 
@@ -91,10 +82,7 @@ def profile(table: Table, spec: Spec, counted: bool, careful: bool) -> Profile:
     refusals = faults(spec) if careful else {}
     gaps = [spec.incomplete, *spec.missing.values()] if careful else []
     if careful:
-        lost, stored = (
-            spec.count(counted, of_incomplete_rows=True),
-            number(spec.count_column) if counted else ONE,
-        )
+        lost, stored = (spec.count(counted, of_incomplete_rows=True), number(spec.count_column) if counted else ONE)
         stored = stored / 2 if spec.options.trials else stored
         checks = [("sum", where(condition, stored, 0)) for condition in refusals]
         checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
@@ -134,7 +122,9 @@ def _refuse_faults(frame: pl.DataFrame, refusals: dict[Expr, tuple[str, Expr]]) 
 def _refuse_empty(spec: Spec, missing: dict[str, Array]) -> None:
     worst = sorted(missing, key=lambda name: -missing[name].sum())
     if worst:
-        cause = f"Each has a missing value, most often in {listing(worst, 3)}. Drop the emptiest column from the formula."
+        cause = (
+            f"Each has a missing value, most often in {listing(worst, 3)}. Drop the emptiest column from the formula."
+        )
     elif spec.options.subset is not None:
         cause = f"Check the subset ({spec.options.subset}), and that the source has rows."
     else:
@@ -152,9 +142,7 @@ def _group_values(frame: pl.DataFrame, keys: Sequence[Key]) -> list[tuple[object
 
 
 def _group_numbers(frame: pl.DataFrame, groups: Groups) -> list[int]:
-    return (
-        [groups.index[row] for row in _group_values(frame, groups.keys)] if groups.keys else [0] * len(frame)
-    )
+    return [groups.index[row] for row in _group_values(frame, groups.keys)] if groups.keys else [0] * len(frame)
 
 
 def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int]) -> Tabulation:
@@ -164,7 +152,7 @@ def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[i
     if len(used) < len(frame):
         frame, sums = frame[used], sums[:, used]
     values = _values(frame.to_series(at), key)
-    if None in values:
+    if None in values or (key.kind == "number" and not np.isfinite(np.array(values, float)).all()):
         raise UnexpectedMissing
     levels = key.ordered(values)
     if len(levels) > limits.LEVELS or len(levels) * len(groups) > _MOST_CELLS:

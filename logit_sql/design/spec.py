@@ -5,18 +5,7 @@ from functools import cached_property
 
 from logit_sql.design.factors import Key
 from logit_sql.errors import LogitError, listing, suggestion
-from logit_sql.expr.nodes import (
-    ONE,
-    Expr,
-    column,
-    fold,
-    is_missing,
-    is_null,
-    number,
-    total,
-    walk,
-    where,
-)
+from logit_sql.expr.nodes import ONE, Expr, column, fold, is_missing, is_null, number, total, walk, where
 from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Formula, Variable, pointing
@@ -57,27 +46,17 @@ class Spec:
                     f"The column {name!r} has the type {self.schema[name].name}, which a model cannot use. "
                     "Turn it into a number or text first, or leave it out of the formula."
                 )
-        for node in walk(
-            [*self.numbers.values(), *(key.expr for key in self.keys.values()), self.outcome.expr]
-        ):
+        for node in walk([*self.numbers.values(), *(key.expr for key in self.keys.values()), self.outcome.expr]):
             if node.op == "number" and self.schema[node.args[0].value].kind not in NUMERIC:
                 raise NotNumeric(node.args[0].value, self.schema)
         if not formula.intercept and (options.model == "ordinal" or not formula.terms):
-            needs = (
-                "An ordinal model's thresholds are its intercept"
-                if formula.terms
-                else "The model has no terms"
-            )
+            needs = "An ordinal model's thresholds are its intercept" if formula.terms else "The model has no terms"
             raise LogitError(f"{needs}. Remove the 0 or -1 from the formula.")
         if formula.offsets and options.model == "multinomial":
-            raise LogitError(
-                "offset() does not apply to model='multinomial'. Enter the column as a predictor."
-            )
+            raise LogitError("offset() does not apply to model='multinomial'. Enter the column as a predictor.")
         outcome_columns = set(map(self.schema.resolve, formula.outcome.columns))
         if outcome_columns & set(map(self.schema.resolve, options.group_by)):
-            raise LogitError(
-                f"group_by names the outcome {formula.outcome.label!r}. Group by another column."
-            )
+            raise LogitError(f"group_by names the outcome {formula.outcome.label!r}. Group by another column.")
         allowed = [*self.keys, *[formula.outcome] * (options.model == "multinomial")]
         for name in options.reference:
             if not any(self._is_called(variable, name) for variable in allowed):
@@ -96,15 +75,11 @@ class Spec:
 
     def reference(self, variable: Variable) -> object:
         given = self.options.reference
-        return given.get(
-            variable.label, next((v for k, v in given.items() if self._is_called(variable, k)), None)
-        )
+        return given.get(variable.label, next((v for k, v in given.items() if self._is_called(variable, k)), None))
 
     def _key(self, variable: Variable) -> Key:
         if variable.expr.op != "column":
-            return Key.of(
-                variable.label, variable.expr, "text" if variable.expr.op in ("lower", "trim") else "number"
-            )
+            return Key.of(variable.label, variable.expr, "text" if variable.expr.op in ("lower", "trim") else "number")
         found = self.schema[variable.expr.value]
         return Key.of(variable.label, variable.expr, found.kind, found.declared)
 
@@ -162,15 +137,9 @@ class Spec:
     def missing(self) -> dict[str, Expr]:
         """For each column whose gaps drop a row, whether the row has one. A null group key is a group."""
         options = self.options
-        named = [
-            name
-            for name in (options.weights, options.sampling_weights, options.trials, options.cluster)
-            if name
-        ]
+        named = [name for name in (options.weights, options.sampling_weights, options.trials, options.cluster) if name]
         names = dict.fromkeys(map(self.schema.resolve, (*self.formula.columns, *named)))
-        return {
-            n: is_missing(number(n)) if self.schema[n].kind == "number" else is_null(column(n)) for n in names
-        }
+        return {n: is_missing(number(n)) if self.schema[n].kind == "number" else is_null(column(n)) for n in names}
 
     @cached_property
     def incomplete(self) -> Expr:
@@ -186,10 +155,7 @@ class Spec:
         if self.options.weights:
             count *= known(number(self.options.weights), 1)
         if self.options.trials:
-            events, trials = (
-                known(as_number(self.formula.outcome.expr), 0),
-                known(number(self.options.trials), 1),
-            )
+            events, trials = (known(as_number(self.formula.outcome.expr), 0), known(number(self.options.trials), 1))
             count *= where(column(self.side_column) > 0, events, trials - events)
         return count
 
@@ -214,6 +180,4 @@ class NotNumeric(LogitError):
             else f"Compute a number from it first, such as days since a start, or write C({name}) for a level each."
         )
         holds = f" and holds {odd_values}" if odd_values else ""
-        super().__init__(
-            f"The column {name!r} is used as a number, but has the type {found.name}{holds}. {remedy}"
-        )
+        super().__init__(f"The column {name!r} is used as a number, but has the type {found.name}{holds}. {remedy}")

@@ -20,12 +20,7 @@ def to_frame(data: pa.Table | pa.RecordBatch) -> pl.DataFrame:
         field = data.schema.field(name)
         try:
             series = pl.from_arrow(pa.table([values], pa.schema([field])), rechunk=False).to_series()  # type: ignore[union-attr]
-        except (
-            pl.exceptions.PolarsError,
-            pl.exceptions.PanicException,
-            pa.ArrowException,
-            TypeError,
-        ) as error:
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, TypeError) as error:
             raise LogitError(
                 f"The column {name!r} has the type {field.type}, which cannot be read. Cast it or leave it out."
             ) from error
@@ -75,9 +70,7 @@ def from_pandas(frame: Any, needs: Needs) -> PolarsTable:
         try:
             columns[name] = pa.array(series, from_pandas=series.dtype != float)
         except (pa.ArrowException, OverflowError) as error:
-            raise LogitError(
-                f"The column {name!r} mixes types: {first_line(error)}. Give it one type."
-            ) from error
+            raise LogitError(f"The column {name!r} mixes types: {first_line(error)}. Give it one type.") from error
         if series.dtype == "category":
             orders[name] = series.cat.categories.tolist()
 
@@ -93,14 +86,10 @@ def from_dataset(dataset: Any, needs: Needs) -> PolarsTable:
 
     def batches(columns: list[str] | None) -> Iterator[pl.DataFrame]:
         # By default a scan reads ahead without bound.
-        scan = dataset.to_batches(
-            columns=columns or read, batch_readahead=1, fragment_readahead=1, use_threads=False
-        )
+        scan = dataset.to_batches(columns=columns or read, batch_readahead=1, fragment_readahead=1, use_threads=False)
         return map(to_frame, scan)
 
-    table = PolarsTable.of(
-        lazy_frame(batches, to_frame(dataset.schema.empty_table().select(read)).schema), names
-    )
+    table = PolarsTable.of(lazy_frame(batches, to_frame(dataset.schema.empty_table().select(read)).schema), names)
     ordered = [name for name in read if _is_ordered(dataset.schema.field(name))]
     return table.declaring(_orders(dataset.head(1, columns=ordered))) if ordered else table
 

@@ -13,9 +13,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan"]
 
 def _number_pattern(point: str, group: str) -> str:
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
-    return (
-        rf"^[-+]?(?:(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
-    )
+    return rf"^[-+]?(?:(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -88,6 +86,4 @@ def typed(name: str, found: Reading, marks: set[str], usual_mark: str | None, us
                 "Say which mark is the decimal one: decimal='.' or decimal=','."
             )
     grouping = "," if mark == "." else "."
-    return (
-        cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True).cast(pl.Float64)
-    )
+    return cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True).cast(pl.Float64)

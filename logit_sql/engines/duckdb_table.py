@@ -67,9 +67,7 @@ def relation_of(data: Any, con: Any) -> duckdb.DuckDBPyRelation:
     if isinstance(data, duckdb.DuckDBPyRelation):
         return data
     if not isinstance(data, str):
-        raise LogitError(
-            "A connection is not data. Pass a table name or a SELECT, and the connection as con=."
-        )
+        raise LogitError("A connection is not data. Pass a table name or a SELECT, and the connection as con=.")
     with running():
         # DuckDB looks for an unknown table among this function's locals, and none of them is one.
         return con.sql(single_select(data) if is_query(data) else f"FROM query_table({DUCKDB.text(data)})")
@@ -81,9 +79,7 @@ def checked_condition(condition: str) -> str:
         duckdb.SQLExpression(condition)
         single_select(f"SELECT 1 WHERE (\n{condition}\n)")
     except (duckdb.Error, LogitError) as error:
-        raise LogitError(
-            f"The subset {condition!r} is not a SQL condition: {str(error).splitlines()[0]}"
-        ) from error
+        raise LogitError(f"The subset {condition!r} is not a SQL condition: {str(error).splitlines()[0]}") from error
     return condition
 
 
@@ -97,9 +93,7 @@ class DuckDBTable(SqlTable):
     @classmethod
     def of(cls, relation: duckdb.DuckDBPyRelation, pushdown: bool = False) -> "DuckDBTable":
         with running():
-            schema = Schema(
-                {name: column_type(found) for name, found in zip(relation.columns, relation.types)}
-            )
+            schema = Schema({name: column_type(found) for name, found in zip(relation.columns, relation.types)})
         return cls(_ALIAS, schema, relation, pushdown)
 
     def _query(self, query: str) -> duckdb.DuckDBPyRelation:

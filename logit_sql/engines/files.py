@@ -32,18 +32,12 @@ def _expand(pattern: str) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        inside = (
-            p for p in path.rglob("*") if not any(part[0] in "._" for part in p.relative_to(path).parts)
-        )
+        inside = (p for p in path.rglob("*") if not any(part[0] in "._" for part in p.relative_to(path).parts))
         found = [p for p in inside if p.is_file() and file_format(p)]
     else:
         found = [p for p in map(Path, glob.glob(str(path), recursive=True)) if p.is_file()]
     if not found:
-        near = (
-            suggestion(path.name, os.listdir(path.parent))
-            if path.parent.is_dir() and not path.exists()
-            else ""
-        )
+        near = suggestion(path.name, os.listdir(path.parent)) if path.parent.is_dir() and not path.exists() else ""
         table = "" if file_format(path) or path.exists() else " For a table in a database, pass con= too."
         raise LogitError(f"There is no data file at {pattern!r}.{near}{table}")
     return sorted(found)
@@ -54,9 +48,7 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
     formats = {file_format(path) for path in paths}
     if None in formats:
         unknown = next(path for path in paths if file_format(path) is None)
-        raise LogitError(
-            f"The format of {str(unknown)!r} is unknown. The endings read are {listing(_FORMATS, 20)}."
-        )
+        raise LogitError(f"The format of {str(unknown)!r} is unknown. The endings read are {listing(_FORMATS, 20)}.")
     if len(formats) > 1:
         raise LogitError(f"{pattern!r} holds files of several formats. Choose one, as in '*.parquet'.")
     (kind,) = formats

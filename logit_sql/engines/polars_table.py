@@ -25,13 +25,7 @@ def column_type(dtype: Any) -> ColumnType:
         return ColumnType("text", name, tuple(dtype.categories))
     if dtype.is_integer():
         return ColumnType("integer", name)
-    kinds = {
-        "String": "text",
-        "Categorical": "text",
-        "Boolean": "boolean",
-        "Date": "date",
-        "Datetime": "timestamp",
-    }
+    kinds = {"String": "text", "Categorical": "text", "Boolean": "boolean", "Date": "date", "Datetime": "timestamp"}
     return ColumnType("number" if dtype.is_numeric() or name == "Null" else kinds.get(name, "other"), name)
 
 
@@ -57,9 +51,7 @@ class PolarsTable(Table):
     native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
 
     @classmethod
-    def of(
-        cls, frame: pl.DataFrame | pl.LazyFrame, all_names: Sequence[str] = (), **fields: Any
-    ) -> "PolarsTable":
+    def of(cls, frame: pl.DataFrame | pl.LazyFrame, all_names: Sequence[str] = (), **fields: Any) -> "PolarsTable":
         """`all_names` are the source's columns, where the frame holds only those that are needed."""
         with reading():
             types = {name: column_type(dtype) for name, dtype in frame.collect_schema().items()}
@@ -109,9 +101,7 @@ class PolarsTable(Table):
         return replace(self, lazy=self.lazy.with_row_index(name))
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
-        wanted = list(
-            dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values)))
-        )
+        wanted = list(dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values))))
         lazy, exprs = self._staged(wanted)
         rendered, queries = dict(zip(wanted, exprs)), []
         for keys, values in groupings:
@@ -121,9 +111,7 @@ class PolarsTable(Table):
             ]
             by = [rendered[key].alias(f"k{i}") for i, key in enumerate(keys)]
             query = lazy.group_by(by).agg(sums) if keys else lazy.select(sums)
-            queries.append(
-                query if most_rows is None or self._engine == "in-memory" else query.head(most_rows)
-            )
+            queries.append(query if most_rows is None or self._engine == "in-memory" else query.head(most_rows))
         with reading():
             return pl.collect_all(queries, engine=self._engine)
 
@@ -133,9 +121,7 @@ class PolarsTable(Table):
 
     def counted(self, columns: Sequence[str], name: str, most_rows: int) -> pl.DataFrame:
         with reading():
-            return (
-                self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
-            )
+            return self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
 
     def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
         query = self.lazy.select(expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema)))
@@ -147,12 +133,8 @@ class PolarsTable(Table):
 
     def rows(self, coding: Coding) -> Rows:
         plain = [e.args[0].value for e in coding.inputs if e.op == "number"]
-        doubles = sum(
-            self.schema.find(name) is not None and self.schema[name].name == "Float64" for name in plain
-        )
-        return block_source(
-            self._batches, coding, doubles if self.height is not None and not self.filtered else 0
-        )
+        doubles = sum(self.schema.find(name) is not None and self.schema[name].name == "Float64" for name in plain)
+        return block_source(self._batches, coding, doubles if self.height is not None and not self.filtered else 0)
 
     def project(self, columns: Mapping[str, Expr], keep: bool) -> Any:
         lazy, exprs = self._staged(list(columns.values()))

@@ -44,9 +44,7 @@ def running() -> Iterator[None]:
 def execute(connection: Any, query: str, parameters: Any = None) -> Any:
     # Binary results carry doubles exactly, and their protocol refuses a second statement.
     with running():
-        return psycopg.Cursor(connection, row_factory=tuple_row).execute(
-            query, parameters, binary=True, prepare=False
-        )
+        return psycopg.Cursor(connection, row_factory=tuple_row).execute(query, parameters, binary=True, prepare=False)
 
 
 @dataclass(frozen=True)
@@ -84,10 +82,7 @@ def open_table(connection: Any, source: str, is_query: bool) -> Iterator[Postgre
         execute(connection, f"SET TRANSACTION {isolation}READ ONLY")
         # Compiling hundreds of sums takes longer than it saves.
         execute(connection, "SET LOCAL jit = off")
-        stable = execute(connection, "SHOW transaction_isolation").fetchone()[0] in (
-            "repeatable read",
-            "serializable",
-        )
+        stable = execute(connection, "SHOW transaction_isolation").fetchone()[0] in ("repeatable read", "serializable")
         base, is_table = (
             (f"(\n{source.strip().rstrip(';')}\n) AS t", False) if is_query else _relation(connection, source)
         )

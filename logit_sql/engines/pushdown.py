@@ -45,13 +45,9 @@ def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]
         for i, left in enumerate(placed):
             value = weighted * left[0].value
             if isinstance(aggregate, Cross):
-                yield Piece(
-                    state, "sum", weighted * abs(left[0].value) if aggregate.magnitudes else value, (left,)
-                )
+                yield Piece(state, "sum", weighted * abs(left[0].value) if aggregate.magnitudes else value, (left,))
             else:
-                yield from (
-                    Piece(state, "sum", value * right[0].value, (left, right)) for right in placed[: i + 1]
-                )
+                yield from (Piece(state, "sum", value * right[0].value, (left, right)) for right in placed[: i + 1])
     else:
         yield Piece(state, "sum", weighted)
 
@@ -66,9 +62,7 @@ class SqlRows(Rows):
         states = [[a.zero(coding.n_groups) for a in request.aggregates] for request in requests]
         pairs = [pair for request, group in zip(requests, states) for pair in zip(request.aggregates, group)]
         tallies = [(a, state) for a, state in pairs if isinstance(a, Tally)]
-        pieces = [
-            p for a, state in pairs if not isinstance(a, Tally) for p in _pieces(a, state, coding.weight)
-        ]
+        pieces = [p for a, state in pairs if not isinstance(a, Tally) for p in _pieces(a, state, coding.weight)]
 
         all_codes = {code: size for piece in pieces for code, size in piece.codes.items()}
         jointly = math.prod(all_codes.values()) <= _MOST_JOINT_CELLS
@@ -76,14 +70,10 @@ class SqlRows(Rows):
         for piece in pieces:
             by_codes[tuple(all_codes if jointly else piece.codes)].append(piece)
         group = [] if coding.group is None else [coding.group]
-        groupings = [
-            Grouping([*group, *codes], [(p.how, p.value) for p in ps]) for codes, ps in by_codes.items()
-        ]
+        groupings = [Grouping([*group, *codes], [(p.how, p.value) for p in ps]) for codes, ps in by_codes.items()]
         for tally, _ in tallies:
             key = tally.expr if tally.only is None else where(tally.only, tally.expr, NULL)
-            groupings.append(
-                Grouping([*group, key], [("sum", value * coding.weight) for value in tally.values])
-            )
+            groupings.append(Grouping([*group, key], [("sum", value * coding.weight) for value in tally.values]))
         frames = self.table.aggregate(groupings)
 
         for (codes, chosen), frame in zip(by_codes.items(), frames):
@@ -108,9 +98,7 @@ class SqlRows(Rows):
         table = self.coding.sampling and self.table.sampled(share)
         if not table:
             return None
-        coding = replace(
-            self.coding, weight=self.coding.weight * const(1 / share), total_weight=None, sampling=None
-        )
+        coding = replace(self.coding, weight=self.coding.weight * const(1 / share), total_weight=None, sampling=None)
         return SqlRows(table, coding, self.stable)
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:

@@ -36,9 +36,7 @@ class Source:
     def open(self, needs: Needs) -> Iterator[Table]:
         with self._open(needs) as table:
             if self.options.pushdown and not table.remote:
-                raise LogitError(
-                    "pushdown applies to DuckDB data: pass a relation, or a table name with con=."
-                )
+                raise LogitError("pushdown applies to DuckDB data: pass a relation, or a table name with con=.")
             self.statements = getattr(table, "statements", [])
             yield table
 
@@ -46,9 +44,7 @@ class Source:
         data, con = self.data, self.con
         if con is not None:
             if not isinstance(data, str):
-                raise LogitError(
-                    f"With con=, data must be a table name or a SELECT, not {type(data).__name__}."
-                )
+                raise LogitError(f"With con=, data must be a table name or a SELECT, not {type(data).__name__}.")
             if library(con) == "psycopg":
                 from logit_sql.engines.postgres_table import open_table
 

@@ -69,8 +69,7 @@ class SparkTable(SqlTable):
 @contextmanager
 def open_table(frame: Any) -> Iterator[SparkTable]:
     types = {
-        f.name: ColumnType(_KINDS.get(f.dataType.typeName(), "other"), f.dataType.simpleString())
-        for f in frame.schema
+        f.name: ColumnType(_KINDS.get(f.dataType.typeName(), "other"), f.dataType.simpleString()) for f in frame.schema
     }
     view = f"logit_source_{uuid.uuid4().hex}"
     # Dropping a view uncaches its plan, so the view is of a projection and not of the user's own frame.
@@ -112,9 +111,7 @@ class SparkRows(Rows):
         coding = self._plain
 
         def add(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
-            blocks = (
-                Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches)
-            )
+            blocks = (Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches))
             kind = passes.kernel_type(coding.n_rows // 8, requests, coding.group is not None)
             yield passes.partial_sums(blocks, requests, coding, kind, threads=1)
 

@@ -73,9 +73,7 @@ class Spool:
             yield pl.read_ipc(data, columns=columns)
 
 
-def lazy_frame(
-    batches: Callable[[list[str] | None], Iterable[pl.DataFrame]], schema: pl.Schema
-) -> pl.LazyFrame:
+def lazy_frame(batches: Callable[[list[str] | None], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
     """A frame that calls `batches` with the columns it needs, each time it is read."""
 
     def scan(

@@ -61,9 +61,7 @@ class SqlTable(Table):
 
     def subset(self, condition: Any) -> Self:
         if not isinstance(condition, str):
-            raise LogitError(
-                "A Polars expression cannot choose rows in a database. Write subset as SQL text."
-            )
+            raise LogitError("A Polars expression cannot choose rows in a database. Write subset as SQL text.")
         table = self._wrapped("SELECT * FROM", f" WHERE (\n{condition}\n)")
         try:
             table.fetch(f"SELECT 1 AS one FROM {table.source} LIMIT 0")
@@ -77,9 +75,7 @@ class SqlTable(Table):
 
     def numbered(self, name: str, columns: Sequence[str]) -> Self:
         order = "ORDER BY " + ", ".join(self.render([column(c) for c in columns])) if self.remote else ""
-        return self._wrapped(
-            f"SELECT *, row_number() OVER ({order}) - 1 AS {self.dialect.identifier(name)} FROM"
-        )
+        return self._wrapped(f"SELECT *, row_number() OVER ({order}) - 1 AS {self.dialect.identifier(name)} FROM")
 
     def with_stages(self, exprs: Sequence[Expr], keep: Sequence[str] = ()) -> tuple[Self, list[Expr]]:
         """The table with repeated subexpressions as columns, and the expressions in terms of those."""
@@ -97,9 +93,7 @@ class SqlTable(Table):
     def _read_by(self, exprs: Sequence[Expr]) -> list[str]:
         return [self.schema.find(name) or name for name in columns_in(exprs)]
 
-    def _grouped_query(
-        self, keys: list[Expr], sets: list[tuple[int, ...]], values: list[tuple[str, Expr]]
-    ) -> str:
+    def _grouped_query(self, keys: list[Expr], sets: list[tuple[int, ...]], values: list[tuple[str, Expr]]) -> str:
         table, finals = self.with_stages([*keys, *(value for _, value in values)])
         sums, inner = [], {f"k{i}": key for i, key in enumerate(finals[: len(keys)])}
         for i, ((how, _), final) in enumerate(zip(values, finals[len(keys) :])):
@@ -140,9 +134,7 @@ class SqlTable(Table):
                 for i, grouping in batch.items():
                     rows = result
                     if len(distinct_sets) > 1:
-                        rows = rows.filter(
-                            pl.col(f"without_k{k}") == int(k not in sets[i]) for k in range(len(keys))
-                        )
+                        rows = rows.filter(pl.col(f"without_k{k}") == int(k not in sets[i]) for k in range(len(keys)))
                     if sets[i] and len(values) > width:  # the parts of a split result must line up
                         rows = rows.sort([f"k{k}" for k in sets[i]])
                     key_frames[i] = pl.DataFrame(
@@ -151,10 +143,7 @@ class SqlTable(Table):
                     found |= {(i, value): rows[f"v{j}"] for j, value in enumerate(part)}
         return [
             pl.DataFrame(
-                [
-                    *key_frames[i],
-                    *(found[i, v].cast(pl.Float64).alias(f"v{j}") for j, v in enumerate(g.values)),
-                ]
+                [*key_frames[i], *(found[i, v].cast(pl.Float64).alias(f"v{j}") for j, v in enumerate(g.values))]
             )
             for i, g in enumerate(groupings)
         ]

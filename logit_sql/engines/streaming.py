@@ -81,7 +81,5 @@ def _sorted_by(group: Expr, blocks: list[Block], n_groups: int, size: int) -> li
         if n_groups > 65_535
         else np.argsort(codes.astype(np.uint16), kind="stable")
     )
-    values = {
-        e: np.concatenate([b.values.pop(e) for b in blocks]).take(order) for e in list(blocks[0].values)
-    }
+    values = {e: np.concatenate([b.values.pop(e) for b in blocks]).take(order) for e in list(blocks[0].values)}
     return Block(values, len(codes)).split(size)

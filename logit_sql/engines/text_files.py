@@ -38,12 +38,8 @@ class Grid:
     separator: str = ""
 
     def head(self) -> pl.DataFrame:
-        columns = {
-            n: [row[i] if i < len(row) else "" for row in self.first_rows] for i, n in enumerate(self.names)
-        }
-        return pl.DataFrame(columns, dict.fromkeys(self.names, pl.String)).select(
-            map(cells.cleaned, self.names)
-        )
+        columns = {n: [row[i] if i < len(row) else "" for row in self.first_rows] for i, n in enumerate(self.names)}
+        return pl.DataFrame(columns, dict.fromkeys(self.names, pl.String)).select(map(cells.cleaned, self.names))
 
 
 def _find_header(splits: dict[str, list[tuple[int, list[str]]]], needs: Needs, path: Path) -> Grid:
@@ -67,12 +63,8 @@ def _find_header(splits: dict[str, list[tuple[int, list[str]]]], needs: Needs, p
     names = [cell.strip() or f"column_{i + 1}" for i, cell in enumerate(header)]
     twice = [name for name, count in Counter(names).items() if count > 1]
     if needs.used(twice):
-        raise LogitError(
-            f"The file {str(path)!r} has two columns named {listing(needs.used(twice))}. Rename one."
-        )
-    unique = (
-        [f"{name}_{i + 1}" if name in names[:i] else name for i, name in enumerate(names)] if twice else names
-    )
+        raise LogitError(f"The file {str(path)!r} has two columns named {listing(needs.used(twice))}. Rename one.")
+    unique = [f"{name}_{i + 1}" if name in names[:i] else name for i, name in enumerate(names)] if twice else names
     return Grid(unique, first_rows, skip, separator)
 
 
@@ -147,9 +139,7 @@ class _Sheet:
         try:
             book = fastexcel.read_excel(path)
             if options.sheet not in (None, *book.sheet_names):
-                raise LogitError(
-                    f"There is no sheet {options.sheet!r}; the sheets are {listing(book.sheet_names)}."
-                )
+                raise LogitError(f"There is no sheet {options.sheet!r}; the sheets are {listing(book.sheet_names)}.")
             as_text, as_numbers = (
                 book.load_sheet(options.sheet or 0, header_row=None, dtypes=kind).to_polars()
                 for kind in ("string", "float")
@@ -158,20 +148,13 @@ class _Sheet:
             raise LogitError(f"The file {str(path)!r} could not be read: {first_line(error)}") from error
         # The reader rounds a number that it gives as text, so numbers are spelled out here.
         self._cells = pl.DataFrame(
-            pl.select(
-                pl.when(rounded.is_not_null() & (rounded != exact))
-                .then(exact.cast(pl.String))
-                .otherwise(text)
-            )
+            pl.select(pl.when(rounded.is_not_null() & (rounded != exact)).then(exact.cast(pl.String)).otherwise(text))
             .to_series()
             .alias(text.name)
             for text, exact in zip(as_text, as_numbers)
             for rounded in [text.cast(pl.Float64, strict=False)]
         )
-        rows = [
-            (i + 1, [cell or "" for cell in row])
-            for i, row in enumerate(self._cells.head(_HEAD_LINES).rows())
-        ]
+        rows = [(i + 1, [cell or "" for cell in row]) for i, row in enumerate(self._cells.head(_HEAD_LINES).rows())]
         self.grid = _find_header({"": rows}, needs, path)
 
     def cells(self, types: dict[str, Any]) -> pl.LazyFrame:
@@ -186,19 +169,12 @@ def _batches(
     """Cleaned cells, less the empty rows. Only `whole_rows` can tell those from rows with gaps."""
     own = dict(zip(names, (matching([name], file.grid.names) for name in names)))
     if lacking := [name for name, found in own.items() if not found]:
-        raise LogitError(
-            f"The file {str(file.path)!r} lacks the columns {listing(lacking)}, which others have."
-        )
+        raise LogitError(f"The file {str(file.path)!r} lacks the columns {listing(lacking)}, which others have.")
     own_types = {own[name][0]: kind for name, kind in types.items()}
     read = file.grid.names if whole_rows else [found[0] for found in own.values()]
-    blank = [
-        named(n).is_null() if n in own_types else named(n).str.strip_chars().fill_null("") == "" for n in read
-    ]
+    blank = [named(n).is_null() if n in own_types else named(n).str.strip_chars().fill_null("") == "" for n in read]
     query = file.cells(own_types).select(
-        *(
-            (named(found[0]) if name in types else cells.cleaned(found[0])).alias(name)
-            for name, found in own.items()
-        ),
+        *((named(found[0]) if name in types else cells.cleaned(found[0])).alias(name) for name, found in own.items()),
         pl.all_horizontal(blank).alias("\0blank"),
         named(_OVERFLOW).str.strip_chars().fill_null(""),
     )
@@ -225,11 +201,7 @@ def read_text(paths: Sequence[Path], needs: Needs, options: Options, is_sheet: b
     with ExitStack() as cleanup:
         files = [(_Sheet if is_sheet else _CsvFile)(path, needs, options, cleanup) for path in paths]
         grid = files[0].grid
-        names, used, stay_text = (
-            needs.read(grid.names),
-            set(needs.used(grid.names)),
-            matching(needs.text, grid.names),
-        )
+        names, used, stay_text = (needs.read(grid.names), set(needs.used(grid.names)), matching(needs.text, grid.names))
         in_head = cells.readings(grid.head(), grid.names)
         marks = {options.decimal} if options.decimal else cells.evident_mark(in_head.values())
         usual_mark = None if grid.separator == ";" or "," in marks else "."
@@ -258,11 +230,7 @@ def read_text(paths: Sequence[Path], needs: Needs, options: Options, is_sheet: b
                     f"The file {str(paths[0])!r} could not be read; look for a stray quote. {first_line(error)[:200]}"
                 ) from error
     with reading():
-        found = cells.readings(
-            frame, [name for name in names if name not in guessed and name not in stay_text]
-        )
+        found = cells.readings(frame, [name for name in names if name not in guessed and name not in stay_text])
         marks = marks if options.decimal else marks | cells.evident_mark(found.values())
-        frame = frame.with_columns(
-            cells.typed(n, r, marks, usual_mark, n in used).alias(n) for n, r in found.items()
-        )
+        frame = frame.with_columns(cells.typed(n, r, marks, usual_mark, n in used).alias(n) for n, r in found.items())
     return PolarsTable.of(frame, grid.names)

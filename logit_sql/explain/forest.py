@@ -31,11 +31,7 @@ def lines_of(model: Model, group: int) -> list[Line]:
         if row["outcome"] != last_outcome:
             lines.append(Line(f"{model.outcome.key.label} = {row['outcome']}", kind="heading"))
             last_term, last_outcome = None, row["outcome"]
-        if (
-            column.term != last_term
-            and len(column.term) == len(column.choices) == 1
-            and column.choices[0].contrast
-        ):
+        if column.term != last_term and len(column.term) == len(column.choices) == 1 and column.choices[0].contrast:
             (variable,) = column.term
             level = model.design.factors[variable].names[model.design.references[variable][group]]
             lines.append(Line(f"{variable.label}[{level}]", "reference", "reference"))
@@ -49,14 +45,9 @@ def lines_of(model: Model, group: int) -> list[Line]:
         note = (ratio_figure if odds else figure)(middle) + (
             f" ({interval(low, high, odds)})" if low is not None else ""
         )
-        lines.append(
-            Line(row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else ""), note, values=values)
-        )
+        lines.append(Line(row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else ""), note, values=values))
     if len(lines) > MOST_LINES:
-        return [
-            *lines[:MOST_LINES],
-            Line(f"{len(lines) - MOST_LINES:,} more rows are not shown", kind="heading"),
-        ]
+        return [*lines[:MOST_LINES], Line(f"{len(lines) - MOST_LINES:,} more rows are not shown", kind="heading")]
     return lines
 
 
@@ -79,9 +70,7 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
         if line.kind == "estimate":
             middle, left, right = line.values
             if left is not None and right is not None:
-                axes.plot(
-                    [place(left), place(right)], [y, y], color=INK, linewidth=1.6, solid_capstyle="butt"
-                )
+                axes.plot([place(left), place(right)], [y, y], color=INK, linewidth=1.6, solid_capstyle="butt")
             axes.plot(place(middle or 0), y, "s", color=INK, markersize=5)
         elif line.kind == "reference":
             axes.plot(place(0), y, "o", color=FAINT, markerfacecolor="white", markersize=5)
@@ -111,9 +100,7 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     )
     notes = axes.secondary_yaxis("right")
     axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])
-    notes.set_yticks(
-        range(len(lines)), ["no estimate" if line.kind == "set aside" else line.note for line in lines]
-    )
+    notes.set_yticks(range(len(lines)), ["no estimate" if line.kind == "set aside" else line.note for line in lines])
     for side in (axes, notes):
         side.tick_params(axis="y", length=0)
         for text, line in zip(side.get_yticklabels(), lines):

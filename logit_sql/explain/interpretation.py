@@ -79,19 +79,13 @@ class _Reader:
     @property
     def event(self) -> str:
         trials = self.model.options.trials
-        return (
-            f"an event (counted by {self.label} out of {trials})"
-            if trials
-            else f"{self.label} = {self.classes[1]}"
-        )
+        return f"an event (counted by {self.label} out of {trials})" if trials else f"{self.label} = {self.classes[1]}"
 
     def what_is_modelled(self) -> str:
         s, options = self.statistics, self.model.options
         rows = "" if s["n"] is None else f" in {plural(s['n'], 'row')}"
         if options.model == "ordinal":
-            return (
-                f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
-            )
+            return f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
         if options.model == "multinomial":
             return f"It describes the odds of each value of {self.label} rather than {self.baseline}{rows}."
         measure = "odds" if options.model == "logit" else "chance"
@@ -127,11 +121,7 @@ class _Reader:
             own = [v for v in column.term if v in numeric]
             kin = [v for v in numeric if any(set(v.columns) & set(mine.columns) for mine in own)]
             if row["status"] != OK:
-                reason = (
-                    "it predicts some rows perfectly"
-                    if row["status"] == "separated"
-                    else "it repeats other terms"
-                )
+                reason = "it predicts some rows perfectly" if row["status"] == "separated" else "it repeats other terms"
                 yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above)."
             elif len(kin) == len(own):
                 yield self.term(column, row)
@@ -145,7 +135,9 @@ class _Reader:
     def curve(self, variables: list[Variable], row: Row) -> str:
         """Terms made from one column cannot move while the others stay still."""
         name, labels = variables[0].columns[0], " and ".join(v.label for v in variables)
-        text = f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
+        text = (
+            f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
+        )
         x, *others = (self.model.spec.numeric[v] for v in variables)
         parts = [r for c, r in self.rows if set(c.term) & set(variables) and r["outcome"] == row["outcome"]]
         if (
@@ -156,17 +148,22 @@ class _Reader:
         ):
             slope, bend = (r["estimate"] for r in parts)
             what = "odds are" if self.model.family.has_odds else "chance is"
-            text += f" The fitted {what} {'highest' if bend < 0 else 'lowest'} at {name} = {figure(-slope / (2 * bend))}"
+            text += (
+                f" The fitted {what} {'highest' if bend < 0 else 'lowest'} at {name} = {figure(-slope / (2 * bend))}"
+            )
             p = parts[1]["p_value"]
             text += (
-                "."
-                if p is None
-                else f", and the bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
+                "." if p is None else f", and the bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
             )
         return f"{text} See adjusted_probabilities() at chosen values."
 
     def _reference(self, variable: Variable) -> str:
         return self.model.design.factors[variable].names[self.model.design.references[variable][self.group]]
+
+    def _base(self, variable: Variable) -> str:
+        if variable in self.model.design.factors:
+            return self._reference(variable)
+        return "false" if self.model.spec.schema.kind(variable.label) == "boolean" else "0"
 
     def _level(self, variable: Variable, level: int) -> str:
         return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
@@ -198,24 +195,14 @@ class _Reader:
 
     def _conditions(self, column: DesignColumn) -> list[str]:
         """A term inside an interaction holds only where the interaction's other variables are at their base."""
-        partners = dict.fromkeys(
-            v for term in self.model.of_term if set(column.term) < set(term) for v in term
-        )
-        bases = [
-            f"{v.label} = {self._reference(v) if v in self.model.design.factors else 0}"
-            for v in partners
-            if v not in column.term
-        ]
+        partners = dict.fromkeys(v for term in self.model.of_term if set(column.term) < set(term) for v in term)
+        bases = [f"{v.label} = {self._base(v)}" for v in partners if v not in column.term]
         return [self._level(c.variable, c.level) for c in column.choices if not c.contrast] + bases
 
     def _target(self, row: Row) -> str:
         if self.model.options.model == "ordinal":
             return f"a higher {self.label}"
-        return (
-            self.event
-            if row["outcome"] is None
-            else f"{self.label} = {row['outcome']} rather than {self.baseline}"
-        )
+        return self.event if row["outcome"] is None else f"{self.label} = {row['outcome']} rather than {self.baseline}"
 
     def term(self, column: DesignColumn, row: Row) -> str:
         (steps, size), conditions = self._steps(column, row), self._conditions(column)
@@ -223,11 +210,7 @@ class _Reader:
         has_odds, value = self.model.family.has_odds, row["estimate"] * size
         ratio = math.exp(min(value, 700))
         if not steps:
-            start = (
-                f"the odds of {target} are {figure(ratio)}"
-                if has_odds
-                else f"the probit score is {figure(value)}"
-            )
+            start = f"the odds of {target} are {figure(ratio)}" if has_odds else f"the probit score is {figure(value)}"
             text = f"{where}{start} when the other predictors are zero or at their reference; this is a level, not a comparison."
             return text[0].upper() + text[1:]
         if len(steps) > 1:
@@ -236,10 +219,7 @@ class _Reader:
                 if has_odds
                 else (f"the probit coefficient for {steps[0]} changes by {figure(value)}")
             )
-            claim, name = (
-                f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}",
-                "an interaction",
-            )
+            claim, name = (f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}", "an interaction")
         elif has_odds:
             claim, name = (
                 f"{steps[0]} goes with {odds_change(ratio)} of {target}",
@@ -303,9 +283,7 @@ def interpretation(model: Model) -> str:
 def interpretation_table(model: Model) -> pl.DataFrame:
     """A row for every group, however many there are."""
     n_keys, index = len(model.groups.keys), {row: g for g, row in enumerate(model.groups.frame.rows())}
-    tables: list[dict[str, list[Row]]] = [
-        {name: [] for name in model.tables} for _ in range(len(model.groups))
-    ]
+    tables: list[dict[str, list[Row]]] = [{name: [] for name in model.tables} for _ in range(len(model.groups))]
     for name, table in model.tables.items():
         for row in table.to_dicts():
             tables[index[tuple(row.values())[:n_keys]] if n_keys else 0][name].append(row)

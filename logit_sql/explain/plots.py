@@ -39,9 +39,7 @@ _STYLE: Any = {
     "grid.color": "#e8eaee",
     "axes.axisbelow": True,
     "legend.frameon": False,
-    "axes.prop_cycle": matplotlib.cycler(
-        color=[INK, "#d9730d", "#1b8a5a", "#a23b8f", "#7a5c00", "#0e9aa7", "#555555"]
-    ),
+    "axes.prop_cycle": matplotlib.cycler(color=[INK, "#d9730d", "#1b8a5a", "#a23b8f", "#7a5c00", "#0e9aa7", "#555555"]),
 }
 Panel = Callable[[Any, int], None]  # draws one group on some axes
 
@@ -62,9 +60,7 @@ class Plot:
     def to_bytes(self, format: str) -> bytes:
         buffer = io.BytesIO()
         with _styled():
-            self.figure.savefig(
-                buffer, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None
-            )
+            self.figure.savefig(buffer, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None)
         return buffer.getvalue()
 
     def _repr_svg_(self) -> str:
@@ -83,11 +79,7 @@ def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, 
     for k, outcome in enumerate(class_labels(model)):
         own = [row for row in rows if row["outcome"] == outcome]
         numbers = [name for name in frame.columns[len(model.groups.keys) :] if name != "outcome"]
-        yield (
-            f"C{k}",
-            shortened(outcome or "", 30),
-            {n: np.array([row[n] for row in own], float) for n in numbers},
-        )
+        yield (f"C{k}", shortened(outcome or "", 30), {n: np.array([row[n] for row in own], float) for n in numbers})
 
 
 def _legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
@@ -96,25 +88,15 @@ def _legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
 
 
 def _roc(analysis: Analysis) -> Panel:
-    model, points, summary = (
-        analysis.model,
-        performance.roc(analysis, 300),
-        performance.classification(analysis),
-    )
+    model, points, summary = (analysis.model, performance.roc(analysis, 300), performance.classification(analysis))
 
     def panel(axes: Any, group: int) -> None:
         axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
         handles = []
-        for (colour, name, c), (_, _, s) in zip(
-            _by_class(model, points, group), _by_class(model, summary, group)
-        ):
+        for (colour, name, c), (_, _, s) in zip(_by_class(model, points, group), _by_class(model, summary, group)):
             (line,) = axes.plot(c["false_positive_rate"], c["true_positive_rate"], color=colour)
-            handles += [(line, f"{name + ': ' if name else ''}AUC {s['auc'][0]:.3f}")] * bool(
-                np.isfinite(s["auc"][0])
-            )
-        axes.set(
-            xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01)
-        )
+            handles += [(line, f"{name + ': ' if name else ''}AUC {s['auc'][0]:.3f}")] * bool(np.isfinite(s["auc"][0]))
+        axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
         _legend(axes, handles, loc="lower right")
 
     return panel
@@ -124,19 +106,14 @@ def _calibration(analysis: Analysis) -> Panel:
     model, bins = analysis.model, performance.calibration(analysis)
 
     def panel(axes: Any, group: int) -> None:
-        handles = [
-            (axes.axline((0, 0), slope=1, linestyle="--", color=FAINT, linewidth=1), "perfect calibration")
-        ]
+        handles = [(axes.axline((0, 0), slope=1, linestyle="--", color=FAINT, linewidth=1), "perfect calibration")]
         for colour, name, c in _by_class(model, bins, group):
             axes.vlines(c["predicted"], c["observed_low"], c["observed_high"], color=colour, alpha=0.45)
             (line,) = axes.plot(c["predicted"], c["observed"], "o-", color=colour, markersize=4, linewidth=1)
             handles.append((line, name or f"tenths of the rows, with {wording.level_label(model)} intervals"))
         top = min(1.02, max(axes.get_xlim()[1], axes.get_ylim()[1]))
         axes.set(
-            xlabel="Predicted probability",
-            ylabel="Observed rate",
-            xlim=(-0.02 * top, top),
-            ylim=(-0.02 * top, top),
+            xlabel="Predicted probability", ylabel="Observed rate", xlim=(-0.02 * top, top), ylim=(-0.02 * top, top)
         )
         _legend(axes, handles, loc="upper left")
 
@@ -150,14 +127,8 @@ def _thresholds(analysis: Analysis) -> Panel:
         handles = []
         for colour, name, c in _by_class(model, points, group):
             (alarms,) = axes.plot(c["threshold"], c["false_positive_rate"], color=colour)
-            (misses,) = axes.plot(
-                c["threshold"], 1 - c["true_positive_rate"], "--", color=colour if name else "C1"
-            )
-            handles += (
-                [(alarms, name)]
-                if name
-                else [(alarms, "false positive rate"), (misses, "false negative rate")]
-            )
+            (misses,) = axes.plot(c["threshold"], 1 - c["true_positive_rate"], "--", color=colour if name else "C1")
+            handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]
         kinds = "" if model.options.binary else " (solid: false positives; dashed: false negatives)"
         axes.set(xlabel="Threshold" + kinds, ylabel="Error rate", xlim=(0, 1), ylim=(-0.01, 1.01))
         _legend(axes, handles, loc="center right")
@@ -172,9 +143,7 @@ def _curve(analysis: Analysis, variable: str | None = None) -> Panel:
     def panel(axes: Any, group: int) -> None:
         handles, sizes = [], 8 + 70 * found.n[group] / max(found.n[group].max(), 1)
         for k, outcome in enumerate(class_labels(model)):
-            middle, low, high = (
-                found.fitted[name][group, k] for name in ("estimate", "conf_low", "conf_high")
-            )
+            middle, low, high = (found.fitted[name][group, k] for name in ("estimate", "conf_low", "conf_high"))
             if found.levels is None:
                 axes.fill_between(found.x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
             else:
@@ -184,19 +153,13 @@ def _curve(analysis: Analysis, variable: str | None = None) -> Panel:
                 found.observed_x[group], found.observed[group, k], sizes, f"C{k}", alpha=0.55, linewidths=0
             )
             handles += (
-                [(line, shortened(outcome, 30))]
-                if outcome
-                else [(line, f"fitted{averaged}"), (dots, "observed rate")]
+                [(line, shortened(outcome, 30))] if outcome else [(line, f"fitted{averaged}"), (dots, "observed rate")]
             )
         if found.levels:
             axes.set_xticks(
-                found.x[:40],
-                [shortened(level, 20) for level in found.levels[:40]],
-                rotation=45 * (len(found.x) > 5),
+                found.x[:40], [shortened(level, 20) for level in found.levels[:40]], rotation=45 * (len(found.x) > 5)
             )
-        subject = model.outcome.key.label + (
-            f" = {model.event}" if model.event and not model.options.trials else ""
-        )
+        subject = model.outcome.key.label + (f" = {model.event}" if model.event and not model.options.trials else "")
         axes.set(xlabel=shortened(found.name), ylabel=f"Probability of {shortened(subject, 35)}")
         axes.set_ylim(-0.02 * axes.get_ylim()[1], min(1.02, axes.get_ylim()[1]))
         _legend(axes, handles, loc="best")
@@ -220,10 +183,7 @@ def _finished(
         own.set_title(shortened(model.groups.describe(group)), loc="left", fontsize=9)
     title += f" ({hidden:,} more groups are not shown)" if hidden else ""
     figure.suptitle(
-        textwrap.fill(shortened(title, 200), int(11 * figure.get_figwidth())),
-        x=0.01,
-        ha="left",
-        fontweight="bold",
+        textwrap.fill(shortened(title, 200), int(11 * figure.get_figwidth())), x=0.01, ha="left", fontweight="bold"
     )
     return Plot(figure)
 
@@ -255,15 +215,9 @@ def _chosen_groups(model: Model, group: Any) -> list[int]:
     fitted = np.flatnonzero(model.fitted).tolist()
     if group is not None:
         wanted = [spelled(value) for value in (group if isinstance(group, list | tuple) else [group])]
-        fitted = [
-            g
-            for g in fitted
-            if [k.name(v) for k, v in zip(model.groups.keys, model.groups.values[g])] == wanted
-        ]
+        fitted = [g for g in fitted if [k.name(v) for k, v in zip(model.groups.keys, model.groups.values[g])] == wanted]
     if not fitted:
-        raise LogitError(
-            "There is no fitted model to plot" + ("." if group is None else f" for the group {group!r}.")
-        )
+        raise LogitError("There is no fitted model to plot" + ("." if group is None else f" for the group {group!r}."))
     return fitted
 
 

@@ -51,8 +51,7 @@ def as_html(model: Model, frame: pl.DataFrame) -> str:
 def as_markdown(model: Model, frame: pl.DataFrame) -> str:
     def line(cells: list[str]) -> str:
         plain = [
-            wording.printable(cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-            for cell in cells
+            wording.printable(cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") for cell in cells
         ]
         return "| " + " | ".join(re.sub(r"([\\`*_\[\]|~$])", r"\\\1", cell) for cell in plain) + " |"
 

@@ -103,41 +103,28 @@ def _check_grid(check: Check, rows: list[Row]) -> Grid | str:
         return "Nothing to report."
     rows = rows if len(rows) <= _MOST_ROWS else sorted(rows, key=lambda row: not row.get("flagged"))
     cells = [[_cell(name, row[name]) for name in check.columns] for row in rows[:_MOST_ROWS]]
-    cells += [[f"{len(rows) - _MOST_ROWS:,} more", *[""] * (len(check.columns) - 1)]] * (
-        len(rows) > _MOST_ROWS
-    )
-    return Grid(
-        [list(check.columns.values()), *cells], sum(isinstance(rows[0][name], str) for name in check.columns)
-    )
+    cells += [[f"{len(rows) - _MOST_ROWS:,} more", *[""] * (len(check.columns) - 1)]] * (len(rows) > _MOST_ROWS)
+    return Grid([list(check.columns.values()), *cells], sum(isinstance(rows[0][name], str) for name in check.columns))
 
 
 def _group_view(model: Model, group: int) -> dict[str, Any]:
     found = {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
     (statistics,) = found["statistics"]
-    tables = [
-        summary.coefficient_cells(model, found["coefficients"], odds)
-        for odds in (model.family.has_odds, False)
-    ]
+    tables = [summary.coefficient_cells(model, found["coefficients"], odds) for odds in (model.family.has_odds, False)]
     facts = [] if statistics["n"] is None else [summary.size_line(statistics)]
     return {
         "name": model.groups.describe(group),
         "fitted": model.fitted[group],
         "tables": [Grid(cells, cells[0].index("term") + 1) for cells in tables],
         "facts": [
-            line
-            for line in (*facts, *summary.fit_lines(model, group, statistics), summary.method_line(model))
-            if line
+            line for line in (*facts, *summary.fit_lines(model, group, statistics), summary.method_line(model)) if line
         ],
         "warnings": [warning["message"] for warning in found["warnings"][:_MOST_ROWS]],
     }
 
 
 def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
-    described = {
-        "title": wording.title(model),
-        "formula": model.spec.formula.text,
-        "has_odds": model.family.has_odds,
-    }
+    described = {"title": wording.title(model), "formula": model.spec.formula.text, "has_odds": model.family.has_odds}
     return render(template, groups=views, left_out=wording.groups_left_out(model), **described)
 
 
@@ -154,9 +141,7 @@ def report(analysis: Analysis) -> str:
     model, views = analysis.model, []
     checks = [(c, _attempt(partial(c.compute, analysis))) for c in _CHECKS if model.options.model in c.models]
     panels = {title: _attempt(partial(prepare, analysis)) for title, prepare in plots.PANELS.values()}
-    crude = (
-        _attempt(partial(publication_table, analysis)) if model.family.has_odds and model.of_term else None
-    )
+    crude = _attempt(partial(publication_table, analysis)) if model.family.has_odds and model.of_term else None
     for group in wording.shown_groups(model):
         view = _group_view(model, group) | {"sections": sections(model, group)}
         if model.fitted[group]:
@@ -165,14 +150,12 @@ def report(analysis: Analysis) -> str:
             view |= {
                 "forest": image(plots.forest_plot(model, [group])) if model.of_term else None,
                 "plots": {
-                    title: image(plots.panel_plot(model, title, panel, [group]))
-                    for title, panel in drawn.items()
+                    title: image(plots.panel_plot(model, title, panel, [group])) for title, panel in drawn.items()
                 },
                 "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),
                 "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,
                 "checks": [
-                    (c, found if isinstance(found, str) else _check_grid(c, rows(found)))
-                    for c, found in checks
+                    (c, found if isinstance(found, str) else _check_grid(c, rows(found))) for c, found in checks
                 ],
             }
         views.append(view)

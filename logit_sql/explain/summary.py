@@ -4,16 +4,7 @@ import textwrap
 
 from logit_sql.errors import plural
 from logit_sql.explain import wording
-from logit_sql.explain.wording import (
-    Row,
-    figure,
-    interval,
-    p_clause,
-    p_figure,
-    percent,
-    printable,
-    ratio_figure,
-)
+from logit_sql.explain.wording import Row, figure, interval, p_clause, p_figure, percent, printable, ratio_figure
 from logit_sql.options import Argument
 from logit_sql.results.model import OK, Model
 
@@ -22,9 +13,7 @@ _MOST_WARNINGS = 12
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text), 100, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
-    )
+    return textwrap.wrap(printable(text), 100, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False)
 
 
 def coefficient_cells(model: Model, rows: list[Row], odds: bool) -> list[list[str]]:
@@ -39,10 +28,7 @@ def coefficient_cells(model: Model, rows: list[Row], odds: bool) -> list[list[st
             numbers = [figure(row[name]) for name in ("estimate", "std_error", "statistic")]
             numbers += [interval(row["conf_low"], row["conf_high"], ratio=False), p_figure(row["p_value"])]
         elif row["odds_ratio"] is not None:
-            numbers = [
-                ratio_figure(row["odds_ratio"]),
-                interval(row["odds_ratio_low"], row["odds_ratio_high"]),
-            ]
+            numbers = [ratio_figure(row["odds_ratio"]), interval(row["odds_ratio_low"], row["odds_ratio_high"])]
             numbers.append(p_figure(row["p_value"]))
         else:
             continue  # a threshold has no odds ratio
@@ -63,26 +49,18 @@ def method_line(model: Model) -> str:
         return f"Standard errors are clustered by {options.cluster}."
     if options.robust:
         return f"Standard errors are robust ({options.vcov or 'for sampling weights'})."
-    return (
-        f"Intervals are from the {'penalised ' * options.firth}profile likelihood."
-        if options.profiled
-        else ""
-    )
+    return f"Intervals are from the {'penalised ' * options.firth}profile likelihood." if options.profiled else ""
 
 
 def fit_lines(model: Model, group: int, s: Row) -> list[str]:
     design = model.design
-    contrasted = dict.fromkeys(
-        choice.variable for c in design.columns for choice in c.choices if choice.contrast
-    )
+    contrasted = dict.fromkeys(choice.variable for c in design.columns for choice in c.choices if choice.contrast)
     references = [f"{v.label} = {design.factors[v].names[design.references[v][group]]}" for v in contrasted]
     lines = [f"Reference levels: {', '.join(references)}"] if references else []
     if s["log_likelihood"] is not None:
         lines.append(f"Log-likelihood {s['log_likelihood']:,.2f}, AIC {s['aic']:,.2f}, BIC {s['bic']:,.2f}")
     if s["lr_p_value"] is not None:
-        lines.append(
-            f"Likelihood-ratio test {s['lr_statistic']:,.2f} on {s['lr_df']} df, {p_clause(s['lr_p_value'])}"
-        )
+        lines.append(f"Likelihood-ratio test {s['lr_statistic']:,.2f} on {s['lr_df']} df, {p_clause(s['lr_p_value'])}")
     if s["r2_mcfadden"] is not None and s["r2_nagelkerke"] is not None:
         lines.append(f"Pseudo-R2: McFadden {s['r2_mcfadden']:.3f}, Nagelkerke {s['r2_nagelkerke']:.3f}")
     if s["accuracy"] is not None:

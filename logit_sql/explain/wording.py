@@ -100,9 +100,7 @@ def aligned(rows: Sequence[Sequence[str]], flush_left: Sequence[bool]) -> list[s
     """Rows as columns of text."""
 
     def width(cell: str) -> int:
-        return sum(
-            0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in cell
-        )
+        return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in cell)
 
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(width, cells)) for cells in zip(*rows)]

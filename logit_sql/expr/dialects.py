@@ -35,7 +35,7 @@ _COMMON = {
     "null": "CAST(NULL AS DOUBLE)",
     "indicator": "CAST({0} AS DOUBLE)",
     "number": "CAST({0} AS DOUBLE)",
-    "is_missing": "coalesce(isnan({0}), true)",
+    "is_missing": "({0} IS NULL OR isnan({0}))",
     "is_finite": "coalesce(abs({0}) <= 1.7976931348623157e308, false)",
 }
 
@@ -99,11 +99,10 @@ class Postgres(Dialect):
     # PostgreSQL raises where others give NaN, infinity or zero, so each domain is guarded.
     operations: ClassVar[dict[str, str]] = _COMMON | {
         "div": "({0} / nullif({1}, 0))",
-        "pow": "(CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = floor({1}) "
-        "THEN power({0}, {1}) END)",
+        "pow": "(CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = floor({1}) THEN power({0}, {1}) END)",
         "exp": "exp(float8smaller(float8larger({0}, -700), 709))",
-        # Products of these must not underflow either.
-        "decay": "exp(float8larger({0}, -150))",
+        # Products of these must not underflow either, and the far end must be exactly zero.
+        "decay": "(exp(float8larger({0}, -150)) - exp(-150::float8))",
         "log": "ln(nullif(float8larger({0}, 0), 0))",
         "sqrt": "(CASE WHEN {0} >= 0 THEN sqrt({0}) END)",
         "null": "CAST(NULL AS float8)",

@@ -72,15 +72,11 @@ def _enum(levels: tuple[str, ...]) -> pl.Enum:
 def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> pl.Expr:
     if source and source.name == "Enum":
         positions = {level: i for i, level in enumerate(levels)}
-        return pl.lit(pl.Series([positions.get(v) for v in source.declared], dtype=pl.Int32)).gather(
-            key.to_physical()
-        )
+        return pl.lit(pl.Series([positions.get(v) for v in source.declared], dtype=pl.Int32)).gather(key.to_physical())
     if isinstance(levels[0], str):
         return key.cast(_enum(levels), strict=False).to_physical().cast(pl.Int32)
     first, last = levels[0], levels[-1]
-    in_a_row = (
-        isinstance(first, int) and 0 <= first <= last < 2**31 and levels == tuple(range(first, last + 1))
-    )
+    in_a_row = isinstance(first, int) and 0 <= first <= last < 2**31 and levels == tuple(range(first, last + 1))
     if in_a_row and source and source.kind == "integer":
         small = key.cast(pl.Int32, strict=False)
         return pl.when(small.is_between(first, last)).then(small - first if first else small)

@@ -68,9 +68,7 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
             case "pick":
                 return dialect.pick(render(first), node.value.array.tolist())
             case "label":
-                return dialect.case(
-                    render(first), range(len(node.value)), [dialect.level(v) for v in node.value]
-                )
+                return dialect.case(render(first), range(len(node.value)), [dialect.level(v) for v in node.value])
             case "erfcx":
                 return _erfcx(render(first), dialect)
             case "number" | "integer" if dialect is POSTGRES and kind_of(first) == "boolean":

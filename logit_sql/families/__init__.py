@@ -7,9 +7,4 @@ from logit_sql.families.ordinal import Ordinal
 
 __all__ = ["FAMILIES", "Family", "Multinomial", "Ordinal"]
 
-FAMILIES: dict[str, type[Family]] = {
-    "logit": Logit,
-    "probit": Probit,
-    "multinomial": Multinomial,
-    "ordinal": Ordinal,
-}
+FAMILIES: dict[str, type[Family]] = {"logit": Logit, "probit": Probit, "multinomial": Multinomial, "ordinal": Ordinal}

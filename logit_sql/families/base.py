@@ -158,18 +158,12 @@ class Family(ABC):
         """Linear functions of the logits whose growth never lowers the row's likelihood."""
 
     @abstractmethod
-    def probabilities(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
-    ) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         """Each class's probability, from the predictors of `score_coefficients`."""
 
     @abstractmethod
     def slopes(
-        self,
-        etas: Sequence[Expr],
-        drifts: Sequence[Sequence[Expr]],
-        offset: Expr,
-        *directions: Sequence[Expr],
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         """The derivative of each class's probability along one change in the predictors, or along two."""
 

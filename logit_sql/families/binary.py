@@ -32,9 +32,7 @@ class Binary(Family):
 
     def start(self, mean_offset: Array) -> Array:
         mixed = self.present.all(axis=1)
-        share = np.divide(
-            self.counts[:, 1], self.counts.sum(axis=1), out=np.full(len(mixed), 0.5), where=mixed
-        )
+        share = np.divide(self.counts[:, 1], self.counts.sum(axis=1), out=np.full(len(mixed), 0.5), where=mixed)
         return np.outer(self.quantile(share) - mean_offset, self.constants)
 
     def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
@@ -46,18 +44,12 @@ class Binary(Family):
     def margins(self, logits: Sequence[Expr]) -> list[Expr]:
         return [self.sign * logits[0]]
 
-    def probabilities(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
-    ) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         (logit,) = self.logits(etas, drifts, offset)
         return [self.cdf(-logit), self.cdf(logit)]
 
     def slopes(
-        self,
-        etas: Sequence[Expr],
-        drifts: Sequence[Sequence[Expr]],
-        offset: Expr,
-        *directions: Sequence[Expr],
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         slope = along(self.derivatives(self.logits(etas, drifts, offset)[0]), [d[0] for d in directions])
         return [-slope, slope]

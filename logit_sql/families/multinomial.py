@@ -5,20 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logit_sql.expr.nodes import (
-    ZERO,
-    Array,
-    Expr,
-    Layout,
-    decay,
-    exp,
-    fold,
-    indicator,
-    log,
-    pick,
-    total,
-    where,
-)
+from logit_sql.expr.nodes import ZERO, Array, Expr, Layout, decay, exp, fold, indicator, log, pick, total, where
 from logit_sql.families.base import FAR, Family, Placement, RowTerms
 
 
@@ -50,9 +37,7 @@ class Multinomial(Family):
 
     def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
         signs = np.ones(len(slots))
-        return layout, [
-            Placement(np.flatnonzero(self.classes == k), slots[None], signs) for k in self.compared
-        ]
+        return layout, [Placement(np.flatnonzero(self.classes == k), slots[None], signs) for k in self.compared]
 
     def start(self, mean_offset: Array) -> Array:
         logs = np.log(np.where(self.present, self.counts, 1))
@@ -96,17 +81,11 @@ class Multinomial(Family):
         own = self._own(logits)
         return [own - z for z in logits]
 
-    def probabilities(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
-    ) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         return self._shares(self.logits(etas, drifts, offset), exp)
 
     def slopes(
-        self,
-        etas: Sequence[Expr],
-        drifts: Sequence[Sequence[Expr]],
-        offset: Expr,
-        *directions: Sequence[Expr],
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         p = self._shares(self.logits(etas, drifts, offset), decay)
 

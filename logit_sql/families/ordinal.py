@@ -73,10 +73,7 @@ class Ordinal(Family):
 
     def start(self, mean_offset: Array) -> Array:
         used = self.estimable()[:, : self.n_cuts]
-        below, above = (
-            np.cumsum(self.counts, axis=1)[:, :-1],
-            np.cumsum(self.counts[:, ::-1], axis=1)[:, -2::-1],
-        )
+        below, above = (np.cumsum(self.counts, axis=1)[:, :-1], np.cumsum(self.counts[:, ::-1], axis=1)[:, -2::-1])
         theta = np.zeros((len(self.counts), len(self.columns)))
         odds = np.divide(below, above, out=np.ones_like(below), where=used)
         theta[:, : self.n_cuts] = (np.log(odds) + mean_offset[:, None]) * used
@@ -87,9 +84,7 @@ class Ordinal(Family):
         """Whether the row's class has a cut above it, and below it."""
         if self.present.all():
             return [self.outcome < self.n_cuts, self.outcome > 0]
-        return [
-            pick_by_group(self.group, self.outcome, has) > 0.5 for has in (self._has_above, self._has_below)
-        ]
+        return [pick_by_group(self.group, self.outcome, has) > 0.5 for has in (self._has_above, self._has_below)]
 
     def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         return [
@@ -118,9 +113,7 @@ class Ordinal(Family):
     @cached_property
     def _in_force(self) -> Array:
         """The threshold at each cut. A class that the group lacks has the same one above it as below it."""
-        return np.maximum.accumulate(
-            np.where(self.estimable()[:, : self.n_cuts], np.arange(self.n_cuts), 0), axis=1
-        )
+        return np.maximum.accumulate(np.where(self.estimable()[:, : self.n_cuts], np.arange(self.n_cuts), 0), axis=1)
 
     def score_coefficients(self, theta: Array) -> Array:
         coefficients = np.empty((len(theta), self.n_cuts, self.n_columns))
@@ -137,25 +130,17 @@ class Ordinal(Family):
         cuts = []
         for j, eta in enumerate(etas):
             cut = pushed(eta - offset, [drift[j] for drift in drifts])
-            beyond = np.where(
-                self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -3 * FAR), 3 * FAR
-            )
+            beyond = np.where(self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -3 * FAR), 3 * FAR)
             cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
         return cuts
 
-    def probabilities(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr
-    ) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         cuts = self._cuts(etas, drifts, offset)
         between = [expit(upper) - expit(lower) for lower, upper in pairwise(cuts)]
         return [expit(cuts[0]), *between, expit(-cuts[-1])]
 
     def slopes(
-        self,
-        etas: Sequence[Expr],
-        drifts: Sequence[Sequence[Expr]],
-        offset: Expr,
-        *directions: Sequence[Expr],
+        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         cuts = enumerate(self._cuts(etas, drifts, offset))
         at_cuts = [along(Logistic.at(cut).derivatives, [d[j] for d in directions]) for j, cut in cuts]

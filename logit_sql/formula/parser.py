@@ -84,9 +84,7 @@ class _Parser:
     def nested(self) -> Iterator[None]:
         self.depth += 1
         if self.depth > limits.FORMULA_NESTING:
-            self.fail(
-                f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column first."
-            )
+            self.fail(f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column first.")
         yield
         self.depth -= 1
 

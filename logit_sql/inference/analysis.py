@@ -34,9 +34,7 @@ CHANGED = (
 class Analysis:
     """Rows are opened on first use, since some results need none."""
 
-    def __init__(
-        self, model: Model, fitted: Fitted | None, source: Source | None, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, model: Model, fitted: Fitted | None, source: Source | None, cleanup: ExitStack) -> None:
         """Without `fitted`, the source holds rows that the model may not have seen."""
         self.model, self._fitted, self._source, self._cleanup = model, fitted, source, cleanup
         self._verified = fitted is None
@@ -97,9 +95,7 @@ class Analysis:
     def _held_out(self, table: Table) -> tuple[Table, bool]:
         model, options = self.model, self.model.options
         weights = {name: getattr(options, name) for name in ("weights", "sampling_weights")}
-        weights = {
-            name: value if value and table.schema.find(value) else None for name, value in weights.items()
-        }
+        weights = {name: value if value and table.schema.find(value) else None for name, value in weights.items()}
         with with_hints(table):
             check_columns(
                 model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
@@ -126,18 +122,12 @@ class Analysis:
         n_rows, n, total = sums.fill_null(0).row(0)
         if self._fitted is None:
             if not n:
-                raise LogitError(
-                    "There are no rows that the model can score: each has an unseen level or group."
-                )
+                raise LogitError("There are no rows that the model can score: each has an unseen level or group.")
             if n < self._given:
-                message = (
-                    f"{plural(self._given - n, 'row')} with a missing value or an unseen level were left out."
-                )
+                message = f"{plural(self._given - n, 'row')} with a missing value or an unseen level were left out."
                 warnings.warn(message, LogitWarning, stacklevel=2)
         inputs = inputs_of(self.model.design, self.model.outcome, [weight, self.spec.sampling_weight, *extra])
-        return Coding(
-            inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, self.spec.cluster
-        )
+        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, self.spec.cluster)
 
     def run(self, steps: Steps[T]) -> T:
         """The first pass over a fit's own source also shows that its rows are still the same."""
@@ -148,9 +138,7 @@ class Analysis:
 
     def _verify(self) -> Steps[None]:
         estimate, fitted = self.evidence.estimate, self.model.fitted
-        value, weight = yield from ask(
-            [Total(self.model.family.row(estimate.logits).log_likelihood), Total(ONE)]
-        )
+        value, weight = yield from ask([Total(self.model.family.row(estimate.logits).log_likelihood), Total(ONE)])
         same_value = np.isclose(value, estimate.log_likelihood, rtol=1e-10, atol=1e-7) | ~fitted
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
             raise SourceChanged

@@ -43,9 +43,7 @@ def _minimum_size(n_predictors: Array, rate: Array) -> Array:
 def sample_size(analysis: Analysis) -> pl.DataFrame:
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     if model.root is None:
-        raise LogitError(
-            "A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate)."
-        )
+        raise LogitError("A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate).")
     n = statistics["n"].to_numpy()
     counts = model.class_weights
     if model.options.binary:
@@ -68,10 +66,7 @@ def correlations(analysis: Analysis) -> pl.DataFrame:
 
     means, products, squares = analysis.run(moments(layout))
     far_from_zero = (diagonal(products) < 1e-6 * squares).any(axis=0)
-    moved = [
-        s.code is None and s.value != ONE and far_from_zero[at]
-        for s, at in zip(layout.strands, layout.starts)
-    ]
+    moved = [s.code is None and s.value != ONE and far_from_zero[at] for s, at in zip(layout.strands, layout.starts)]
     if any(moved):  # the sums have cancelled, so they are taken again about the means
         centred = [
             Strand(s.value - pick(group, means[:, at])) if m else s
@@ -96,9 +91,7 @@ def correlations(analysis: Analysis) -> pl.DataFrame:
 def standardised(analysis: Analysis) -> tuple[dict[str, Expr], Array, Array]:
     """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
     model, group = analysis.model, analysis.groups.code
-    numeric = {
-        v.label: e for v, e in model.spec.numeric.items() if model.spec.schema.kind(v.label) != "boolean"
-    }
+    numeric = {v.label: e for v, e in model.spec.numeric.items() if model.spec.schema.kind(v.label) != "boolean"}
     centre = np.zeros((len(model.groups), len(numeric)))
     for _ in range(2):  # the second time about the means, if the sums have cancelled
         values = [expr - pick(group, c) if c.any() else expr for expr, c in zip(numeric.values(), centre.T)]
@@ -112,8 +105,7 @@ def standardised(analysis: Analysis) -> tuple[dict[str, Expr], Array, Array]:
     spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n[:, None], n[:, None] - 1))
     scales = np.nan_to_num(ratio(np.ones(1), spread))
     scores = {
-        name: (e - pick(group, c)) * pick(group, s)
-        for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
+        name: (e - pick(group, c)) * pick(group, s) for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
     }
     return scores, np.where(n[:, None] > 0, centre, np.nan), spread
 
@@ -121,13 +113,9 @@ def standardised(analysis: Analysis) -> tuple[dict[str, Expr], Array, Array]:
 def outliers(analysis: Analysis) -> pl.DataFrame:
     scores, means, spreads = standardised(analysis)
     wanted = [
-        a
-        for z in scores.values()
-        for a in (Least(-abs(z)), Total(indicator(abs(z) > FAR_Z) * analysis.per_weight))
+        a for z in scores.values() for a in (Least(-abs(z)), Total(indicator(abs(z) > FAR_Z) * analysis.per_weight))
     ]
-    farthest, n_flagged = np.reshape(analysis.run(ask(wanted)), (len(scores), 2, len(means))).transpose(
-        1, 2, 0
-    )
+    farthest, n_flagged = np.reshape(analysis.run(ask(wanted)), (len(scores), 2, len(means))).transpose(1, 2, 0)
     columns = {
         "variable": list(scores),
         "mean": means,
@@ -163,29 +151,21 @@ def linearity(analysis: Analysis) -> pl.DataFrame:
     slots = np.concatenate([problem.slots, problem.design_layout.width + np.arange(len(numeric))])
     categorical = np.concatenate([problem.categorical, np.zeros(len(numeric), bool)])
     found = analysis.run(
-        estimate(
-            Problem(family, layout, slots, categorical, free, problem.offset), analysis.rows, model.options
-        )
+        estimate(Problem(family, layout, slots, categorical, free, problem.offset), analysis.rows, model.options)
     )
     n = analysis.evidence.class_counts.sum(axis=1)
-    root = found.basis.root_to_model(
-        working_root(found, analysis.rows, model.options, model.spec.sampling_weight, n)
-    )
+    root = found.basis.root_to_model(working_root(found, analysis.rows, model.options, model.spec.sampling_weight, n))
     theta, usable = (
         found.basis.to_model(found.theta),
         found.problem.free & found.converged[:, None] & ~found.separated,
     )
     tests = []
     for at in (np.flatnonzero(family.columns == size + j) for j in range(len(numeric))):
-        tests.append(
-            quadratic_test(theta[:, at], root[:, :, at].swapaxes(1, 2) @ root[:, :, at], usable[:, at])
-        )
+        tests.append(quadratic_test(theta[:, at], root[:, :, at].swapaxes(1, 2) @ root[:, :, at], usable[:, at]))
     columns = stacked(tests) | {"variable": list(numeric), "shift": shift}
     columns["flagged"] = columns.get("p_value", shift) < SIGNIFICANT
     # A predictor with two values cannot bend, so it has no row.
-    return grid_frame(
-        "linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns
-    )
+    return grid_frame("linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns)
 
 
 def proportional_odds(analysis: Analysis) -> pl.DataFrame:
@@ -204,8 +184,7 @@ def proportional_odds(analysis: Analysis) -> pl.DataFrame:
         find_basis(replace(whole, family=binary(0), free=model.design.in_group & model.fitted[:, None]))
     )
     problems = [
-        replace(basis.problem, family=binary(j), free=basis.problem.free & has_cut[:, [j]])
-        for j in range(n_cuts)
+        replace(basis.problem, family=binary(j), free=basis.problem.free & has_cut[:, [j]]) for j in range(n_cuts)
     ]
     fits = analysis.run(
         together([maximum_likelihood(p, analysis.rows, basis=replace(basis, problem=p)) for p in problems])
@@ -215,14 +194,10 @@ def proportional_odds(analysis: Analysis) -> pl.DataFrame:
         Gram(Logistic.at(fits[j].logits[0]).tail * Logistic.at(-fits[m].logits[0]).tail, basis.problem.layout)
         for j, m in pairs
     ]
-    breads = [
-        basis.root_to_model(root).swapaxes(1, 2) @ root for root in (fit.factored.root() for fit in fits)
-    ]
+    breads = [basis.root_to_model(root).swapaxes(1, 2) @ root for root in (fit.factored.root() for fit in fits)]
     covariance = np.zeros((n_groups, n_cuts, size, n_cuts, size))
     for (j, m), gram in zip(pairs, analysis.run(ask(wanted))):
-        covariance[:, j, :, m] = (
-            breads[j] @ basis.problem.gather_matrix({(0, 0): gram}) @ breads[m].swapaxes(1, 2)
-        )
+        covariance[:, j, :, m] = breads[j] @ basis.problem.gather_matrix({(0, 0): gram}) @ breads[m].swapaxes(1, 2)
         covariance[:, m, :, j] = covariance[:, j, :, m].swapaxes(1, 2)
     first = np.eye(n_cuts)[has_cut.argmax(axis=1)]
     against_first = np.eye(n_cuts) - first[:, None]
@@ -236,9 +211,7 @@ def proportional_odds(analysis: Analysis) -> pl.DataFrame:
     def test(columns: Array) -> dict[str, Array]:
         used = usable[:, :, columns] & ~doubtful[:, columns].any(axis=1)[:, None, None]
         part = covariance[:, :, columns][..., columns].reshape(n_groups, used[0].size, used[0].size)
-        return quadratic_test(
-            differences[:, :, columns].reshape(n_groups, -1), part, used.reshape(n_groups, -1)
-        )
+        return quadratic_test(differences[:, :, columns].reshape(n_groups, -1), part, used.reshape(n_groups, -1))
 
     tests = {"(Overall)": np.arange(1, size)} | {
         term_label(t): model.family.columns[at] for t, at in model.of_term.items()

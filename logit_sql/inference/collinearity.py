@@ -44,10 +44,5 @@ def is_high(vif: Array, df: Array) -> Array:
 
 def collinearity(model: Model) -> pl.DataFrame:
     vif, df = inflation(model)
-    columns = {
-        "variable": list(map(term_label, model.of_term)),
-        "vif": vif,
-        "df": df,
-        "flagged": is_high(vif, df),
-    }
+    columns = {"variable": list(map(term_label, model.of_term)), "vif": vif, "df": df, "flagged": is_high(vif, df)}
     return grid_frame("collinearity", model.groups, np.ones(vif.shape, bool), columns)

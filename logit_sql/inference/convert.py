@@ -60,8 +60,5 @@ def cohens_d_to_odds_ratio(d: Any) -> Any:
 
 def odds_ratio_to_risk_ratio(odds_ratio: Any, baseline_risk: Any) -> Any:
     """The risk ratio where the reference group's risk is `baseline_risk`."""
-    odds_ratio, risk = (
-        _within(odds_ratio, "An odds ratio", 0),
-        _within(baseline_risk, "A baseline risk", 0, 1),
-    )
+    odds_ratio, risk = (_within(odds_ratio, "An odds ratio", 0), _within(baseline_risk, "A baseline risk", 0, 1))
     return odds_ratio / (1 - risk + risk * odds_ratio)

@@ -22,16 +22,12 @@ def working_root(estimate: Estimate, rows: Rows, options: Options, sampling_weig
     if options.cluster:
         gram, n_clusters = rows.cluster_gram([Cross(score, problem.layout) for score in scores])
         if n_clusters.max() < 2:
-            raise LogitError(
-                f"The cluster column {options.cluster!r} has one value, and at least two are needed."
-            )
+            raise LogitError(f"The cluster column {options.cluster!r} has one value, and at least two are needed.")
         grams = [gram[:, a * width : (a + 1) * width, b * width : (b + 1) * width] for a, b in pairs]
         units, lost = n_clusters, np.ones(len(n))
     else:
         # A count repeats a row, so it enters once; a sampling weight scales the row's score, so twice.
-        grams = rows.run(
-            ask([Gram(scores[a] * scores[b] * sampling_weight, problem.layout) for a, b in pairs])
-        )
+        grams = rows.run(ask([Gram(scores[a] * scores[b] * sampling_weight, problem.layout) for a, b in pairs]))
         units, lost = n, {"HC0": 0, "HC1": problem.free.sum(axis=1), None: 1}[options.vcov] + np.zeros(len(n))
     correction = np.divide(units, units - lost, out=np.zeros(len(n)), where=units > lost)
     meat = problem.gather_matrix(dict(zip(pairs, grams))) * (correction * estimate.converged)[:, None, None]

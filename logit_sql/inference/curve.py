@@ -9,14 +9,7 @@ from logit_sql.expr.nodes import ONE, Array, Layout, Strand, floor, indicator, i
 from logit_sql.inference.analysis import Analysis
 from logit_sql.inference.distributions import ratio
 from logit_sql.inference.effects import probability_with_interval
-from logit_sql.inference.scenarios import (
-    Predictor,
-    Scenario,
-    averaged,
-    find_predictor,
-    predictors_of,
-    reported_classes,
-)
+from logit_sql.inference.scenarios import Predictor, Scenario, averaged, find_predictor, predictors_of, reported_classes
 from logit_sql.sums.aggregates import Cross, Least
 from logit_sql.sums.rows import ask
 
@@ -39,9 +32,7 @@ def _default_predictor(analysis: Analysis) -> Predictor:
     known = predictors_of(analysis.model)
     if not known:
         raise LogitError("The model has no predictor to plot along.")
-    return min(
-        known, key=lambda p: 2 if p.factor else kinds.get(analysis.model.spec.schema.kind(p.name) or "", 1)
-    )
+    return min(known, key=lambda p: 2 if p.factor else kinds.get(analysis.model.spec.schema.kind(p.name) or "", 1))
 
 
 def curve(analysis: Analysis, variable: str | None = None) -> Curve:
@@ -64,15 +55,8 @@ def curve(analysis: Analysis, variable: str | None = None) -> Curve:
     found = averaged(analysis, chosen, [scenario.mean_probabilities() for scenario in chosen])
     numbers = [[probability_with_interval(model, measure) for measure in measures] for measures in found]
     fitted = {
-        name: np.array([[c[name] for c in point] for point in numbers]).transpose(2, 1, 0)
-        for name in numbers[0][0]
+        name: np.array([[c[name] for c in point] for point in numbers]).transpose(2, 1, 0) for name in numbers[0][0]
     }
     return Curve(
-        predictor.name,
-        levels,
-        x,
-        fitted,
-        ratio(x_sums, weight),
-        n,
-        ratio(np.stack(events, axis=1), weight[:, None]),
+        predictor.name, levels, x, fitted, ratio(x_sums, weight), n, ratio(np.stack(events, axis=1), weight[:, None])
     )

@@ -48,7 +48,4 @@ def exponentiated(values: Array) -> Array:
 
 def stacked(results: Sequence[Mapping[str, Array]]) -> dict[str, Any]:
     """From a result for each item, with a value for each group, to columns of (groups, items)."""
-    return {
-        name: np.stack([result[name] for result in results], axis=1)
-        for name in (results[0] if results else ())
-    }
+    return {name: np.stack([result[name] for result in results], axis=1) for name in (results[0] if results else ())}

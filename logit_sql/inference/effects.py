@@ -37,16 +37,15 @@ At = Mapping[str, Any] | None
 Item = tuple[dict[str, Any], dict[str, Array]]  # a row's labels, and its numbers in each group
 
 
-def _table(
-    name: str, model: Model, items: Sequence[Item], shown: Sequence[Array] | None = None
-) -> pl.DataFrame:
+def _table(name: str, model: Model, items: Sequence[Item], shown: Sequence[Array] | None = None) -> pl.DataFrame:
     columns = {
-        key: values
-        for key, values in stacked([numbers for _, numbers in items]).items()
-        if key in SCHEMAS[name]
+        key: values for key, values in stacked([numbers for _, numbers in items]).items() if key in SCHEMAS[name]
     }
     columns |= {key: [labels[key] for labels, _ in items] for key in (items[0][0] if items else ())}
     mask = np.stack(shown, axis=1) if shown else np.ones((len(model.groups), len(items)), bool)
+    has_class = model.family.present
+    for i, outcome in enumerate(columns.get("outcome", ())):
+        mask[:, i] &= outcome is None or has_class[:, model.outcome.names.index(outcome)]
     return grid_frame(name, model.groups, mask, columns)
 
 
@@ -110,13 +109,7 @@ def marginal_effects(analysis: Analysis, at: At = None) -> pl.DataFrame:
         procedures.append(reference.mean_probabilities())
         for name, scenario, has in others:
             rows.append(
-                (
-                    name,
-                    len(procedures),
-                    start,
-                    has,
-                    _determined(model, predictor, scenario.settings[predictor]),
-                )
+                (name, len(procedures), start, has, _determined(model, predictor, scenario.settings[predictor]))
             )
             procedures.append(scenario.mean_probabilities())
     found, items, shown = averaged(analysis, chosen, procedures), [], []
@@ -142,9 +135,7 @@ def adjusted_probabilities(analysis: Analysis, at: At = None) -> pl.DataFrame:
     model, chosen = analysis.model, list(scenarios(analysis.model, at))
     items = [
         ({"at": scenario.describe(), "outcome": outcome}, probability_with_interval(model, measure))
-        for scenario, measures in zip(
-            chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen])
-        )
+        for scenario, measures in zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen]))
         for outcome, measure in zip(class_labels(model), measures)
     ]
     return _table("adjusted_probabilities", model, items)
@@ -155,35 +146,25 @@ def risk_contrasts(analysis: Analysis, at: At = None) -> pl.DataFrame:
     first, *others = scenarios(model, at)
     everywhere = np.ones(len(model.groups), bool)
     if others:
-        comparisons = [
-            (f"{s.describe()} vs {first.describe()}", first, s, everywhere, everywhere) for s in others
-        ]
+        comparisons = [(f"{s.describe()} vs {first.describe()}", first, s, everywhere, everywhere) for s in others]
     for predictor in [] if others else predictors_of(model):
         if predictor.factor is not None:
             reference, levels = _level_changes(model, first, predictor)
             comparisons += [
-                (n, reference, s, has, _determined(model, predictor, s.settings[predictor]))
-                for n, s, has in levels
+                (n, reference, s, has, _determined(model, predictor, s.settings[predictor])) for n, s, has in levels
             ]
         elif model.spec.schema.kind(predictor.name) == "boolean":
             off, on = first.setting(predictor, 0), first.setting(predictor, 1)
             comparisons.append((predictor.name, off, on, everywhere, _determined(model, predictor)))
     if not comparisons:
-        raise LogitError(
-            "The model has no categorical predictor. Name values to compare, as in at={'x': [0, 1]}."
-        )
+        raise LogitError("The model has no categorical predictor. Name values to compare, as in at={'x': [0, 1]}.")
     chosen = list(dict.fromkeys(s for comparison in comparisons for s in comparison[1:3]))
     found = dict(zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen])))
     items, shown = [], []
-    for (term, before, after, has, known), (k, outcome) in product(
-        comparisons, enumerate(class_labels(model))
-    ):
+    for (term, before, after, has, known), (k, outcome) in product(comparisons, enumerate(class_labels(model))):
         a, b = (found[s][k].known_where(known & (found[s][k].value > 1e-60)) for s in (after, before))
         log_ratio = a.mapped(np.log(a.value), 1 / a.value).minus(b.mapped(np.log(b.value), 1 / b.value))
-        for measure, numbers in (
-            ("difference", _inference(model, a.minus(b))),
-            ("ratio", _as_ratio(model, log_ratio)),
-        ):
+        for measure, numbers in (("difference", _inference(model, a.minus(b))), ("ratio", _as_ratio(model, log_ratio))):
             items.append(({"term": term, "measure": f"risk_{measure}", "outcome": outcome}, numbers))
             shown.append(has)
     return _table("risk_contrasts", model, items, shown)
@@ -218,9 +199,7 @@ def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after
     rest = {p: 0 if p.factor else 1.0 for p in predictors_of(model)}
     rest |= {Predictor("", node): 1.0 for node in walk([model.spec.offset]) if node.op == "number"}
     ends = [
-        Scenario(
-            model, {p: v for p, v in rest.items() if p.expr not in {q.expr for q in s.settings}} | s.settings
-        )
+        Scenario(model, {p: v for p, v in rest.items() if p.expr not in {q.expr for q in s.settings}} | s.settings)
         for s in (before, after)
     ]
     (low, _), (high, _) = without_rows(model, together([s.mean_row() for s in ends]))
@@ -237,20 +216,13 @@ def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after
     return measures
 
 
-def odds_ratios(
-    analysis: Analysis, variable: str | None = None, per: At = None, at: At = None
-) -> pl.DataFrame:
+def odds_ratios(analysis: Analysis, variable: str | None = None, per: At = None, at: At = None) -> pl.DataFrame:
     analysis.refuse_unless(("logit", "multinomial", "ordinal"), "An odds ratio")
     model, family = analysis.model, analysis.model.family
-    units = {
-        find_predictor(model, n): Argument("number", "").checked("per", unit)
-        for n, unit in (per or {}).items()
-    }
+    units = {find_predictor(model, n): Argument("number", "").checked("per", unit) for n, unit in (per or {}).items()}
     if factors := [predictor.name for predictor in units if predictor.factor]:
         raise LogitError(f"The option per applies to numeric predictors, and {factors[0]!r} is categorical.")
-    outcomes = (
-        [model.outcome.names[k] for k in family.compared] if isinstance(family, Multinomial) else [None]
-    )
+    outcomes = [model.outcome.names[k] for k in family.compared] if isinstance(family, Multinomial) else [None]
     items, shown = [], []
     for predictor in [find_predictor(model, variable)] if variable else list(units) or predictors_of(model):
         for base in (s for given in scenarios(model, at) for s in _within_partners(model, given, predictor)):
@@ -260,11 +232,7 @@ def odds_ratios(
             else:
                 before = base.setting(predictor, base.settings.get(predictor, 0.0))
                 changes = [
-                    (
-                        predictor.name,
-                        base.setting(predictor, before.settings[predictor] + unit),
-                        model.fitted | True,
-                    )
+                    (predictor.name, base.setting(predictor, before.settings[predictor] + unit), model.fitted | True)
                 ]
             for term, after, has in changes:
                 for outcome, measure in zip(outcomes, _log_odds_ratios(model, predictor, before, after)):
@@ -285,17 +253,11 @@ def effective_level(
     assert isinstance(family, Binary)
     numeric = [v.label for v in model.spec.numeric]
     if variable is None and len(numeric) != 1:
-        raise LogitError(
-            f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}."
-        )
+        raise LogitError(f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}.")
     predictor = find_predictor(model, variable or numeric[0])
     inside = {node for node in walk([predictor.expr]) if node.op == "number"}
     elsewhere = [e for e in model.spec.numeric.values() if e != predictor.expr and inside & set(walk([e]))]
-    if (
-        predictor.factor
-        or not _is_linear_in(model, predictor)
-        or (elsewhere and predictor.expr.op != "number")
-    ):
+    if predictor.factor or not _is_linear_in(model, predictor) or (elsewhere and predictor.expr.op != "number"):
         raise LogitError(
             f"The model is not a straight line in {predictor.name!r}, so no single value is defined. Name a term "
             f"that it is linear in (it has {listing(numeric)}), or try values with adjusted_probabilities()."
@@ -304,9 +266,7 @@ def effective_level(
     ends = [base.setting(predictor, x) for base in bases for x in (0.0, 1.0)]
     rows, items = averaged(analysis, ends, [end.mean_row() for end in ends]), []
     for base, (at_zero, offset), (at_one, _) in zip(bases, rows[::2], rows[1::2]):
-        rate = np.where(
-            [_involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0
-        )
+        rate = np.where([_involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0)
         slope = (rate * model.theta).sum(axis=1)
         x = ratio(target - offset - (at_zero * model.theta).sum(axis=1), slope)
         gradient = -ratio(at_zero + x[:, None] * rate, slope[:, None])
@@ -316,9 +276,6 @@ def effective_level(
             known, slope * evaluated(lambda eta: family.derivatives(eta)[0], np.array([target])), np.nan
         )
         items.append(
-            (
-                {"variable": predictor.name, "at": base.describe(predictor), "probability": probability},
-                numbers,
-            )
+            ({"variable": predictor.name, "at": base.describe(predictor), "probability": probability}, numbers)
         )
     return _table("effective_level", model, items)

@@ -58,7 +58,8 @@ def fit_table(table: Table, formula: str, options: Options) -> Fitted:
     with with_hints(table):
         spec = Spec.bind(formula, options, table.schema)
     table, counted, complete = chosen_rows(table, spec)
-    if complete and spec.count(counted) * spec.sampling_weight == ONE and not options.cluster:
+    only_terms = spec.count(counted) * spec.sampling_weight == ONE and not (options.cluster or spec.formula.offsets)
+    if complete and only_terms:
         # Most data has no gaps, and assuming so saves a scan. Whatever goes wrong is looked at again with care.
         try:
             return _fit(table, Observations.of(table, spec, counted, careful=False))
@@ -99,9 +100,7 @@ def assembled(
     fitted = (status == OK) & found.converged
     status[(status == OK) & ~fitted] = "not_converged"
     status[fitted & found.separated.any(axis=1)] = SEPARATED
-    root = working_root(
-        found, rows, options, design.spec.sampling_weight, observations.class_counts.sum(axis=1)
-    )
+    root = working_root(found, rows, options, design.spec.sampling_weight, observations.class_counts.sum(axis=1))
     model = Model(
         design,
         observations.outcome,

@@ -17,9 +17,7 @@ _MOST_VALUES = 1_000_000
 def two_valued_columns(table: Table) -> list[str]:
     names = [name for name, found in table.schema.types.items() if found.kind != "other" and found != UNREAD]
     if not table.remote:
-        names = [
-            series.name for series in table.head(names, PROBE_ROWS) if series.drop_nulls().n_unique() <= 2
-        ]
+        names = [series.name for series in table.head(names, PROBE_ROWS) if series.drop_nulls().n_unique() <= 2]
     found = []
     for name in names[:50]:
         (values,) = table.aggregate([Grouping([column(name)], [("sum", ONE)])], most_rows=4)
@@ -33,9 +31,7 @@ def with_odd_values(error: NotNumeric, table: Table) -> NotNumeric:
     with suppress(LogitError):
         if table.schema.kind(error.column) == "text":
             grouping = Grouping([Expr("text", column(error.column))], [("sum", ONE)])
-            values = (
-                table.aggregate([grouping], _MOST_VALUES)[0].to_series().cast(pl.String).drop_nulls().sort()
-            )
+            values = table.aggregate([grouping], _MOST_VALUES)[0].to_series().cast(pl.String).drop_nulls().sort()
             odd = values.filter(values.cast(pl.Float64, strict=False).is_null())
             return NotNumeric(error.column, error.schema, listing(odd, 5))
     return error

@@ -48,8 +48,7 @@ def term_tests(analysis: Analysis, test: str | None = None) -> pl.DataFrame:
         refits = together([_without(analysis, dropped) for dropped in wanted], analysis.evidence.at_once)
         found = dict(zip(wanted, analysis.run(refits)))
         results = [
-            chi_square(2 * (found[a][0] - found[b][0]), (found[a][1] - found[b][1]) * model.fitted)
-            for a, b in pairs
+            chi_square(2 * (found[a][0] - found[b][0]), (found[a][1] - found[b][1]) * model.fitted) for a, b in pairs
         ]
     columns = stacked(results) | {"variable": list(map(term_label, terms)), "test": test}
     return grid_frame("term_tests", model.groups, np.ones((len(model.groups), len(terms)), bool), columns)
@@ -76,9 +75,7 @@ def _score_test(analysis: Analysis) -> Steps[dict[str, Array]]:
     theta = family.start(np.zeros(len(problem.free))) * problem.free
     if problem.offset != ZERO:
         constants = replace(problem, free=problem.free & family.constants)
-        theta = (
-            yield from maximum_likelihood(constants, analysis.rows, basis=replace(basis, problem=constants))
-        ).theta
+        theta = (yield from maximum_likelihood(constants, analysis.rows, basis=replace(basis, problem=constants))).theta
     logits = problem.logits(theta)
     if isinstance(family, Binary):
         # With the expected information, the test is Pearson's for probit too.
@@ -98,14 +95,10 @@ def omnibus_tests(analysis: Analysis) -> pl.DataFrame:
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     tests = {"wald": whole_model_wald(model)}
     if not model.options.sampling_weights:
-        likelihood_ratio = {
-            name: statistics[f"lr_{name}"].to_numpy() for name in ("statistic", "df", "p_value")
-        }
+        likelihood_ratio = {name: statistics[f"lr_{name}"].to_numpy() for name in ("statistic", "df", "p_value")}
         tests = {"likelihood_ratio": likelihood_ratio, **tests, "score": analysis.run(_score_test(analysis))}
     shown = np.ones((len(model.groups), len(tests)), bool)
-    return grid_frame(
-        "omnibus_tests", model.groups, shown, stacked(list(tests.values())) | {"test": list(tests)}
-    )
+    return grid_frame("omnibus_tests", model.groups, shown, stacked(list(tests.values())) | {"test": list(tests)})
 
 
 def same_rows(a: Model, b: Model) -> bool:
@@ -136,9 +129,7 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
         if a != b:
             raise LogitError(f"The models are not nested: they differ in {name} ({a} and {b}).")
     available = {frozenset(term) for term in large.design.terms}
-    as_factors = {
-        term[0].expr for term in large.design.terms if len(term) == 1 and term[0].role == "categorical"
-    }
+    as_factors = {term[0].expr for term in large.design.terms if len(term) == 1 and term[0].role == "categorical"}
     for term in small.design.terms:
         if frozenset(term) not in available and not (len(term) == 1 and term[0].expr in as_factors):
             raise LogitError(
@@ -159,12 +150,8 @@ def compare_models(small: Model, large: Model) -> pl.DataFrame:
     def both(name: str) -> Array:
         return np.array([model.tables["statistics"][name].to_numpy() for model in (small, large)], float)
 
-    columns = chi_square(
-        2 * np.diff(both("log_likelihood"), axis=0)[0], np.diff(both("n_parameters"), axis=0)[0]
-    )
+    columns = chi_square(2 * np.diff(both("log_likelihood"), axis=0)[0], np.diff(both("n_parameters"), axis=0)[0])
     columns |= {
-        f"{name}_{size}": values
-        for name in ("aic", "bic")
-        for size, values in zip(("small", "large"), both(name))
+        f"{name}_{size}": values for name in ("aic", "bic") for size, values in zip(("small", "large"), both(name))
     }
     return group_frame("compare", large.groups, columns)

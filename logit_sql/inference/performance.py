@@ -43,10 +43,7 @@ def hosmer_lemeshow(analysis: Analysis, bins: int = 10) -> pl.DataFrame:
     group, n_groups = ranked.entries.group[firsts], ranked.n_groups
     variance = expected * (1 - expected / n)
     misfit = np.divide(
-        (events - expected) ** 2,
-        np.maximum(variance, 1e-100),
-        where=np.abs(events - expected) > 1e-50,
-        out=0 * n,
+        (events - expected) ** 2, np.maximum(variance, 1e-100), where=np.abs(events - expected) > 1e-50, out=0 * n
     )
     df = np.maximum(np.bincount(group, minlength=n_groups) - 2, 0) * analysis.model.fitted
     columns = chi_square(np.bincount(group, misfit, n_groups), df) | {"n": np.bincount(group, n, n_groups)}
@@ -57,20 +54,16 @@ def _by_class(analysis: Analysis, table: str, parts: list[tuple[Array, dict[str,
     """One table from each class's groups and columns, less the groups that have no fit."""
     group = np.concatenate([part[0] for part in parts])
     order = np.argsort(group, kind="stable")
-    order = order[analysis.model.fitted[group[order]]]
+    classes = np.repeat(reported_classes(analysis.model), [len(part[0]) for part in parts])
+    order = order[(analysis.model.fitted[group] & analysis.model.family.present[group, classes])[order]]
     columns = {name: np.concatenate([part[1][name] for part in parts])[order] for name in parts[0][1]}
-    columns["outcome"] = np.repeat(
-        np.array(class_labels(analysis.model), object), [len(p[0]) for p in parts]
-    )[order]
+    columns["outcome"] = np.repeat(np.array(class_labels(analysis.model), object), [len(p[0]) for p in parts])[order]
     return result_frame(table, analysis.groups, group[order], columns)
 
 
 def wilson_interval(rate: Array, n: Array, conf_level: float) -> tuple[Array, Array]:
     z = critical_value(conf_level)
-    middle, half = (
-        rate + z * z / (2 * n),
-        z * np.sqrt(np.maximum(rate * (1 - rate), 0) / n + (z / (2 * n)) ** 2),
-    )
+    middle, half = (rate + z * z / (2 * n), z * np.sqrt(np.maximum(rate * (1 - rate), 0) / n + (z / (2 * n)) ** 2))
     return np.maximum((middle - half) / (1 + z * z / n), 0), np.minimum((middle + half) / (1 + z * z / n), 1)
 
 
@@ -79,15 +72,8 @@ def calibration(analysis: Analysis, bins: int = 10) -> pl.DataFrame:
     for ranked in analysis.run(_rankings(analysis, bins)):
         firsts, lasts = _quantile_parts(ranked, bins)
         weight, events, expected, n = np.add.reduceat(ranked.entries.sums, firsts).T
-        group, p = (
-            ranked.entries.group[firsts],
-            ranked.entries.sums[:, EXPECTED] / ranked.entries.sums[:, WEIGHT],
-        )
-        columns = {
-            "bin": 1 + np.arange(len(group)) - np.searchsorted(group, group),
-            "low": p[firsts],
-            "high": p[lasts],
-        }
+        group, p = (ranked.entries.group[firsts], ranked.entries.sums[:, EXPECTED] / ranked.entries.sums[:, WEIGHT])
+        columns = {"bin": 1 + np.arange(len(group)) - np.searchsorted(group, group), "low": p[firsts], "high": p[lasts]}
         columns |= {"n": n, "predicted": expected / weight, "observed": events / weight}
         if not analysis.model.options.sampling_weights:
             ends = wilson_interval(events / weight, n, analysis.model.options.conf_level)
@@ -134,13 +120,9 @@ def roc(analysis: Analysis, points: int = 1000) -> pl.DataFrame:
     return _by_class(analysis, "roc", parts)
 
 
-def best_threshold(
-    analysis: Analysis, false_positive_cost: float = 1, false_negative_cost: float = 1
-) -> pl.DataFrame:
+def best_threshold(analysis: Analysis, false_positive_cost: float = 1, false_negative_cost: float = 1) -> pl.DataFrame:
     analysis.refuse_unless(("logit", "probit"), "best_threshold")
-    costs = Argument.positive(
-        false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost
-    )
+    costs = Argument.positive(false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost)
     (ranked,) = analysis.run(_rankings(analysis))
     group, threshold, false, true = _operating_points(ranked)
     missed = true[np.searchsorted(group, group)] - true
@@ -179,9 +161,7 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
     p, observed, losses = model.probabilities(), model.outcome.code, _losses(model)
     if model.options.binary:
         threshold = 0.5 if threshold is None else threshold
-        predicted = indicator(
-            p[1] > threshold * (1 + 1e-12)
-        )  # a probability equal to it but for rounding is not above
+        predicted = indicator(p[1] > threshold * (1 + 1e-12))  # a probability equal to it but for rounding is not above
     else:
         predicted = most_likely(p)
     overall = [ONE, analysis.per_weight, indicator(predicted.equals(observed)), *losses.values()]
@@ -209,14 +189,10 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
             "false_negatives": actual - hit,
         }
         row |= {"sensitivity": ratio(hit, actual), "specificity": ratio(rejected, weight - actual)}
-        row |= (
-            {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | _area(ranked) | common
-        )
+        row |= {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | _area(ranked) | common
         rows.append({name: np.where(model.fitted, values, np.nan) for name, values in row.items()} | {"n": n})
     columns = stacked(rows) | {"outcome": class_labels(model), "threshold": threshold}
-    return grid_frame(
-        "classification", model.groups, np.ones((len(model.groups), len(classes)), bool), columns
-    )
+    return grid_frame("classification", model.groups, model.family.present[:, classes] | model.options.binary, columns)
 
 
 def cross_validation(analysis: Analysis, folds: int = 5) -> pl.DataFrame:

@@ -29,17 +29,11 @@ def _crude_models(analysis: Analysis) -> dict[Term, Model]:
         formula = replace(model.spec.formula, terms=(term,), intercept=True)
         factors = {v: f for v, f in design.factors.items() if v in term}
         return Design(
-            replace(model.spec, formula=formula),
-            factors,
-            design.groups,
-            {v: design.present[v] for v in factors},
+            replace(model.spec, formula=formula), factors, design.groups, {v: design.present[v] for v in factors}
         )
 
     designs = {term: alone(term) for term in model.of_term if len(term) == 1}
-    problems = [
-        problem_of(d, family_of(d, model.outcome, model.class_weights), model.fitted)
-        for d in designs.values()
-    ]
+    problems = [problem_of(d, family_of(d, model.outcome, model.class_weights), model.fitted) for d in designs.values()]
     fits = analysis.run(
         together([estimate(p, analysis.rows, model.options) for p in problems], analysis.evidence.at_once)
     )
@@ -69,18 +63,12 @@ class _Lookup:
 def publication_table(analysis: Analysis) -> pl.DataFrame:
     analysis.refuse_unless(("logit", "multinomial", "ordinal"), "A table of odds ratios")
     model, design, family = analysis.model, analysis.model.design, analysis.model.family
-    adjusted, crude = (
-        _Lookup(model),
-        {term: _Lookup(found) for term, found in _crude_models(analysis).items()},
-    )
+    adjusted, crude = (_Lookup(model), {term: _Lookup(found) for term, found in _crude_models(analysis).items()})
     classes = family.compared if isinstance(family, Multinomial) else [1]
     levels_only = replace(
         design.layout, strands=tuple(s._replace(value=analysis.per_weight) for s in design.layout.strands)
     )
-    weights = [
-        indicator(model.outcome.code > -1),
-        *(indicator(model.outcome.code.equals(k)) for k in classes),
-    ]
+    weights = [indicator(model.outcome.code > -1), *(indicator(model.outcome.code.equals(k)) for k in classes)]
     n, *events = analysis.run(ask([Cross(weight, levels_only) for weight in weights]))
     nothing, every = np.full(len(model.groups), np.nan), np.ones(len(model.groups), bool)
 
@@ -92,14 +80,7 @@ def publication_table(analysis: Analysis) -> pl.DataFrame:
             for i, level in enumerate(design.factors[variable].names):
                 is_reference = (design.references[variable] == i) & contrast
                 entries.append(
-                    (
-                        term,
-                        f"{variable.label}[{level}]",
-                        level,
-                        start + i,
-                        is_reference,
-                        design.present[variable][:, i],
-                    )
+                    (term, f"{variable.label}[{level}]", level, start + i, is_reference, design.present[variable][:, i])
                 )
         else:
             own = [(j, c) for j, c in enumerate(design.columns) if c.term == term]
@@ -107,19 +88,19 @@ def publication_table(analysis: Analysis) -> pl.DataFrame:
     rows: list[dict[str, Any]] = []
     for k, class_events in zip(classes, events):
         outcome = model.outcome.names[k] if isinstance(family, Multinomial) else None
+        has_equation = family.present[:, k] & (family.baselines != k) if isinstance(family, Multinomial) else every
         for term, name, level, slot, is_reference, shown in entries:
             row = {
                 "variable": term_label(term),
                 "level": level,
                 "outcome": outcome,
-                "shown": shown & model.fitted,
+                "shown": shown & model.fitted & has_equation,
             }
             row |= {"is_reference": is_reference, "n": n[:, slot]}
             row["n_events"] = nothing if model.options.model == "ordinal" else class_events[:, slot]
             row |= {column: adjusted.get(column, name, outcome) for column in (*_ADJUSTED, "status")}
             row |= {
-                c: crude[term].get(a, name, outcome) if term in crude else nothing
-                for c, a in zip(_CRUDE, _ADJUSTED)
+                c: crude[term].get(a, name, outcome) if term in crude else nothing for c, a in zip(_CRUDE, _ADJUSTED)
             }
             rows.append(row)
     columns: dict[str, Any] = {
@@ -128,6 +109,4 @@ def publication_table(analysis: Analysis) -> pl.DataFrame:
         else [row[name] for row in rows]
         for name, first in (rows[0].items() if rows else ())
     }
-    return grid_frame(
-        "publication_table", model.groups, columns.pop("shown", np.zeros((len(every), 0), bool)), columns
-    )
+    return grid_frame("publication_table", model.groups, columns.pop("shown", np.zeros((len(every), 0), bool)), columns)

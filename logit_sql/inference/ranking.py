@@ -28,9 +28,7 @@ from logit_sql.sums.aggregates import Cross, Tallied, Tally, Total, combined
 from logit_sql.sums.kernel import evaluated
 from logit_sql.sums.rows import Steps, ask
 
-EXACT_ROWS = (
-    200_000  # up to here, and up to _EXACT_GROUPED_ROWS in small groups, every distinct score is kept
-)
+EXACT_ROWS = 200_000  # up to here, and up to _EXACT_GROUPED_ROWS in small groups, every distinct score is kept
 _EXACT_GROUPED_ROWS = 4_000_000
 _MOST_BINS = 65_536
 _BIN_BUDGET = 2_000_000  # over all groups and classes
@@ -66,9 +64,7 @@ class Ranking:
         ends = np.concatenate([[0], np.cumsum(counts)])
         before, n = ends[self.bounds[:-1], None], np.diff(ends[self.bounds])[:, None]
         whole, part = np.divmod(np.maximum(n - 1, 0) * np.arange(1, n_parts), n_parts)
-        low, high = (
-            np.searchsorted(ends[1:], before + rank, "right") for rank in (whole, whole + (part > 0))
-        )
+        low, high = (np.searchsorted(ends[1:], before + rank, "right") for rank in (whole, whole + (part > 0)))
         return np.minimum(low, len(counts) - 1), np.minimum(high, len(counts) - 1)
 
 
@@ -101,11 +97,7 @@ def ranking(analysis: Analysis, k: int, exact_quantiles: int | None = None) -> S
     centre = np.nan_to_num(ratio(first, weight))
     spread = 2 * np.sqrt(np.maximum(np.nan_to_num(ratio(second, weight)) - centre**2, 1e-12))
     n_bins = int(
-        np.clip(
-            _BIN_BUDGET // (n_groups * (1 if model.options.binary else model.family.n_classes)),
-            16,
-            _MOST_BINS,
-        )
+        np.clip(_BIN_BUDGET // (n_groups * (1 if model.options.binary else model.family.n_classes)), 16, _MOST_BINS)
     )
     # d / (spread + |d|) squeezes any distance from the centre into (-1, 1), most finely where most rows are.
     distance = score - pick(model.groups.code, centre)
@@ -119,16 +111,12 @@ def ranking(analysis: Analysis, k: int, exact_quantiles: int | None = None) -> S
         squeezed = np.clip(place * (2 / n_bins) - 1, -1 + 1e-12, 1 - 1e-12)
         return centre[group] + spread[group] * squeezed / (1 - np.abs(squeezed))
 
-    entries = Tallied(
-        group, score_at(bins + 0.5), np.column_stack([sums[value][group, bins] for value in values])
-    )
+    entries = Tallied(group, score_at(bins + 0.5), np.column_stack([sums[value][group, bins] for value in values]))
     binned = Ranking(entries, to_probability(score_at(bins + 1.0)), n_groups, False)
     if not exact_quantiles:
         return binned
     opened = np.zeros((n_groups, n_bins), bool)
-    holding = np.concatenate(
-        [*map(np.ravel, binned.around_quantiles(exact_quantiles)), binned.bounds[1:] - 1]
-    )
+    holding = np.concatenate([*map(np.ravel, binned.around_quantiles(exact_quantiles)), binned.bounds[1:] - 1])
     holding = np.concatenate([holding, np.minimum(binned.bounds[:-1], len(group) - 1)])
     opened[group[holding], bins[holding]] = True
     (inside,) = yield from ask([Tally(score, values, pick_by_group(model.groups.code, in_bin, opened) > 0)])

@@ -55,10 +55,7 @@ def predictors_of(model: Model) -> list[Predictor]:
             code = model.design.factors[variable].code
             found[code] = Predictor(variable.label, code, variable)
         else:
-            found |= {
-                node: Predictor(node.args[0].value, node)
-                for node in _numbers_in([model.spec.numeric[variable]])
-            }
+            found |= {node: Predictor(node.args[0].value, node) for node in _numbers_in([model.spec.numeric[variable]])}
     return list(found.values())
 
 
@@ -67,19 +64,14 @@ def _numbers_in(exprs: Sequence[Expr]) -> list[Expr]:
 
 
 def find_predictor(model: Model, name: str) -> Predictor:
-    known = [
-        *predictors_of(model),
-        *(Predictor(n.args[0].value, n) for n in _numbers_in([model.spec.offset])),
-    ]
+    known = [*predictors_of(model), *(Predictor(n.args[0].value, n) for n in _numbers_in([model.spec.offset]))]
     known += [Predictor(variable.label, expr) for variable, expr in model.spec.numeric.items()]
     for matches in (str.__eq__, lambda a, b: a.casefold() == b.casefold()):
         for predictor in known:
             if matches(predictor.name, name) or (predictor.factor and predictor.factor.columns == [name]):
                 return predictor
     names = list(dict.fromkeys(predictor.name for predictor in known))
-    raise LogitError(
-        f"The model has no predictor {name!r}.{suggestion(name, names) or f' It has {listing(names)}.'}"
-    )
+    raise LogitError(f"The model has no predictor {name!r}.{suggestion(name, names) or f' It has {listing(names)}.'}")
 
 
 class Measure(NamedTuple):
@@ -100,17 +92,13 @@ class Measure(NamedTuple):
     def std_error(self, model: Model) -> Array:
         if model.root is None:
             return np.full(len(self.value), np.nan)
-        return np.where(
-            np.isnan(self.value), np.nan, np.linalg.norm(times(model.root, self.gradient), axis=1)
-        )
+        return np.where(np.isnan(self.value), np.nan, np.linalg.norm(times(model.root, self.gradient), axis=1))
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
     model: Model
-    settings: dict[Predictor, Any] = field(
-        default_factory=dict
-    )  # a number, or a level's position in each group
+    settings: dict[Predictor, Any] = field(default_factory=dict)  # a number, or a level's position in each group
 
     def setting(self, predictor: Predictor, value: Any) -> "Scenario":
         return Scenario(self.model, self.settings | {predictor: value})
@@ -120,15 +108,11 @@ class Scenario:
         def level(value: Any) -> Expr:
             return integer(pick(self.model.groups.code, value) if np.ndim(value) else const(value))
 
-        return {
-            p.expr: const(value) if p.factor is None else level(value) for p, value in self.settings.items()
-        }
+        return {p.expr: const(value) if p.factor is None else level(value) for p, value in self.settings.items()}
 
     @cached_property
     def layout(self) -> Layout:
-        return (
-            self.model.design.layout_with(self._replacements) if self.settings else self.model.design.layout
-        )
+        return self.model.design.layout_with(self._replacements) if self.settings else self.model.design.layout
 
     @cached_property
     def offset(self) -> Expr:
@@ -166,8 +150,7 @@ class Scenario:
 
     def _gradient(self, crosses: Sequence[Array], weight: Array) -> Array:
         means = (
-            np.stack(crosses, axis=1)[:, :, self.model.design.slots]
-            / np.where(weight > 0, weight, 1)[:, None, None]
+            np.stack(crosses, axis=1)[:, :, self.model.design.slots] / np.where(weight > 0, weight, 1)[:, None, None]
         )
         return self.model.family.score_gradient(means)
 
@@ -181,9 +164,7 @@ class Scenario:
         family, classes = self.model.family, reported_classes(self.model)
         p = family.probabilities(*self._arguments)
         slopes = [family.slopes(*self._arguments, unit) for unit in self._units]
-        wanted = [
-            [Total(greatest(p[k], 1e-200)), *(Cross(s[k], self.layout) for s in slopes)] for k in classes
-        ]
+        wanted = [[Total(greatest(p[k], 1e-200)), *(Cross(s[k], self.layout) for s in slopes)] for k in classes]
         (weight,), *sums = yield from together([ask(aggregates) for aggregates in ([Total(ONE)], *wanted)])
         return [
             Measure(ratio(total, weight), self._gradient(rest, weight)).known_where(self.possible)
@@ -204,8 +185,7 @@ class Scenario:
         change = [model.linear(moving, c[:, slots]) + offset_rate for c in model.spread(model.theta)]
         first = family.slopes(*self._arguments, change)
         by_unit = [
-            (family.slopes(*self._arguments, change, u), family.slopes(*self._arguments, u))
-            for u in self._units
+            (family.slopes(*self._arguments, change, u), family.slopes(*self._arguments, u)) for u in self._units
         ]
         wanted = [
             [
@@ -263,9 +243,7 @@ def averaged(analysis: Analysis, chosen: Sequence[Scenario], procedures: Sequenc
     model = analysis.model
     cells = len(model.groups) * model.design.layout.width * model.family.n_classes**2
     steps = together(procedures, int(np.clip(4e6 // cells, 1, 64)))
-    return (
-        analysis.run(steps) if any(scenario.needs_rows for scenario in chosen) else without_rows(model, steps)
-    )
+    return analysis.run(steps) if any(scenario.needs_rows for scenario in chosen) else without_rows(model, steps)
 
 
 def without_rows(model: Model, steps: Steps[T]) -> T:

@@ -61,40 +61,28 @@ def _profiled(model: Model, evidence: Evidence, rows: Rows) -> dict[str, Array]:
             values[:, j] = np.where(model.sound[:, j], next(found), np.nan)
     if options.firth:
         test = chi_square(columns["p_value"], np.ones(1))
-        columns |= {
-            "p_value": test["p_value"],
-            "statistic": np.sign(model.theta) * np.sqrt(test["statistic"]),
-        }
+        columns |= {"p_value": test["p_value"], "statistic": np.sign(model.theta) * np.sqrt(test["statistic"])}
     return columns
 
 
-def coefficient_table(
-    model: Model, evidence: Evidence | None = None, rows: Rows | None = None
-) -> pl.DataFrame:
+def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows | None = None) -> pl.DataFrame:
     family, parameters = model.family, model.parameters
     std_error = np.zeros(model.theta.shape) if model.root is None else np.sqrt((model.root**2).sum(axis=1))
     estimate = np.where(model.sound, model.theta, np.nan)
-    columns = wald(
-        estimate, np.where(model.sound & (std_error > 0), std_error, np.nan), model.options.conf_level
-    )
+    columns = wald(estimate, np.where(model.sound & (std_error > 0), std_error, np.nan), model.options.conf_level)
     if evidence and rows and model.options.profiled:
         columns |= _profiled(model, evidence, rows)
     if family.has_odds:
         thresholds = family.constants & isinstance(family, Ordinal)
         for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
-            columns[f"odds_ratio{ratio_column}"] = np.where(
-                thresholds, np.nan, exponentiated(columns[column])
-            )
+            columns[f"odds_ratio{ratio_column}"] = np.where(thresholds, np.nan, exponentiated(columns[column]))
     status = np.full(model.theta.shape, OK, object)
     status[model.aliased], status[model.separated] = ALIASED, SEPARATED
     if evidence:
         status[~model.fitted] = evidence.status[~model.fitted, None]
     names: list[str] | Array = [p.name for p in parameters]
     if isinstance(family, Ordinal) and not family.present.all():
-        classes, names = (
-            np.array(model.outcome.names, object),
-            np.tile(np.array(names, object), (len(status), 1)),
-        )
+        classes, names = (np.array(model.outcome.names, object), np.tile(np.array(names, object), (len(status), 1)))
         names[:, : family.n_cuts] = classes[:-1] + "|" + classes[family.next_class]
     labels = {
         "term": names,

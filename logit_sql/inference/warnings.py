@@ -32,10 +32,7 @@ _FAILURES = {
 
 def warning_table(model: Model, evidence: Evidence, profile: Profile, rows: Rows) -> pl.DataFrame:
     findings = [
-        *(
-            (int(g), evidence.status[g], None, _FAILURES[evidence.status[g]])
-            for g in np.flatnonzero(~model.fitted)
-        ),
+        *((int(g), evidence.status[g], None, _FAILURES[evidence.status[g]]) for g in np.flatnonzero(~model.fitted)),
         *_separation(model, rows),
         *_aliasing(model, evidence),
         *_missing(profile),
@@ -67,9 +64,7 @@ def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
         return
     factors, classes, label = model.design.factors, model.outcome.names, model.outcome.key.label
     levels = [(variable, name) for variable, factor in factors.items() for name in factor.names]
-    counts = (
-        _class_counts_by_level(model, rows) if factors else np.zeros((len(classes), len(model.groups), 0))
-    )
+    counts = _class_counts_by_level(model, rows) if factors else np.zeros((len(classes), len(model.groups), 0))
     lacks = (counts == 0) & (counts.sum(axis=0) > 0) & model.family.present.T[:, :, None]
     if isinstance(model.family, Ordinal):
         lacks &= (counts > 0).sum(axis=0) == 1
@@ -78,24 +73,16 @@ def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
     )
     for g in np.flatnonzero(model.separated.any(axis=1)):
         involved = np.flatnonzero(model.separated[g])
-        names = list(
-            dict.fromkeys(model.parameters[j].name for j in involved if not model.family.constants[j])
-        )
+        names = list(dict.fromkeys(model.parameters[j].name for j in involved if not model.family.constants[j]))
         variables = {variable for j in involved for variable in model.parameters[j].column.term}
-        culprits = [
-            (levels[i], classes[k]) for k, i in zip(*np.nonzero(lacks[:, g])) if levels[i][0] in variables
-        ]
+        culprits = [(levels[i], classes[k]) for k, i in zip(*np.nonzero(lacks[:, g])) if levels[i][0] in variables]
         for j in involved:
             own = [c for c in culprits if c[0][1] == model.parameters[j].column.level] or culprits
             if own:
                 (variable, level), absent = own[0]
                 cause = f"no row with {variable.label} = {level!r} has {label} = {absent!r}"
             else:
-                which = (
-                    f"a combination of {listing(names, 5)}"
-                    if len(names) > 1
-                    else listing(names) or "the model"
-                )
+                which = f"a combination of {listing(names, 5)}" if len(names) > 1 else listing(names) or "the model"
                 cause = f"{which} predicts {label} perfectly in some or all rows"
             name = model.parameters[j].name
             yield (
@@ -126,21 +113,14 @@ def _aliasing(model: Model, evidence: Evidence) -> Iterator[Finding]:
     for variable, has in model.design.present.items():
         if has.shape[1] == 1 and not any(column.term == (variable,) for column in columns):
             level = model.design.factors[variable].names[0]
-            message = (
-                f"{variable.label} is {level!r} in every row, so it was set aside. Drop it from the formula."
-            )
+            message = f"{variable.label} is {level!r} in every row, so it was set aside. Drop it from the formula."
             yield from ((g, "aliased", variable.label, message) for g in range(len(has)))
 
 
 def _missing(profile: Profile) -> Iterator[Finding]:
     for name, counts in profile.missing.items():
         for g in np.flatnonzero(counts):
-            yield (
-                g,
-                "missing",
-                name,
-                f"{name} is missing in {plural(counts[g], 'row')}, which the fit leaves out.",
-            )
+            yield (g, "missing", name, f"{name} is missing in {plural(counts[g], 'row')}, which the fit leaves out.")
 
 
 def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
@@ -149,9 +129,7 @@ def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
     if isinstance(model.family, Ordinal):
         return class_counts.sum(axis=1) - class_counts.max(axis=1), slopes
     present = model.family.present
-    return np.where(present, class_counts, np.inf).min(axis=1), slopes // np.maximum(
-        present.sum(axis=1) - 1, 1
-    )
+    return np.where(present, class_counts, np.inf).min(axis=1), slopes // np.maximum(present.sum(axis=1) - 1, 1)
 
 
 def _few_events(model: Model, evidence: Evidence) -> Iterator[Finding]:
@@ -191,20 +169,13 @@ def _collinearity(model: Model) -> Iterator[Finding]:
 
 
 def _changed_levels(model: Model) -> Iterator[Finding]:
-    chosen = [
-        (v.label, f, model.design.references[v]) for v, f in model.design.factors.items() if model.groups.keys
-    ]
+    chosen = [(v.label, f, model.design.references[v]) for v, f in model.design.factors.items() if model.groups.keys]
     if isinstance(model.family, Multinomial):
         chosen.append((model.outcome.key.label, model.outcome, model.family.baselines))
     for label, factor, references in chosen:
         for g in np.flatnonzero(model.fitted & (references != factor.reference)):
             usual, used = factor.names[factor.reference], factor.names[references[g]]
-            yield (
-                g,
-                "reference",
-                label,
-                f"No row has {label} = {usual!r}, so the reference level is {used!r}.",
-            )
+            yield (g, "reference", label, f"No row has {label} = {usual!r}, so the reference level is {used!r}.")
     if len(model.options.levels) > len(model.outcome.levels):
         known = {name.casefold() for name in model.outcome.names}
         empty = listing(spelled(v) for v in model.options.levels if spelled(v).casefold() not in known)

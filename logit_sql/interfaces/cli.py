@@ -55,16 +55,12 @@ def _given(args: argparse.Namespace, arguments: Mapping[str, Argument]) -> dict[
             if any("=" not in item for item in items):
                 raise LogitError(f"--{name} takes COLUMN=VALUE, as in --{name} gender=Male.")
             convert: Any = {"at": split, "per": lambda text: to_number(text) or text}.get(name, str)
-            given[name] = {
-                column: convert(value) for column, _, value in (item.partition("=") for item in items)
-            }
+            given[name] = {column: convert(value) for column, _, value in (item.partition("=") for item in items)}
     return given
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="logit-sql", description="Logistic regression where the data lives."
-    )
+    parser = argparse.ArgumentParser(prog="logit-sql", description="Logistic regression where the data lives.")
     parser.add_argument("--version", action="version", version=f"logit_sql {logit_sql.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -122,9 +118,7 @@ def _refuse_overwriting(outputs: Sequence[str | None], inputs: Sequence[str | No
     seen = {os.path.realpath(path) for path in inputs if path}
     for path in filter(None, outputs):
         if os.path.realpath(path) in seen:
-            raise LogitError(
-                f"Writing {path!r} would replace another file of this command. Choose another name."
-            )
+            raise LogitError(f"Writing {path!r} would replace another file of this command. Choose another name.")
         seen.add(os.path.realpath(path))
 
 
@@ -149,26 +143,18 @@ def _fit(args: argparse.Namespace) -> None:
         return
     warn(fit.model)
     whole = args.format == "json" and not args.table
-    print(
-        output.as_json(fit.model.tables) if whole else output.as_text(frame, args.format, sys.stdout.isatty())
-    )
+    print(output.as_json(fit.model.tables) if whole else output.as_text(frame, args.format, sys.stdout.isatty()))
 
 
 def _predict(args: argparse.Namespace) -> None:
     _refuse_overwriting([args.output], [args.saved])
-    scored = logit_sql.load(args.saved).predict(
-        args.file, **_given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS})
-    )
+    scored = logit_sql.load(args.saved).predict(args.file, **_given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS}))
     if args.output:
         output.write_file(scored, args.output)
         return
     for number, batch in enumerate(scored.collect_batches()):
         text = output.as_text(batch, "csv", sys.stdout.isatty())
-        print(
-            text.removeprefix(output.as_text(batch.clear(), "csv", sys.stdout.isatty()) + "\n")
-            if number
-            else text
-        )
+        print(text.removeprefix(output.as_text(batch.clear(), "csv", sys.stdout.isatty()) + "\n") if number else text)
 
 
 def _sql(args: argparse.Namespace) -> None:
@@ -179,21 +165,14 @@ def _sql(args: argparse.Namespace) -> None:
         try:
             script = Path(script).read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise LogitError(
-                f"{args.query!r} could not be read as UTF-8 text: {first_line(error)}"
-            ) from error
-    read_only = (
-        bool(args.database) and os.path.exists(args.database) and not os.access(args.database, os.W_OK)
-    )
+            raise LogitError(f"{args.query!r} could not be read as UTF-8 text: {first_line(error)}") from error
+    read_only = bool(args.database) and os.path.exists(args.database) and not os.access(args.database, os.W_OK)
     with _connect(args.database, read_only) as con, running():
         logit_sql.register(con)
         gap = ""
         for statement in con.extract_statements(script):
             if (result := con.sql(statement)) is not None:
-                print(
-                    gap
-                    + output.as_text(pl.DataFrame(result.to_arrow_table()), args.format, sys.stdout.isatty())
-                )
+                print(gap + output.as_text(pl.DataFrame(result.to_arrow_table()), args.format, sys.stdout.isatty()))
                 gap = "\n"
 
 

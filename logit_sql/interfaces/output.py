@@ -38,18 +38,12 @@ def for_spreadsheet(lazy: pl.LazyFrame) -> pl.LazyFrame:
 def _plain(value: Any) -> Any:
     """JSON has no infinity or NaN."""
     if isinstance(value, dict | list):
-        return (
-            {k: _plain(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_plain, value))
-        )
+        return {k: _plain(v) for k, v in value.items()} if isinstance(value, dict) else list(map(_plain, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_json(tables: pl.DataFrame | Mapping[str, pl.DataFrame]) -> str:
-    rows = (
-        tables.to_dicts()
-        if isinstance(tables, pl.DataFrame)
-        else {name: t.to_dicts() for name, t in tables.items()}
-    )
+    rows = tables.to_dicts() if isinstance(tables, pl.DataFrame) else {name: t.to_dicts() for name, t in tables.items()}
     return json.dumps(_plain(rows), indent=2, default=str)
 
 
@@ -62,10 +56,7 @@ def as_text(frame: pl.DataFrame, format: str, to_terminal: bool) -> str:
         return printable(text, keep="\n") if to_terminal else text
     if frame.columns[-1:] == ["text"] and frame.width == 1:
         return "\n\n".join(printable(str(text), keep="\n") for text in frame["text"])
-    cells = [
-        ["" if v is None else f"{v:.6g}" if isinstance(v, float) else str(v) for v in row]
-        for row in frame.rows()
-    ]
+    cells = [["" if v is None else f"{v:.6g}" if isinstance(v, float) else str(v) for v in row] for row in frame.rows()]
     return "\n".join(aligned([frame.columns, *cells], [not dtype.is_numeric() for dtype in frame.dtypes]))
 
 
@@ -75,8 +66,6 @@ def write_file(lazy: pl.LazyFrame, path: str) -> None:
         raise LogitError(f"The output {path!r} must end in .csv, .tsv, .parquet, .arrow or .jsonl.")
     with replacing(path) as draft, reading(f"{path!r} could not be written"):
         if kind == "csv":
-            for_spreadsheet(lazy).sink_csv(
-                draft, separator={".tsv": "\t", ".tab": "\t", ".psv": "|"}.get(suffix, ",")
-            )
+            for_spreadsheet(lazy).sink_csv(draft, separator={".tsv": "\t", ".tab": "\t", ".psv": "|"}.get(suffix, ","))
         else:
             {"parquet": lazy.sink_parquet, "ipc": lazy.sink_ipc, "jsonl": lazy.sink_ndjson}[str(kind)](draft)  # type: ignore[operator]

@@ -56,9 +56,7 @@ class Model:
     aliased: Array  # (groups, parameters)
     separated: Array
     plain_root: Array | None = None  # of the inverse information, where the covariance is robust
-    signature: Array | None = (
-        None  # (groups, columns): sums by which to tell whether two fits saw the same rows
-    )
+    signature: Array | None = None  # (groups, columns): sums by which to tell whether two fits saw the same rows
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     @property
@@ -101,16 +99,10 @@ class Model:
     def parameters(self) -> list[Parameter]:
         family, classes = self.family, self.outcome.names
         columns = [self.design.columns[j] for j in family.columns]
-        outcomes = (
-            [classes[k] for k in family.classes] if isinstance(family, Multinomial) else [None] * len(columns)
-        )
-        parameters = [
-            Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)
-        ]
+        outcomes = [classes[k] for k in family.classes] if isinstance(family, Multinomial) else [None] * len(columns)
+        parameters = [Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)]
         for j in range(family.n_cuts if isinstance(family, Ordinal) else 0):
-            parameters[j] = Parameter(
-                f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j]
-            )
+            parameters[j] = Parameter(f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j])
         return parameters
 
     @cached_property

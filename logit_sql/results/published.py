@@ -32,15 +32,11 @@ def _named_levels(formula: Formula, names: list[str]) -> dict[Variable, list[str
 def published_model(text: str, coefficients: Mapping[str, float], options: Options) -> Model:
     formula = parse(text)
     if not options.binary or formula.has_dot or not isinstance(coefficients, Mapping):
-        raise LogitError(
-            "from_coefficients takes a logit or probit formula without a dot, and {term: value}."
-        )
+        raise LogitError("from_coefficients takes a logit or probit formula without a dot, and {term: value}.")
     levels = _named_levels(formula, [str(name) for name in coefficients])
     types = dict.fromkeys(formula.mentions, ColumnType("number", "number"))
     for variable in (formula.outcome, *levels):
-        are_codes = variable.role == "categorical" and all(
-            to_number(v) is not None for v in levels.get(variable, "?")
-        )
+        are_codes = variable.role == "categorical" and all(to_number(v) is not None for v in levels.get(variable, "?"))
         if not are_codes and variable.expr.op in ("column", "lower", "trim"):
             types[variable.columns[0]] = ColumnType("text", "text")
     spec = Spec.bind(text, options, Schema(types))
@@ -55,13 +51,9 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
         spellings = dict.fromkeys(named if reference is None else [spelled(reference), *named])
         values: list[Any] = [v if key.kind == "text" else to_number(v) for v in spellings]
         if None in values:
-            raise LogitError(
-                f"The levels of {variable.label!r} are numbers, but its reference is {reference!r}."
-            )
+            raise LogitError(f"The levels of {variable.label!r} are numbers, but its reference is {reference!r}.")
         factors[variable] = Factor(key, tuple(values))
-    design = Design(
-        spec, factors, Groups(), {v: np.ones((1, len(f.levels)), bool) for v, f in factors.items()}
-    )
+    design = Design(spec, factors, Groups(), {v: np.ones((1, len(f.levels)), bool) for v, f in factors.items()})
     terms = [column.name for column in design.columns]
     for name in coefficients:
         if name not in terms:
@@ -71,9 +63,7 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
         remedy = " Write 0 + in the formula for a model without an intercept." if INTERCEPT in lacking else ""
         raise LogitError(f"No coefficient is given for {listing(lacking)}.{remedy}")
     theta = np.array([[Argument("number", "").checked(name, coefficients[name]) for name in terms]], float)
-    classes = (
-        ("0", "1") if options.event is None else (f"not {spelled(options.event)}", spelled(options.event))
-    )
+    classes = ("0", "1") if options.event is None else (f"not {spelled(options.event)}", spelled(options.event))
     outcome = Factor(spec.outcome, classes if spec.outcome.kind == "text" else (0.0, 1.0))
     nothing = np.zeros(theta.shape, bool)
     return Model(design, outcome, np.ones((1, 2)), theta, None, [], np.ones(1, bool), nothing, nothing)

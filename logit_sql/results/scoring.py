@@ -63,16 +63,8 @@ def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None)
     name = arguments.get("name", _DEFAULT_NAMES[kind])
     if kind == "residuals":
         return [name, *(f"{name}_{r}" if "name" in arguments else r for r in _RESIDUALS)]
-    names = (
-        [f"{name}_{c}" for c in classes]
-        if classes and kind != "class" and "outcome" not in arguments
-        else [name]
-    )
-    return [
-        n + ending
-        for n in names
-        for ending in (("", "_low", "_high") if arguments.get("interval") else ("",))
-    ]
+    names = [f"{name}_{c}" for c in classes] if classes and kind != "class" and "outcome" not in arguments else [name]
+    return [n + ending for n in names for ending in (("", "_low", "_high") if arguments.get("interval") else ("",))]
 
 
 def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
@@ -90,9 +82,7 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
         results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
     else:
         wanted = [1] if binary else list(range(len(probabilities)))
-        wanted = (
-            [model.outcome.position(arguments["outcome"], "outcome")] if "outcome" in arguments else wanted
-        )
+        wanted = [model.outcome.position(arguments["outcome"], "outcome")] if "outcome" in arguments else wanted
         results = [probabilities[k] for k in wanted]
         if kind == "log_odds" or arguments.get("interval"):
             results = _on_link_scale(model, drifts, kind, arguments.get("interval", False))
@@ -114,16 +104,12 @@ def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any
     if (kind == "log_odds" and model != "logit") or (kind == "residuals" and not options.binary):
         raise LogitError(f"kind={kind!r} does not apply to a {model} model. Use kind='probability'.")
     if arguments.get("interval") and not options.binary:
-        raise LogitError(
-            f"interval does not apply to a {model} model. Use adjusted_probabilities() for intervals."
-        )
+        raise LogitError(f"interval does not apply to a {model} model. Use adjusted_probabilities() for intervals.")
     return arguments
 
 
 def _variance(model: Model, root: Array) -> Expr:
-    return squares(
-        model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code
-    )
+    return squares(model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code)
 
 
 def _influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
@@ -138,9 +124,7 @@ def _influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
     residual = shares[1] * p[0] - shares[0] * p[1]
     pearson = residual * sqrt(trials / (p[0] * p[1]))
     deviance = total(s * (log(greatest(s, 1e-300)) - row.log_likelihood) for s, row in zip(shares, if_class))
-    curvature = (
-        total(s * row.curvatures[0, 0] for s, row in zip(shares, if_class)) * trials * spec.sampling_weight
-    )
+    curvature = total(s * row.curvatures[0, 0] for s, row in zip(shares, if_class)) * trials * spec.sampling_weight
     root = model.root if model.plain_root is None else model.plain_root
     assert root is not None
     leverage = curvature * _variance(model, root)

@@ -84,12 +84,7 @@ def _stored_table(model: Model, name: str) -> dict[str, list[Any]]:
 def to_json(model: Model) -> str:
     spec, design = model.spec, model.design
     factors = [
-        {
-            "variable": v.source,
-            "levels": f.levels,
-            "reference": f.reference,
-            "present": design.present[v].tolist(),
-        }
+        {"variable": v.source, "levels": f.levels, "reference": f.reference, "present": design.present[v].tolist()}
         for v, f in design.factors.items()
     ]
     body = {
@@ -154,9 +149,7 @@ def _array(values: Any, dtype: type, *shape: int) -> Array:
 def _factor(key: Any, stored: Mapping[str, Any]) -> Factor:
     factor = Factor(key, tuple(stored["levels"]), int(stored["reference"]))
     wanted = str if key.kind == "text" else (int, float)
-    if not all(isinstance(level, wanted) for level in factor.levels) or len(set(factor.names)) < len(
-        factor.levels
-    ):
+    if not all(isinstance(level, wanted) for level in factor.levels) or len(set(factor.names)) < len(factor.levels):
         raise ValueError(f"the levels of {key.label!r} are not distinct {key.kind} values")
     if not 0 <= factor.reference < len(factor.levels):
         raise ValueError(f"the reference level of {key.label!r} is not among its levels")
@@ -170,17 +163,11 @@ def _restored(body: Mapping[str, Any]) -> Model:
     )
     groups = Groups(tuple(spec.group_keys), tuple(map(tuple, body["groups"])))
     n_groups = len(groups)
-    if (
-        any(len(row) != len(groups.keys) for row in groups.values)
-        or len(groups.index) != n_groups
-        or not n_groups
-    ):
+    if any(len(row) != len(groups.keys) for row in groups.values) or len(groups.index) != n_groups or not n_groups:
         raise ValueError("its groups do not match group_by")
     stored = {entry["variable"]: entry for entry in body["factors"]}
     factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
-    present = {
-        v: _array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()
-    }
+    present = {v: _array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()}
     design, outcome = Design(spec, factors, groups, present), _factor(spec.outcome, body["outcome"])
     if len(outcome.levels) < 2 or (spec.options.binary and len(outcome.levels) > 2):
         raise ValueError("its outcome has the wrong number of classes")
@@ -208,11 +195,7 @@ def _restored(body: Mapping[str, Any]) -> Model:
 
 def _restored_table(name: str, stored: Mapping[str, list[Any]], groups: Groups) -> pl.DataFrame:
     def series(column: str, kind: str) -> pl.Series:
-        values = (
-            [float(v) if isinstance(v, str) else v for v in stored[column]]
-            if kind == "real"
-            else stored[column]
-        )
+        values = [float(v) if isinstance(v, str) else v for v in stored[column]] if kind == "real" else stored[column]
         return pl.Series(list(values), dtype=POLARS_TYPES[kind])
 
     columns = {column: series(column, kind) for column, kind in SCHEMAS[name].items()}

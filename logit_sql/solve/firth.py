@@ -14,26 +14,19 @@ from logit_sql.sums.rows import Rows, Steps, ask
 
 
 class Penalised(Climb):
-    def __init__(self, basis: Basis) -> None:
-        super().__init__(basis.problem.free, basis.scale)
-        self.problem = basis.problem
-
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         """Two passes, since leverages need the information. Extras: the plain value and information."""
         problem = self.problem
         (logit,) = problem.logits(theta)
         plain = yield from problem.evaluate([logit], active)
         factored = Factored(plain.hessian, self.free & active[:, None])
-        penalty = np.where(
-            (factored.kept == self.free).all(axis=1), 0.5 * factored.log_determinant(), -np.inf
-        )
+        penalty = np.where((factored.kept == self.free).all(axis=1), 0.5 * factored.log_determinant(), -np.inf)
 
         at = Logistic.at(logit)
         root = problem.spread(factored.root(), problem.placements[0])
         leverage = at.density * squares(problem.layout, root, problem.family.group) * problem.share
         pull, stiffness = yield from ask(
-            [Cross(leverage * (at.tail - 0.5), problem.layout), Gram(leverage * at.density, problem.layout)],
-            active,
+            [Cross(leverage * (at.tail - 0.5), problem.layout), Gram(leverage * at.density, problem.layout)], active
         )
         # The penalty's own curvature is approximated, which slows the last steps but not where they end.
         return Point(
@@ -52,6 +45,4 @@ def firth(problem: Problem, rows: Rows) -> Steps[Estimate]:
         theta = yield from start_of(basis.problem, rows)
     summit = yield from Penalised(basis).run(theta, basis.problem.free.any(axis=1))
     plain_value, information = summit.point.extras
-    return Estimate(
-        basis, summit, information, plain_value, summit.converged, np.zeros(problem.free.shape, bool)
-    )
+    return Estimate(basis, summit, information, plain_value, summit.converged, np.zeros(problem.free.shape, bool))

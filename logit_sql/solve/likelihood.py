@@ -58,8 +58,8 @@ def singularity(drifts: Sequence[Array], n_groups: int) -> Array:
 
 class Likelihood(Climb):
     def __init__(self, basis: Basis, tolerance: float, sample: Rows | None = None) -> None:
-        super().__init__(basis.problem.free, basis.scale, tolerance)
-        self.basis, self.problem, self.sample = basis, basis.problem, sample
+        super().__init__(basis, tolerance)
+        self.sample = sample
         self.drifts: list[Array] = []
         self.watch: Watcher = lambda logits: []
         self.fixed_hessian: Array | None = None
@@ -72,15 +72,11 @@ class Likelihood(Climb):
         logits = self.problem.logits(theta, self.drifts)
         may_be_last = self.size(theta - self._last_theta).max() < 0.1
         self._last_theta = theta.copy()
-        return self.problem.evaluate(
-            logits, active, self.watch(logits) if may_be_last else [], self.fixed_hessian
-        )
+        return self.problem.evaluate(logits, active, self.watch(logits) if may_be_last else [], self.fixed_hessian)
 
     def _solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
         at = among(groups)
-        return Factored(hessian[at], self.free[at], singularity(self.drifts, len(groups))[at]).solve(
-            gradient[at]
-        )
+        return Factored(hessian[at], self.free[at], singularity(self.drifts, len(groups))[at]).solve(gradient[at])
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         step = np.zeros_like(theta)
@@ -96,9 +92,7 @@ class Likelihood(Climb):
         return step[groups]
 
     def on_sample(self, sample: Rows, *thetas: Array) -> list[Point]:
-        return sample.run(
-            together([self.problem.evaluate(self.problem.logits(t, self.drifts)) for t in thetas])
-        )
+        return sample.run(together([self.problem.evaluate(self.problem.logits(t, self.drifts)) for t in thetas]))
 
     def rescue(self, step: Array, point: Point, groups: Array) -> Steps[Array | None]:
         self._steps += 1
@@ -181,9 +175,7 @@ def maximum_likelihood(
         before, after = climb.on_sample(smallest, summit.theta - summit.step, summit.theta)
         information = information + after.hessian - before.hessian
     no_separation = np.zeros(problem.free.shape, bool)
-    estimate = Estimate(
-        basis, summit, information, summit.value, summit.converged, no_separation, climb.drifts
-    )
+    estimate = Estimate(basis, summit, information, summit.value, summit.converged, no_separation, climb.drifts)
     return _diagnosed(estimate)
 
 

@@ -77,9 +77,7 @@ class Factored:
         return np.linalg.inv(self.lower) * self.scale[:, None]
 
     def log_determinant(self) -> Array:
-        return 2 * np.log(
-            np.divide(diagonal(self.lower), self.scale, np.ones(self.kept.shape), where=self.kept)
-        ).sum(1)
+        return 2 * np.log(np.divide(diagonal(self.lower), self.scale, np.ones(self.kept.shape), where=self.kept)).sum(1)
 
     def residuals(self, columns: Array) -> Array:
         """(groups, size, columns): each left-out column minus its regression on the earlier kept ones."""

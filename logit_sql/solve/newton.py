@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from logit_sql.expr.nodes import Array
+from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Factored
 from logit_sql.solve.problem import Point
 from logit_sql.sums.rows import Steps
@@ -34,8 +35,10 @@ class Summit:
 class Climb(ABC):
     """The loop, with its decisions as methods for each kind of search to refine."""
 
-    def __init__(self, free: Array, scale: Array, tolerance: float = 1e-9) -> None:
-        self.free, self.scale, self.tolerance = free, scale, tolerance
+    def __init__(self, basis: Basis, tolerance: float = 1e-9) -> None:
+        self.basis, self.problem, self.tolerance = basis, basis.problem, tolerance
+        self.free, self.scale = basis.problem.free, basis.scale
+        self._noise = 1e-11 + 1e-15 * basis.problem.family.counts.sum(axis=1)
 
     @abstractmethod
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]: ...
@@ -47,7 +50,7 @@ class Climb(ABC):
 
     def floor(self, point: Point) -> Array:
         """The least value that a step may lead to. It allows for rounding in long sums."""
-        return point.value - 1e-11 * (1 + np.abs(point.value))
+        return point.value - 1e-11 * np.abs(point.value) - self._noise
 
     def settled(self, point: Point, step: Array, size: Array) -> Array:
         return size <= self.tolerance

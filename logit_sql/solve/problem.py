@@ -102,9 +102,7 @@ class Problem:
         crosses = [Cross(score * self.share, self.layout) for score in row.scores]
         pairs = row.curvatures if hessian is None else {}
         grams = [Gram(curvature * self.share, self.layout) for curvature in pairs.values()]
-        value, *sums = yield from ask(
-            [Total(row.log_likelihood * self.share), *crosses, *grams, *extras], active
-        )
+        value, *sums = yield from ask([Total(row.log_likelihood * self.share), *crosses, *grams, *extras], active)
         if hessian is None:
             hessian = self.gather_matrix(dict(zip(pairs, sums[len(crosses) :])))
         return Point(value, self.gather_vector(sums), hessian, sums[len(crosses) + len(grams) :])

@@ -15,7 +15,7 @@ class _FromFit(Climb):
     """A search on a fit's own objective, penalised or not, that reads some of the model's parameters."""
 
     def __init__(self, estimate: Estimate, penalised: bool, parameters: Array, tolerance: float) -> None:
-        super().__init__(estimate.problem.free, estimate.basis.scale, tolerance)
+        super().__init__(estimate.basis, tolerance)
         self.estimate = estimate
         self.reads = estimate.basis.selecting(parameters) * self.free[:, None]
         self.singular = singularity(estimate.drifts, len(self.free))

@@ -29,9 +29,7 @@ def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Arr
     candidate = candidate * groups[:, None]
     harmless = family.start(np.zeros(len(groups))) * problem.free
     predictors = [problem.predictors(d) for d in (*drifts, candidate * (0.5 / _MOVED))]
-    remaining = yield from problem.evaluate(
-        family.logits(problem.predictors(harmless), predictors, ZERO), groups
-    )
+    remaining = yield from problem.evaluate(family.logits(problem.predictors(harmless), predictors, ZERO), groups)
 
     # Keep the part of the candidate that leaves the remaining rows exactly where they are.
     at = np.flatnonzero(groups)
@@ -49,8 +47,7 @@ def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Arr
     gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, earlier)]
     noise = 1e-12
     worst, least_gain = yield from ask(
-        [Least(fold("least", gains)), Least(fold("least", [where(g > noise, g, _NONE) for g in gains]))],
-        size > 0,
+        [Least(fold("least", gains)), Least(fold("least", [where(g > noise, g, _NONE) for g in gains]))], size > 0
     )
     proven = (size > 0) & (worst > -noise) & (least_gain < _NONE)
     return direction * np.divide(1, least_gain, out=np.zeros(len(size)), where=proven)[:, None]

@@ -75,16 +75,10 @@ class Kernel:
                 rows = np.flatnonzero(next(outputs) > 0)
             if isinstance(aggregate, Tally):
                 key, *values = (next(outputs)[rows] for _ in range(1 + len(aggregate.values)))
-                group = (
-                    np.zeros(len(rows))
-                    if self.coding.group is None
-                    else block.values[self.coding.group][rows]
-                )
+                group = np.zeros(len(rows)) if self.coding.group is None else block.values[self.coding.group][rows]
                 state.append(combined(group.astype(int), key, np.column_stack(values)))
             elif isinstance(aggregate, Kept) and len(rows) and None not in state[-1:]:
-                state.append(
-                    block.take(rows) if len(rows) + sum(b.n_rows for b in state) <= Kept.MOST else None
-                )
+                state.append(block.take(rows) if len(rows) + sum(b.n_rows for b in state) <= Kept.MOST else None)
 
     def run(self, block: Block, states: Sequence[Any] = ()) -> list[Array]:
         """Do the plan's sums, and return its outputs."""
@@ -92,9 +86,7 @@ class Kernel:
         with np.errstate(all="ignore"):
             if block.n_rows <= most_rows:
                 return self._run(block, states)
-            return [
-                np.concatenate(o) for o in zip(*[self._run(part, states) for part in block.split(most_rows)])
-            ]
+            return [np.concatenate(o) for o in zip(*[self._run(part, states) for part in block.split(most_rows)])]
 
     def _run(self, block: Block, states: Sequence[Any]) -> list[Array]:
         results: list[Any] = []

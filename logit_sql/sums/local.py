@@ -43,9 +43,7 @@ def _drawn(blocks: Iterable[Block], coding: Coding, sampling: Sampling) -> Block
     room, filled = int(1.5 * sampling.share * coding.n_rows) + 1_000, 0
     # One allocation, since the system hands out large ones in fewer and cheaper pages.
     space = np.empty((len(coding.inputs) + 1, room))
-    columns = {
-        e: row.view(np.uint32) if is_code(e) else row for e, row in zip((_INFLATION, *coding.inputs), space)
-    }
+    columns = {e: row.view(np.uint32) if is_code(e) else row for e, row in zip((_INFLATION, *coding.inputs), space)}
 
     def choices() -> Iterator[tuple[Block, Array, Any, slice]]:
         nonlocal filled
@@ -172,14 +170,10 @@ class BlockRows(Rows):
         coding = self.coding
         kind = passes.kernel_type(coding.n_rows, [Request(list(scores))], True)
         weighted = [Cross(score.expr * coding.weight, score.layout) for score in scores]
-        parts = [
-            part for score in weighted for part in (score.expr, *(s.value for s in score.layout.strands))
-        ]
+        parts = [part for score in weighted for part in (score.expr, *(s.value for s in score.layout.strands))]
         computed = [part for part in dict.fromkeys(parts) if part not in coding.inputs and part != ONE]
         first = kind(Plan(coding, outputs=computed))
-        second = kind(
-            Plan(Coding((*coding.inputs, *computed, _CLUSTER), ONE, _CLUSTER, n_rows=1 << 60), weighted)
-        )
+        second = kind(Plan(Coding((*coding.inputs, *computed, _CLUSTER), ONE, _CLUSTER, n_rows=1 << 60), weighted))
 
         def prepare(_lane: int, block: Block) -> Block:
             own = self._cluster_keys(block)

@@ -132,13 +132,9 @@ def partial_sums(
 
 def merged(requests: Sequence[Request], a: list[list[Any]], b: list[list[Any]]) -> list[list[Any]]:
     with np.errstate(all="ignore"):
-        return [
-            [agg.merge(x, y) for agg, x, y in zip(r.aggregates, xs, ys)] for r, xs, ys in zip(requests, a, b)
-        ]
+        return [[agg.merge(x, y) for agg, x, y in zip(r.aggregates, xs, ys)] for r, xs, ys in zip(requests, a, b)]
 
 
 def finished(requests: Sequence[Request], states: list[list[Any]]) -> list[list[Any]]:
     with np.errstate(all="ignore"):
-        return [
-            [a.finish(state) for a, state in zip(r.aggregates, group)] for r, group in zip(requests, states)
-        ]
+        return [[a.finish(state) for a, state in zip(r.aggregates, group)] for r, group in zip(requests, states)]

@@ -23,9 +23,7 @@ class Plan:
     and gram (their detail is the number of a state), and output (an array for the caller).
     """
 
-    def __init__(
-        self, coding: Coding, aggregates: Sequence[Aggregate] = (), outputs: Sequence[Expr] = ()
-    ) -> None:
+    def __init__(self, coding: Coding, aggregates: Sequence[Aggregate] = (), outputs: Sequence[Expr] = ()) -> None:
         self.coding, self.aggregates = coding, aggregates
         self.steps: list[Step] = []
         self.n_outputs = 0
@@ -67,9 +65,7 @@ class Plan:
         if node.op in ("linear", "squares"):
             return self._step(node.op, self._value(node.value.layout), detail=node.value.array)
         return self._step(
-            node.op,
-            *map(self._value, node.args),
-            detail=node.value.array if node.op == "pick" else node.value,
+            node.op, *map(self._value, node.args), detail=node.value.array if node.op == "pick" else node.value
         )
 
     def _output(self, expr: Expr) -> None:

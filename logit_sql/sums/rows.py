@@ -85,9 +85,7 @@ class Rows(ABC):
         if self.stable:
             results = self.add_up(requests)
             # A NaN that slipped in shows in the first sums, so finite ones need no check.
-            if self.passes > 1 or all(
-                np.isfinite(r).all() for r in chain(*results) if isinstance(r, np.ndarray)
-            ):
+            if self.passes > 1 or all(np.isfinite(r).all() for r in chain(*results) if isinstance(r, np.ndarray)):
                 return results
         *results, (by_group,) = self.add_up([*requests, Request([self.coding.checksum])])
         checksum, expected = by_group.sum(axis=0), self.coding.total_weight

@@ -21,9 +21,7 @@ def register(con: Any) -> None:
     if not isinstance(con, duckdb.DuckDBPyConnection):
         raise LogitError(f"register takes a DuckDB connection, not {type(con).__name__}.")
     with running():
-        leases = (
-            "SELECT view_name FROM duckdb_views() WHERE temporary AND starts_with(view_name, 'logit_lease_')"
-        )
+        leases = "SELECT view_name FROM duckdb_views() WHERE temporary AND starts_with(view_name, 'logit_lease_')"
         if not con.execute(leases).fetchall():
             _register(con)
 
@@ -53,9 +51,7 @@ def _register(con: duckdb.DuckDBPyConnection) -> None:
     statements = []
     for function in FUNCTIONS.values():
         if function.result != "predict":
-            fields = ", ".join(
-                f'"{name}" {_SQL_TYPES[kind]}' for name, kind in result_columns(function.result).items()
-            )
+            fields = ", ".join(f'"{name}" {_SQL_TYPES[kind]}' for name, kind in result_columns(function.result).items())
             returns = f"STRUCT(problem VARCHAR, rows STRUCT(logit_keys VARCHAR[], {fields})[])"
             create(
                 function.result,
@@ -65,8 +61,6 @@ def _register(con: duckdb.DuckDBPyConnection) -> None:
         parameters = [*function.positional, *(f'"{name}" := NULL' for name in function.named)]
         arguments = ", ".join(f"'{name}': \"{name}\"" for name in (*function.positional, *function.named))
         settings = {"name": function.name, "plan": f"logit_plan_{suffix}", "result": function.result}
-        statements.append(
-            template("macro", parameters=", ".join(parameters), arguments=arguments, **settings)
-        )
+        statements.append(template("macro", parameters=", ".join(parameters), arguments=arguments, **settings))
     con.execute("\n".join(statements))
     con.register(f"logit_lease_{suffix}", leases)

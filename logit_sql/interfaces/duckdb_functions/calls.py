@@ -25,14 +25,8 @@ class Function(NamedTuple):
 def _functions() -> list[Function]:
     fitting = ("formula", *OPTIONS)
     return [
-        *(
-            Function("logit" if t == "coefficients" else f"logit_{t}", t, ("source",), fitting)
-            for t in STORED_TABLES
-        ),
-        *(
-            Function(f"logit_{t}", t, ("source",), (*fitting, "stored", *c.arguments))
-            for t, c in CHECKS.items()
-        ),
+        *(Function("logit" if t == "coefficients" else f"logit_{t}", t, ("source",), fitting) for t in STORED_TABLES),
+        *(Function(f"logit_{t}", t, ("source",), (*fitting, "stored", *c.arguments)) for t, c in CHECKS.items()),
         Function("logit_fit", "fit", ("source",), fitting),
         Function("logit_predict", "predict", ("stored", "source"), (*PREDICT_ARGUMENTS, "levels")),
     ]

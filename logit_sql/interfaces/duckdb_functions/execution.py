@@ -39,22 +39,16 @@ def feed(leases: Leases, token: Column, call_id: Column, rows: Column) -> pa.Arr
 def _stored_text(call: Call, models: list[str | None] | None) -> str:
     name = call.arguments.get("stored", call.arguments["source"])
     if not models or models[0] is None:
-        remedy = "Store one with logit_fit" + (
-            "." if "stored" in call.arguments else ", or give a formula to fit."
-        )
+        remedy = "Store one with logit_fit" + ("." if "stored" in call.arguments else ", or give a formula to fit.")
         raise LogitError(f"{name!r} holds no model: it needs one row with a model column. {remedy}")
     if len(models) > 1:
-        raise LogitError(
-            f"{name!r} holds several models. Choose one, with a view or a SELECT as the argument."
-        )
+        raise LogitError(f"{name!r} holds several models. Choose one, with a view or a SELECT as the argument.")
     return models[0]
 
 
 def _received(inbox: Inbox, fed: int, names: list[str]) -> PolarsTable:
     if inbox.n_rows != fed:
-        raise LogitError(
-            f"DuckDB sent {inbox.n_rows:,} rows but counted {fed:,}. Copy the source to a table first."
-        )
+        raise LogitError(f"DuckDB sent {inbox.n_rows:,} rows but counted {fed:,}. Copy the source to a table first.")
     if not fed:
         return PolarsTable.of(pl.DataFrame(schema=dict.fromkeys(names, pl.Null)))
     return PolarsTable.of(inbox.frame().drop(FILLER), names).declaring(inbox.orders)
@@ -66,31 +60,19 @@ def _result(call: Call, data: Any, models: list[str | None] | None) -> pl.DataFr
         stored = storage.from_json(_stored_text(call, models), "The stored model")
         fit = Fit(stored)
     else:
-        fit, data = (
-            quiet_fit(data, formula, None, options if call.file else replace(options, subset=None)),
-            None,
-        )
+        fit, data = (quiet_fit(data, formula, None, options if call.file else replace(options, subset=None)), None)
     if call.result == "fit":
         # The rows arrived filtered, but the model records how they were chosen.
         design = (
-            replace(fit.model.design, spec=replace(fit.model.spec, options=options))
-            if formula
-            else fit.model.design
+            replace(fit.model.design, spec=replace(fit.model.spec, options=options)) if formula else fit.model.design
         )
         return pl.DataFrame(
-            {
-                "formula": [design.spec.formula.text],
-                "model": [storage.to_json(replace(fit.model, design=design))],
-            }
+            {"formula": [design.spec.formula.text], "model": [storage.to_json(replace(fit.model, design=design))]}
         )
     labels = [key.label for key in fit.model.groups.keys]
     if labels != list(call.keys):
-        raise LogitError(
-            f"The stored model's groups could not be seen in advance. Name them: group_by := {labels!r}."
-        )
-    return fit.frame(
-        call.result, data, **call.only(CHECKS[call.result].arguments if call.result in CHECKS else ())
-    )
+        raise LogitError(f"The stored model's groups could not be seen in advance. Name them: group_by := {labels!r}.")
+    return fit.frame(call.result, data, **call.only(CHECKS[call.result].arguments if call.result in CHECKS else ()))
 
 
 def _as_rows(frame: pl.DataFrame, n_keys: int) -> pa.Array:
@@ -101,12 +83,8 @@ def _as_rows(frame: pl.DataFrame, n_keys: int) -> pa.Array:
         return pl.lit(key.replace_strict(values, texts, default=None, return_dtype=pl.String))
 
     keys = pl.concat_list(map(spelled_out, frame[:, :n_keys])) if n_keys else pl.lit(None, pl.List(pl.String))
-    table = to_arrow(
-        frame[:, n_keys:].with_columns(logit_keys=keys).select("logit_keys", *frame.columns[n_keys:])
-    )
-    rows = pa.StructArray.from_arrays(
-        [column.combine_chunks() for column in table.columns], table.column_names
-    )
+    table = to_arrow(frame[:, n_keys:].with_columns(logit_keys=keys).select("logit_keys", *frame.columns[n_keys:]))
+    rows = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
     return pa.ListArray.from_arrays([0, len(rows)], rows)
 
 
@@ -123,9 +101,7 @@ def finish(
     try:
         inbox = leases.held(token[0].as_py()).pop(call.id, None) or Inbox()
         with closing(inbox.spool):
-            data = (
-                _received(inbox, fed[0].as_py(), [name for name, _ in described]) if described else call.file
-            )
+            data = _received(inbox, fed[0].as_py(), [name for name, _ in described]) if described else call.file
             rows = _as_rows(_result(call, data, models[0].as_py()), len(call.keys))
     except LogitError as error:
         if isinstance(error, NotBinary) and not call.file:
@@ -142,11 +118,7 @@ def load(leases: Leases, token: Column, calls: Column, columns: Column, models: 
         model = storage.from_json(text, "The stored model")
         exprs = predictions(model, call.only(PREDICT_ARGUMENTS))
         if set(call.keys) - exprs.keys():
-            remedy = (
-                "Leave out levels."
-                if model.options.binary
-                else f"Name them: levels := {model.outcome.names!r}."
-            )
+            remedy = "Leave out levels." if model.options.binary else f"Name them: levels := {model.outcome.names!r}."
             raise LogitError(f"The stored model's classes could not be seen in advance. {remedy}")
         schema = Schema({name: ColumnType(kind_of(kind), kind) for name, kind in columns[0].as_py()})
         check_columns(model, list(exprs.values()), schema, call.keys)

@@ -31,13 +31,7 @@ from logit_sql.results.schemas import key_names
 from logit_sql.results.scoring import PREDICT_ARGUMENTS, output_names, predictions
 
 FILLER = "logit_filler"
-_KEY_TYPES = {
-    "integer": "BIGINT",
-    "number": "DOUBLE",
-    "boolean": "BOOLEAN",
-    "date": "DATE",
-    "timestamp": "TIMESTAMP",
-}
+_KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
 text, identifier = DUCKDB.text, DUCKDB.identifier
 
 
@@ -149,9 +143,7 @@ class Planner:
             value = f"result.logit_keys[{i + 1}]"
             if typed_by and formula is not None:
                 value = f"cast_to_type({value}, (SELECT {identifier(name)} FROM {typed_by} LIMIT 0))"
-            selection.append(
-                f"{value if kind == 'VARCHAR' else f'CAST({value} AS {kind})'} AS {identifier(alias)}"
-            )
+            selection.append(f"{value if kind == 'VARCHAR' else f'CAST({value} AS {kind})'} AS {identifier(alias)}")
         selection += [f"result.{identifier(name)}" for name in result_columns(call.result)]
         return template(
             "result",
@@ -166,27 +158,21 @@ class Planner:
         arguments: dict[str, Any] = checked_arguments(call.only(PREDICT_ARGUMENTS), PREDICT_ARGUMENTS)
         (model, foreseen), as_text = self._foreseen(given["stored"]), []
         if model is None or "levels" in given:
-            classes = [
-                spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))
-            ]
+            classes = [spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))]
             names, foreseen = output_names(arguments, classes), None
             in_sql = ["NULL"] * len(names)
         else:
             columns = predictions(model, arguments)
             names, in_sql = list(columns), to_sql(list(columns.values()), DUCKDB)
-            as_text = [
-                name for name in columns_in(columns.values()) if model.spec.schema.kind(name) == "text"
-            ]
+            as_text = [name for name in columns_in(columns.values()) if model.spec.schema.kind(name) == "text"]
         source = _relation(given["source"])
         if _is_local_file(given["source"]) and file_format(given["source"]) == "csv":
             # Left to itself, the reader makes Yes and No Boolean, and settles types on the first rows.
-            types = (
-                ", types = {" + ", ".join(f"{text(name)}: 'VARCHAR'" for name in as_text) + "}"
-                if as_text
-                else ""
-            )
+            types = ", types = {" + ", ".join(f"{text(name)}: 'VARCHAR'" for name in as_text) + "}" if as_text else ""
             settings = f"sample_size = -1, nullstr = [{', '.join(map(text, MISSING))}]{types}"
-            source = f"read_csv({text(given['source'])}, auto_type_candidates = ['BIGINT', 'DOUBLE', 'VARCHAR'], {settings})"
+            source = (
+                f"read_csv({text(given['source'])}, auto_type_candidates = ['BIGINT', 'DOUBLE', 'VARCHAR'], {settings})"
+            )
         is_class = arguments.get("kind") == "class"
         selection = [
             f"CASE WHEN logit_foreseen THEN logit_in_sql.c{i} ELSE logit_by_python.{'label' if is_class else f'numbers[{i + 1}]'} END AS {identifier(name)}"
@@ -198,6 +184,5 @@ class Planner:
             call_id=text(call.id),
             in_sql="{" + ", ".join(f"'c{i}': {expression}" for i, expression in enumerate(in_sql)) + "}",
             selection=", ".join(selection),
-            **{"source": source, "columns": _described(source), "models": _models(given["stored"])}
-            | self._names,
+            **{"source": source, "columns": _described(source), "models": _models(given["stored"])} | self._names,
         )

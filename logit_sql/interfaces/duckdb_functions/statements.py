@@ -68,9 +68,7 @@ class Leases:
         return _SCHEMA.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return pa.RecordBatchReader.from_batches(
-            _SCHEMA, _Lease(self._held, next(self._tokens))
-        ).__arrow_c_stream__()
+        return pa.RecordBatchReader.from_batches(_SCHEMA, _Lease(self._held, next(self._tokens))).__arrow_c_stream__()
 
 
 class _Lease:

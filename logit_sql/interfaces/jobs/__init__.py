@@ -44,9 +44,7 @@ class Log:
             message = message.replace(secret, "***")
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         if self.as_json:
-            line = json.dumps(
-                {"time": time, "level": level, "run_id": self.run_id, **facts, "message": message}
-            )
+            line = json.dumps({"time": time, "level": level, "run_id": self.run_id, **facts, "message": message})
         else:
             line = printable(
                 f"{time} {level.upper()} {facts['fit'] + ': ' if 'fit' in facts else ''}{message}", keep="\n"
@@ -93,9 +91,7 @@ def _run(steps: Sequence[FitStep], store: Store, log: Log) -> bool:
         outcomes = recorded()  # another attempt may have finished meanwhile
         for step in steps:
             if step.name in outcomes:
-                log(
-                    "info", "This run has already been recorded.", fit=step.name, accepted=outcomes[step.name]
-                )
+                log("info", "This run has already been recorded.", fit=step.name, accepted=outcomes[step.name])
             else:
                 outcomes[step.name] = _record(step, *fits[step.name], store, log)
     log("info", f"The run {log.run_id} is complete.")
@@ -115,17 +111,13 @@ def _record(step: FitStep, fit: Fit, failures: list[str], store: Store, log: Log
         log("info", f"Writing {name}_{table}.", fit=name)
         store.append(f"{name}_{table}", stamp, fit.frame(table))
     if stamp.accepted:
-        store.append(
-            f"{name}_model", stamp, pl.DataFrame({"formula": [step.formula], "model": [fit.to_json()]})
-        )
+        store.append(f"{name}_model", stamp, pl.DataFrame({"formula": [step.formula], "model": [fit.to_json()]}))
         store.name_current(name)
     if stamp.accepted and (scoring := step.scoring):
         log("info", f"Writing {name}_scores.", fit=name)
         file_options = {option: getattr(step.options, option) for option in FILE_OPTIONS}
         scored = fit.predict(scoring.source, con=store.con, **scoring.arguments, **file_options)
-        columns = (
-            None if scoring.keep is None else [*scoring.keep, *predictions(fit.model, scoring.arguments)]
-        )
+        columns = None if scoring.keep is None else [*scoring.keep, *predictions(fit.model, scoring.arguments)]
         store.append(f"{name}_scores", stamp, scored, columns)
     facts = {"failures": "; ".join(failures), "format_version": FORMAT_VERSION}
     store.append(f"{name}_runs", stamp, pl.DataFrame([facts]))

@@ -16,21 +16,14 @@ from logit_sql.results.scoring import PREDICT_ARGUMENTS, checked_request
 
 _TEXT = Argument("text", "")
 _DESTINATIONS = ("database", "database_env", "output")
-_TOP = dict.fromkeys(_DESTINATIONS, _TEXT) | {
-    "fit": Argument("list", ""),
-    "lock_timeout": Argument("number", ""),
-}
-_FIT = dict.fromkeys(("name", "source", "formula"), _TEXT) | dict.fromkeys(
-    ("gates", "score"), Argument("mapping", "")
-)
+_TOP = dict.fromkeys(_DESTINATIONS, _TEXT) | {"fit": Argument("list", ""), "lock_timeout": Argument("number", "")}
+_FIT = dict.fromkeys(("name", "source", "formula"), _TEXT) | dict.fromkeys(("gates", "score"), Argument("mapping", ""))
 _SCORE = {"source": _TEXT, "keep": Argument("names", "")} | PREDICT_ARGUMENTS
 GATES = {
     "no_separation": Argument("flag", "no term may be separated"),
     "min_n": Argument("number", "the fewest rows"),
     "min_auc": Argument("share", "the least AUC"),
-    "max_coefficient_shift": Argument(
-        "number", "the most that a coefficient may differ from the current model's"
-    ),
+    "max_coefficient_shift": Argument("number", "the most that a coefficient may differ from the current model's"),
 }
 
 
@@ -76,9 +69,7 @@ def read_job(path: Path) -> Job:
 
 def _job(document: Mapping[str, Any], folder: Path) -> Job:
     # These are checked first and never quoted, since a URL put here by mistake may hold a password.
-    if any(
-        re.search("://|password", str(document.get(key, "")), re.IGNORECASE) for key in ("database", "output")
-    ):
+    if any(re.search("://|password", str(document.get(key, "")), re.IGNORECASE) for key in ("database", "output")):
         raise LogitError(
             "database and output take a path. Put a PostgreSQL URL in a variable, and name it as database_env."
         )

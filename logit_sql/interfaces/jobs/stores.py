@@ -91,16 +91,12 @@ class FolderStore(Store):
                 finally:
                     shutil.rmtree(self._draft, ignore_errors=True)
         except OSError as error:
-            raise DatabaseError(
-                f"The results could not be written to {str(self._runs)!r}: {error}"
-            ) from error
+            raise DatabaseError(f"The results could not be written to {str(self._runs)!r}: {error}") from error
 
     def _publish(self, run_id: str) -> None:
         drafts = list(self._draft.iterdir())
         if drafts and self._folder(run_id).exists():
-            raise LogitError(
-                f"The run {run_id!r} was recorded by another job. Use another run id or output folder."
-            )
+            raise LogitError(f"The run {run_id!r} was recorded by another job. Use another run id or output folder.")
         for path in drafts:
             with path.open("rb+") as written:
                 os.fsync(written.fileno())
@@ -145,9 +141,7 @@ class SqlStore(Store):
         if not (columns := self._columns(table)):
             return None
         if not {*Stamp._fields, column} <= set(columns):
-            raise DatabaseError(
-                f"The table {table} exists but was not made by a job. Give the fit another name."
-            )
+            raise DatabaseError(f"The table {table} exists but was not made by a job. Give the fit another name.")
         chosen = "true" if run_id is None else f"run_id = {self.dialect.text(run_id)}"
         value = "run_time AT TIME ZONE 'UTC' AS utc" if column == "run_time" else column
         rows = self.execute(
@@ -157,15 +151,11 @@ class SqlStore(Store):
 
     def append(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str] | None = None) -> None:
         text, name, existing = self.dialect.text, self._name(table), self._columns(table)
-        columns = columns or (
-            rows.collect_schema().names() if isinstance(rows, pl.DataFrame | pl.LazyFrame) else None
-        )
+        columns = columns or (rows.collect_schema().names() if isinstance(rows, pl.DataFrame | pl.LazyFrame) else None)
         with self.staged(rows) as source:
             columns = columns or [c[0] for c in self.execute(f"SELECT * FROM {source} LIMIT 0").description]
             _refuse_clashes(table, columns)
-            if existing and (
-                new := [column for column in (*Stamp._fields, *columns) if column not in existing]
-            ):
+            if existing and (new := [column for column in (*Stamp._fields, *columns) if column not in existing]):
                 raise DatabaseError(
                     f"The table {table} has no column {listing(new)}. Add it, or give the fit another name."
                 )
@@ -173,9 +163,7 @@ class SqlStore(Store):
             marks = f"{text(stamp.run_id)}::text AS run_id, {text(stamp.run_time.isoformat())}::timestamptz AS run_time"
             query = f"SELECT {marks}, {stamp.accepted} AS accepted, {listed} FROM {source}"
             into = (
-                f"INSERT INTO {name} ({', '.join(Stamp._fields)}, {listed})"
-                if existing
-                else f"CREATE TABLE {name} AS"
+                f"INSERT INTO {name} ({', '.join(Stamp._fields)}, {listed})" if existing else f"CREATE TABLE {name} AS"
             )
             self.execute(f"{into} {query}")
 
@@ -273,8 +261,7 @@ class PostgresStore(SqlStore):
         arrays = []
         for series in rows:
             cells = [
-                "NULL" if v is None else '"' + str(v).replace("\\", "\\\\").replace('"', '\\"') + '"'
-                for v in series
+                "NULL" if v is None else '"' + str(v).replace("\\", "\\\\").replace('"', '\\"') + '"' for v in series
             ]
             arrays.append(
                 f"{POSTGRES.text('{' + ','.join(cells) + '}')}::{types.get(series.dtype.base_type().__name__, 'numeric')}[]"
@@ -300,9 +287,7 @@ def postgres_url(variable: str) -> tuple[str, list[str]]:
             f"{variable} does not hold a valid PostgreSQL URL. Percent-encode any @, / or % in its password."
         ) from None
     return url, [
-        str(s)
-        for s in (url, parts.get("password"), parts.get("sslpassword"), os.environ.get("PGPASSWORD"))
-        if s
+        str(s) for s in (url, parts.get("password"), parts.get("sslpassword"), os.environ.get("PGPASSWORD")) if s
     ]
 
 
@@ -311,8 +296,6 @@ def open_store(job: Job, url: str) -> Store:
         return FolderStore(Path(job.destination), job.lock_timeout)
     if job.kind == "database_env":
         return PostgresStore(url, job.lock_timeout)
-    if not os.path.exists(job.destination) and not any(
-        is_file(fit.source) or "'" in fit.source for fit in job.fits
-    ):
+    if not os.path.exists(job.destination) and not any(is_file(fit.source) or "'" in fit.source for fit in job.fits):
         raise DatabaseError(f"There is no database {job.destination!r}.")
     return DuckDBStore(job.destination, job.lock_timeout)

@@ -73,15 +73,11 @@ class CompiledKernel(Kernel):
         ]
         self._strides = np.zeros(len(self._offsets), np.int64)
         for register, kind, detail in self._bound:
-            self._strides[register] = (
-                0 if kind == "state" else 4 if kind == "input" and is_code(detail) else 8
-            )
+            self._strides[register] = 0 if kind == "state" else 4 if kind == "input" and is_code(detail) else 8
 
     def _reserve(self, size: int) -> int:
         self._offsets.append(self._space_size)
-        self._space_size += (
-            -(-size // WIDTH) * WIDTH + WIDTH
-        )  # the gap keeps strips out of each other's cache sets
+        self._space_size += -(-size // WIDTH) * WIDTH + WIDTH  # the gap keeps strips out of each other's cache sets
         return len(self._offsets) - 1
 
     def _once(self, key: Any, size: int) -> int:
@@ -105,9 +101,7 @@ class CompiledKernel(Kernel):
         op, _, detail = self.plan.steps[step]
         if op != "input" or not is_code(detail):
             return self._results[step]
-        return self._shared.get(step) or self._emit(
-            Op.FROM_CODE, self._once(step, STRIP), self._results[step]
-        )
+        return self._shared.get(step) or self._emit(Op.FROM_CODE, self._once(step, STRIP), self._results[step])
 
     def _codes(self, step: int, size: int) -> int:
         op, _, detail = self.plan.steps[step]
@@ -129,9 +123,7 @@ class CompiledKernel(Kernel):
         if op == "matrix":
             return self._matrix(step)
         if op == "pick":
-            return self._emit(
-                Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail)
-            )
+            return self._emit(Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail))
         if op == "output":
             return self._emit(Op.COPY, self._bind(op, detail), self._numbers(args[0]))
         if op in ("total", "minimum"):
@@ -161,9 +153,7 @@ class CompiledKernel(Kernel):
             else:
                 coded.append((value, self._codes(next(parts), strand.size), start))
         # A vector must not reach past the end of a row of the Gram matrix.
-        n_leading = min(
-            sum(start == j for j, (_, _, start) in enumerate(dense)), layout.width // WIDTH * WIDTH
-        )
+        n_leading = min(sum(start == j for j, (_, _, start) in enumerate(dense)), layout.width // WIDTH * WIDTH)
         spaces = [self._once((kind, len(dense)), gram_space(len(dense))) for kind in ("dense", "scattered")]
         first = len(self._strands)
         self._strands += dense + coded

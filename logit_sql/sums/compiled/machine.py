@@ -27,9 +27,7 @@ class Op(IntEnum):
 
 
 @compiled
-def _elementwise(
-    op: int, result: int, first: int, second: int, third: int, address: int, size: int, n: int
-) -> None:
+def _elementwise(op: int, result: int, first: int, second: int, third: int, address: int, size: int, n: int) -> None:
     out, a, b, c = doubles_at(result, 0), doubles_at(first, 0), doubles_at(second, 0), doubles_at(third, 0)
     if op == Op.ADD:
         for i in range(n):
@@ -148,14 +146,7 @@ def run(
                     for r in range(size):
                         beta = address + 8 * r * width
                         products.dot(
-                            table,
-                            n_dense,
-                            runs,
-                            groups,
-                            n,
-                            beta,
-                            size * width,
-                            result if op == Op.LINEAR else a,
+                            table, n_dense, runs, groups, n, beta, size * width, result if op == Op.LINEAR else a
                         )
                         for i in range(n if op == Op.SQUARES else 0):
                             out[i] = row[i] * row[i] + (out[i] if r else 0.0)
@@ -164,8 +155,6 @@ def run(
                         products.dense_gram(table, n_dense, runs, groups, a, result, width, at[matrix[SPACE]])
                     if n_dense < table.shape[1]:
                         space = at[matrix[OTHER_SPACE]]
-                        products.scattered_gram(
-                            table, n_dense, matrix[N_LEADING], groups, n, a, result, width, space
-                        )
+                        products.scattered_gram(table, n_dense, matrix[N_LEADING], groups, n, a, result, width, space)
                 else:
                     products.cross(table, n_dense, runs, groups, n, a, result, width, op == Op.MAGNITUDES)

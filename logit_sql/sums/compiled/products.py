@@ -7,25 +7,14 @@ share a group; where groups change too often there are no runs, and `n_dense` is
 import numpy as np
 
 from logit_sql.expr.nodes import Array
-from logit_sql.sums.compiled.simd import (
-    WIDTH,
-    codes_at,
-    compiled,
-    doubles_at,
-    filled,
-    load,
-    multiply_add,
-    store,
-)
+from logit_sql.sums.compiled.simd import WIDTH, codes_at, compiled, doubles_at, filled, load, multiply_add, store
 
 VALUE, CODE, START = 0, 1, 2  # the rows of a table
 _TILE = 128  # rows whose columns all stay in the first-level cache while every pair is multiplied
 
 
 @compiled
-def dot(
-    table: Array, n_dense: int, runs: Array, groups: int, n: int, beta: int, stride: int, result: int
-) -> None:
+def dot(table: Array, n_dense: int, runs: Array, groups: int, n: int, beta: int, stride: int, result: int) -> None:
     """`stride` is the distance between two groups' coefficients."""
     last, group, out = n_dense - 1, codes_at(groups, 0), doubles_at(result, 0)
     for i in range(n):
@@ -43,26 +32,14 @@ def dot(
                 for i in range(runs[run + 1] - low):
                     part[i] += b0 * x0[i] + b1 * x1[i] + b2 * x2[i] + b3 * x3[i]
     for j in range(n_dense, table.shape[1]):
-        x0, code, b = (
-            doubles_at(table[VALUE, j], 0),
-            codes_at(table[CODE, j], 0),
-            doubles_at(beta, table[START, j]),
-        )
+        x0, code, b = (doubles_at(table[VALUE, j], 0), codes_at(table[CODE, j], 0), doubles_at(beta, table[START, j]))
         for i in range(n):
             out[i] += b[group[i] * stride + code[i]] * x0[i]
 
 
 @compiled
 def cross(
-    table: Array,
-    n_dense: int,
-    runs: Array,
-    groups: int,
-    n: int,
-    weight: int,
-    out: int,
-    width: int,
-    magnitudes: bool,
+    table: Array, n_dense: int, runs: Array, groups: int, n: int, weight: int, out: int, width: int, magnitudes: bool
 ) -> None:
     last, group = n_dense - 1, codes_at(groups, 0)
     for run in range(len(runs) - 1):
@@ -70,10 +47,7 @@ def cross(
         w, sums = doubles_at(weight, low), doubles_at(out, group[low] * width)
         for j in range(0, n_dense, 4):
             x0, x1 = doubles_at(table[VALUE, j], low), doubles_at(table[VALUE, min(j + 1, last)], low)
-            x2, x3 = (
-                doubles_at(table[VALUE, min(j + 2, last)], low),
-                doubles_at(table[VALUE, min(j + 3, last)], low),
-            )
+            x2, x3 = (doubles_at(table[VALUE, min(j + 2, last)], low), doubles_at(table[VALUE, min(j + 3, last)], low))
             s0 = s1 = s2 = s3 = 0.0
             for i in range(runs[run + 1] - low):
                 a, b, c, d = x0[i], x1[i], x2[i], x3[i]
@@ -85,11 +59,7 @@ def cross(
                 sums[table[START, j + k]] += found[k]
     w = doubles_at(weight, 0)
     for j in range(n_dense, table.shape[1]):
-        x0, code, sums = (
-            doubles_at(table[VALUE, j], 0),
-            codes_at(table[CODE, j], 0),
-            doubles_at(out, table[START, j]),
-        )
+        x0, code, sums = (doubles_at(table[VALUE, j], 0), codes_at(table[CODE, j], 0), doubles_at(out, table[START, j]))
         for i in range(n):
             sums[group[i] * width + code[i]] += w[i] * (abs(x0[i]) if magnitudes else x0[i])
 
@@ -147,24 +117,14 @@ def dense_gram(
                         total = 0.0
                         for lane in range(WIDTH):
                             total += s[lane]
-                        target[table[START, row] * width + table[START, column]] += total * (
-                            0.5 if a == b else 1.0
-                        )
+                        target[table[START, row] * width + table[START, column]] += total * (0.5 if a == b else 1.0)
                     store(s, 0, zero)
                     at += WIDTH
 
 
 @compiled
 def scattered_gram(
-    table: Array,
-    n_dense: int,
-    n_leading: int,
-    groups: int,
-    n_rows: int,
-    weight: int,
-    out: int,
-    width: int,
-    space: int,
+    table: Array, n_dense: int, n_leading: int, groups: int, n_rows: int, weight: int, out: int, width: int, space: int
 ) -> None:
     """The matrix's first `n_leading` columns lie side by side, so a row adds to them a vector at a time."""
     padded, places = (n_leading + WIDTH - 1) // WIDTH * WIDTH, np.empty(_TILE, np.int64)
@@ -183,11 +143,7 @@ def scattered_gram(
             for b in range(0, padded, WIDTH):
                 for i in range(n):
                     at = places[i] + b
-                    store(
-                        flat,
-                        at,
-                        multiply_add(filled(weighted[i]), load(leading, i * padded + b), load(flat, at)),
-                    )
+                    store(flat, at, multiply_add(filled(weighted[i]), load(leading, i * padded + b), load(flat, at)))
             for b in range(n_leading, a + 1):
                 x, code = doubles_at(table[VALUE, b], low), codes_at(table[CODE, b], low)
                 part, share = doubles_at(out, table[START, b]), 0.5 if a == b else 1.0

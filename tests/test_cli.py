@@ -1,0 +1,146 @@
+import io
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+
+import duckdb
+import polars as pl
+import pytest
+
+import logit_sql
+from helpers import STUDENTS, assert_same, command, generated, put_duckdb
+from logit_sql.interfaces.cli import main
+
+FORMULA = "result ~ hours + attendance + gender"
+FIT = ["fit", STUDENTS, FORMULA, "--event", "Passed", "--reference", "gender=Male"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*args, status=0):
+        assert main(list(map(str, args))) == status
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return logit_sql.fit(STUDENTS, FORMULA, event="Passed", reference={"gender": "Male"})
+
+
+def test_formats(run, fit):
+    assert run(*FIT).out == f"{fit}\n\n{fit.interpret()}\n"
+    assert fit.summary("coefficients") in run(*FIT, "--scale", "coefficients").out
+    assert (
+        pl.read_csv(io.StringIO(run(*FIT, "--format", "csv").out))["estimate"].to_list()
+        == fit.coefficients["estimate"].to_pylist()
+    )
+    assert json.loads(run(*FIT, "--format", "json").out)["statistics"] == fit.statistics.to_pylist()
+
+
+def test_checks_and_their_arguments(run, fit):
+    found = run(
+        *FIT, "--table", "adjusted_probabilities", "--at", "hours=5,10", "--at", "gender=Female", "--format", "json"
+    )
+    assert json.loads(found.out) == fit.adjusted_probabilities({"hours": [5, 10], "gender": "Female"}).to_pylist()
+    assert "7.0" in run(*FIT, "--table", "odds_ratios", "--per", "hours=10").out
+    assert "needs --table" in run(*FIT, "--threshold", 0.3, status=1).err
+
+
+def test_options_are_matched_to_levels_by_spelling(run, tmp_path, data):
+    with duckdb.connect(tmp_path / "a.duckdb") as con:
+        put_duckdb(con, "t", data)
+    flags = [
+        "--model",
+        "ordinal",
+        "--levels",
+        "15,10",
+        "--levels",
+        "5,0",
+        "--reference",
+        "count=2",
+        "--group-by",
+        "flag,region",
+    ]
+    found = run(
+        "fit", "t", "grade ~ C(count)", "--database", tmp_path / "a.duckdb", "--pushdown", "--format", "json", *flags
+    )
+    expected = logit_sql.fit(
+        data,
+        "grade ~ C(count)",
+        model="ordinal",
+        levels=[15, 10, 5, 0],
+        reference={"count": 2},
+        group_by=["flag", "region"],
+    )
+    assert_same(
+        pl.DataFrame(json.loads(found.out)["coefficients"], expected.frame("coefficients").schema),
+        expected.coefficients,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet), ("a.arrow", pl.read_ipc), ("a.jsonl", pl.read_ndjson)],
+)
+def test_save_and_predict(run, fit, tmp_path, name, read):
+    run(*FIT, "--save", tmp_path / "m.json")
+    run("predict", tmp_path / "m.json", STUDENTS, "--output", tmp_path / name, "--interval")
+    assert_same(read(tmp_path / name), fit.predict(STUDENTS, interval=True).collect())
+    assert run("predict", tmp_path / "m.json", STUDENTS).out.count("\n") == 401
+
+
+def test_an_input_is_never_overwritten_by_a_model(run, tmp_path, data):
+    data.write_csv(path := tmp_path / "a.csv")
+    assert "would replace" in run("fit", path, "y ~ x", "--save", path, status=1).err
+    assert pl.read_csv(path).shape == data.shape
+
+
+def test_a_refusal_is_one_message(run):
+    found = run("fit", STUDENTS, "hours ~ attendance", status=1)
+    assert (found.out, found.err.count("\n")) == ("", 1) and "'gender', 'result'" in found.err
+    assert "Did you mean 'hours'" in run("sql", f"FROM logit('{STUDENTS}', 'result ~ huors')", status=1).err
+    assert "could not be read" in run("sql", "missing.sql", status=1).err
+
+
+def test_text_stays_text_in_a_terminal_and_a_spreadsheet(run, tmp_path, data):
+    levels = pl.Series(["!first", "[red]", "\x1b[2Jgone", "=1+cmd|x"]).gather(data["count"])
+    data.with_columns(kind=levels).write_csv(tmp_path / "a.csv")
+    shown = run("fit", tmp_path / "a.csv", "y ~ kind", "--reference", "kind=!first").out
+    assert "kind[[red]]" in shown and "\x1b" not in shown and "\\x1b[2Jgone" in shown
+    assert ",'=1+cmd|x," in run("fit", tmp_path / "a.csv", "y ~ kind", "--format", "csv").out
+
+
+def test_a_small_fit_loads_no_heavy_library():
+    heavy = ["numba", "pandas", "scipy.stats", "matplotlib", "duckdb", "rich"]
+    script = f"import sys; from logit_sql.interfaces.cli import main; main({FIT!r}); assert not sys.modules.keys() & {heavy!r}"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_long_fit_shows_progress_and_stops_cleanly(tmp_path):
+    generated(300_000).write_parquet(tmp_path / "a.parquet")
+    ours, theirs = pty.openpty()
+    arguments = [
+        "fit",
+        tmp_path / "a.parquet",
+        "I(y) ~ x * z * kind * region * C(count)",
+        "--firth",
+        "--save",
+        tmp_path / "m.json",
+    ]
+    with subprocess.Popen(
+        command(*arguments), stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        seen = b""
+        while b"Pass " not in seen and select.select([ours], [], [], 60)[0]:
+            seen += os.read(ours, 65536)
+        process.send_signal(signal.SIGINT)
+        while b"Interrupted." not in seen and select.select([ours], [], [], 60)[0]:
+            seen += os.read(ours, 65536)
+        assert process.wait(60) == 130
+    assert b"Pass " in seen and b"Traceback" not in seen and not (tmp_path / "m.json").exists()

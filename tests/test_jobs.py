@@ -1,0 +1,237 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+
+import logit_sql
+from helpers import AWKWARD_TEXT, assert_same, command, generated, put_duckdb, put_postgres
+from logit_sql.interfaces.cli import main
+
+TABLES = ("coefficients", "statistics", "warnings", "model", "scores", "runs")
+ROWS = generated().with_columns(
+    x=pl.when(pl.col("household") > 1).then("x"), kind=pl.Series(AWKWARD_TEXT).gather(generated()["count"])
+)
+FIT = '[[fit]]\nname = "churn"\nsource = "{source}"\nformula = "y ~ x + kind"\nscore = {{}}\n'
+
+
+class Warehouse:
+    """A place to run jobs, and an independent reader of what they recorded."""
+
+    def __init__(self, kind, folder, postgres=None):
+        self.kind, self.folder, self.postgres, self.job = kind, folder, postgres, folder / "job.toml"
+
+    def load(self, rows):
+        if self.kind == "postgres":
+            self.postgres.execute("DROP TABLE IF EXISTS customers")
+            put_postgres(self.postgres, "customers", rows)
+        elif self.kind == "files":
+            rows.write_parquet(self.folder / "customers.parquet")
+        else:
+            with duckdb.connect(self.folder / "w.duckdb") as con:
+                put_duckdb(con, "customers", rows)
+
+    def write(self, more=""):
+        top = {"postgres": 'database_env = "WAREHOUSE"', "files": 'output = "out"', "duckdb": 'database = "w.duckdb"'}[
+            self.kind
+        ]
+        self.job.write_text(f"{top}\n" + FIT.format(source="customers" + ".parquet" * (self.kind == "files")) + more)
+
+    def run(self, run_id):
+        return main(["run", str(self.job), "--run-id", run_id])
+
+    def read(self, table):
+        name = f"churn_{table}"
+        if self.kind == "files":
+            paths = list((self.folder / "out").rglob(f"{name}.parquet"))
+            return pl.read_parquet(paths).sort("run_time", maintain_order=True) if paths else None
+        if self.kind == "duckdb":
+            with duckdb.connect(self.folder / "w.duckdb") as con:
+                return con.table(name).pl() if (name,) in con.execute("SHOW TABLES").fetchall() else None
+        if self.postgres.execute("SELECT to_regclass(%s)", [name]).fetchone() == (None,):
+            return None
+        cursor = self.postgres.execute(f"SELECT * FROM {name}")
+        return pl.DataFrame(
+            cursor.fetchall(), [c.name for c in cursor.description], orient="row", infer_schema_length=None
+        )
+
+    def runs(self):
+        """For each table, how many rows each run has."""
+        found = {table: self.read(table) for table in TABLES}
+        return {
+            table: {} if rows is None else dict(rows["run_id"].value_counts().rows()) for table, rows in found.items()
+        }
+
+
+def whole(*run_ids):
+    return {table: dict.fromkeys(run_ids, size) for table, size in zip(TABLES, (5, 1, 1, 1, 600, 1))}
+
+
+@pytest.fixture(params=["duckdb", "postgres", "files"])
+def warehouse(request, tmp_path, monkeypatch):
+    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    if postgres:
+        monkeypatch.setenv("WAREHOUSE", request.getfixturevalue("postgres_url"))
+    place = Warehouse(request.param, tmp_path, postgres)
+    place.load(ROWS)
+    place.write()
+    return place
+
+
+def test_runs_are_appended_and_a_retry_adds_nothing(warehouse):
+    odd = "scheduled__2026-01-01T00:00+00:00/../'x"
+    assert [warehouse.run(run_id) for run_id in ("first", odd, "first", odd)] == [0] * 4
+    assert warehouse.runs() == whole("first", odd)
+    fit = logit_sql.fit(ROWS, "y ~ x + kind")
+    assert_same(warehouse.read("coefficients").filter(run_id="first")[:, 3:], fit.coefficients)
+    assert_same(warehouse.read("scores").filter(run_id=odd)[:, 3:], fit.predict(ROWS))
+    assert_same(logit_sql.from_json(warehouse.read("model")["model"][-1]).coefficients, fit.coefficients)
+
+
+@pytest.mark.parametrize(
+    ("gate", "spoil"),
+    [
+        ("no_separation = true", lambda rows: rows.with_columns(y=pl.col("y") * (pl.col("count") > 0))),
+        ("min_n = 500", lambda rows: rows.head(400)),
+        ("min_auc = 0.65", lambda rows: rows.with_columns(pl.col("y").shuffle(0))),
+        ("max_coefficient_shift = 0.3", lambda rows: rows.with_columns(pl.col("x") / 2)),
+    ],
+)
+def test_a_gate_keeps_a_bad_model_from_becoming_current(warehouse, capsys, gate, spoil):
+    warehouse.write(f"gates = {{ {gate} }}")
+    assert warehouse.run("good") == 0
+    warehouse.load(spoil(ROWS))
+    assert [warehouse.run(run_id) for run_id in ("bad", "bad", "still bad")] == [3, 3, 3]
+    assert gate.split()[0] in warehouse.read("runs")["failures"][1] and "Gate failed" in capsys.readouterr().err
+    assert warehouse.read("runs")["accepted"].to_list() == [True, False, False]
+    assert (
+        set(warehouse.read("model" if warehouse.kind == "files" else "current")["run_id"])
+        == set(warehouse.read("scores")["run_id"])
+        == {"good"}
+    )
+
+
+PAUSE_AFTER_WRITING = """
+import sys, time
+from logit_sql.interfaces import cli
+from logit_sql.interfaces.jobs import stores
+for store in (stores.SqlStore, stores.FolderStore):
+    def append(self, table, *args, write=store.append):
+        write(self, table, *args)
+        if table == sys.argv[1]:
+            print("paused", flush=True)
+            sys.stdin.readline()
+    store.append = append
+sys.exit(cli.main(sys.argv[2:]))
+"""
+
+
+def paused(warehouse, table, run_id):
+    arguments = [sys.executable, "-c", PAUSE_AFTER_WRITING, f"churn_{table}", "run", warehouse.job, "--run-id", run_id]
+    process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "paused\n"
+    return process
+
+
+@pytest.mark.parametrize("table", ["coefficients", "model", "scores", "runs"])
+def test_a_killed_run_leaves_nothing(warehouse, table):
+    for before, run_id in (((), "first"), (("first",), "second")):
+        with paused(warehouse, table, run_id) as process:
+            if warehouse.kind != "duckdb":
+                assert warehouse.runs() == whole(*before)
+            process.send_signal(signal.SIGKILL)
+        assert warehouse.runs() == whole(*before)
+        assert warehouse.run(run_id) == 0
+    assert warehouse.runs() == whole("first", "second")
+
+
+def test_runs_at_the_same_time(warehouse):
+    with paused(warehouse, "statistics", "a") as first:
+        others = [
+            subprocess.Popen(command("run", warehouse.job, "--run-id", run_id), stderr=subprocess.PIPE)
+            for run_id in "ab"
+        ]
+        for other in others if warehouse.kind != "duckdb" else ():
+            assert b"Fitting" in other.stderr.readline()
+        first.communicate("go\n")
+    assert [other.communicate() and other.returncode for other in others] == [0, 0] and first.returncode == 0
+    assert warehouse.runs() == whole("a", "b")
+
+
+@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+def test_a_lost_connection_leaves_nothing(warehouse):
+    with paused(warehouse, "model", "a") as process:
+        warehouse.postgres.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'logit_sql'"
+        )
+        process.communicate("go\n")
+    assert process.returncode == 4 and warehouse.runs() == whole()
+
+
+def test_a_later_fit_that_fails_undoes_the_earlier_ones(warehouse):
+    source = "customers" + ".parquet" * (warehouse.kind == "files")
+    warehouse.write(FIT.format(source=source).replace("churn", "other").replace("{}", '{ keep = ["absent"] }'))
+    assert warehouse.run("a") in (1, 4) and warehouse.runs() == whole()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('output = "o"\n' + FIT + 'wieghts = "w"', "Did you mean 'weights'"),
+        ('output = "o"\ntimeout = 1\n' + FIT, "'timeout'"),
+        ('output = "o"\n' + FIT + "gates = {{ min_acu = 0.7 }}", "Did you mean 'min_auc'"),
+        ('output = "o"\n' + FIT + 'model = "probit"\nfirth = true', "firth does not apply"),
+        ('output = "o"\n' + FIT.replace("x + kind", "x +"), "formula ends"),
+        ('output = "o"\n' + FIT.replace("churn", "a; DROP"), "lower-case letters"),
+        ('output = "o"\n' + FIT + FIT, "same name"),
+        (FIT, "exactly one of"),
+        ("output = ", "job file"),
+    ],
+    ids=range(9),
+)
+@pytest.mark.parametrize("flags", [[], ["--check"]])
+def test_a_bad_job_file_is_refused_before_any_work(tmp_path, capsys, text, words, flags):
+    (tmp_path / "job.toml").write_text(text.format(source="absent.csv"))
+    assert main(["run", str(tmp_path / "job.toml"), *flags]) == 2
+    assert words in capsys.readouterr().err and len(list(tmp_path.iterdir())) == 1
+
+
+def test_exit_codes_and_json_logs(warehouse, capsys):
+    assert main(["run", str(warehouse.job), "--check"]) == 0 and warehouse.runs() == whole()
+    warehouse.load(ROWS.drop("kind"))
+    assert warehouse.run("a") == 1
+    warehouse.job.write_text(warehouse.job.read_text().replace("customers", "absent"))
+    capsys.readouterr()
+    assert main(["run", str(warehouse.job), "--log-format", "json"]) == (1 if warehouse.kind == "files" else 4)
+    found = capsys.readouterr()
+    assert found.out == "" and [json.loads(line)["level"] for line in found.err.splitlines()] == ["info", "error"]
+
+
+@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+def test_a_password_reaches_no_log_or_model(warehouse, postgres_url, monkeypatch, capsys):
+    warehouse.postgres.execute("CREATE ROLE reporter SUPERUSER LOGIN PASSWORD 'hunter2secret'")
+    attempts = {"hunter2secret": 0, "hunter2wrong": 4, "x@hunter2": 2, "hunter2/x": 2, "hunter2%zz": 2}
+    for password, status in attempts.items():
+        monkeypatch.setenv("WAREHOUSE", postgres_url.replace("owner", f"reporter:{password}"))
+        assert warehouse.run("a") == status
+    for key in ("database", "database_env", "password"):
+        warehouse.job.write_text(f'{key} = "postgresql://reporter:hunter2@/db"\n' + FIT.format(source="t"))
+        assert warehouse.run("a") == 2
+    assert "hunter2" not in capsys.readouterr().err + warehouse.read("model")["model"][0]
+
+
+def test_results_of_every_format_version_take_new_runs(tmp_path):
+    """stored/job_v1 is never regenerated."""
+    warehouse = Warehouse("duckdb", tmp_path)
+    warehouse.load(ROWS)
+    warehouse.write("gates = { max_coefficient_shift = 1e-6 }")
+    shutil.copytree(Path(__file__).with_name("stored") / "job_v1", tmp_path / "old")
+    with duckdb.connect(tmp_path / "w.duckdb") as con:
+        con.execute(f"IMPORT DATABASE '{tmp_path / 'old'}'")
+    assert warehouse.run("new") == 0
+    assert warehouse.read("model")["run_id"].to_list() == ["old", "new"]

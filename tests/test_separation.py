@@ -1,0 +1,163 @@
+"""Separation and aliasing. A linear programme is the oracle for which terms have no finite value."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import linalg, optimize
+
+import logit_sql
+from helpers import MODELS, assert_same, codes, column, generated, row
+
+
+def constraints(x, y, model):
+    """Rows a such that a direction d lowers no row's likelihood exactly when every a'd >= 0."""
+    classes, k = np.unique(y, return_inverse=True)[1], len(set(y))
+    if model == "ordinal":
+        cuts = np.eye(k - 1)
+        above = [np.r_[cuts[c], -v[1:]] for v, c in zip(x, classes) if c < k - 1]
+        return np.array(above + [np.r_[-cuts[c - 1], v[1:]] for v, c in zip(x, classes) if c > 0])
+    units = np.eye(k)[:, 1:]
+    return np.array(
+        [np.kron(units[c] - units[other], v) for v, c in zip(x, classes) for other in range(k) if other != c]
+    )
+
+
+def without_finite_value(a):
+    n, k = a.shape
+    # Maximise the number of rows that gain: max sum(t) with 0 <= t <= 1 and t <= a'd.
+    bounds = [(None, None)] * k + [(0, 1)] * n
+    gains = optimize.linprog(np.r_[np.zeros(k), -np.ones(n)], np.hstack([-a, np.eye(n)]), np.zeros(n), bounds=bounds).x[
+        k:
+    ]
+    remaining = np.vstack([a[gains < 0.5], np.zeros(k)])
+    return (np.abs(linalg.null_space(remaining)) > 1e-9).any(axis=1)
+
+
+def small_table(seed, model):
+    rng = np.random.default_rng(seed)
+    n = int(rng.integers(12, 45))
+    x = np.column_stack(
+        [rng.integers(0, 2, n), rng.integers(-2, 3, n), rng.random(n) < 0.2, rng.normal(size=n).round(2)]
+    )
+    latent = x @ rng.normal(0, 1.5, 4) + rng.logistic(size=n)
+    y = np.digitize(latent, np.quantile(latent, [0.5] if MODELS[model] == "y" else [0.4, 0.75]))
+    return pl.DataFrame(x, ["a", "b", "c", "d"]).with_columns(y=y), np.column_stack([np.ones(n), x]), y
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_exactly_the_terms_that_a_linear_programme_finds(model):
+    tables = [small_table(seed, model) for seed in range(70)]
+    tables = [table for table in tables if np.linalg.matrix_rank(table[1]) == 5]
+    stacked = pl.concat(table[0].with_columns(g=pl.lit(g)) for g, table in enumerate(tables))
+    together = pl.DataFrame(logit_sql.fit(stacked, "y ~ a + b + c + d", model=model, group_by=["g"]).coefficients)
+    n_separated = 0
+    for g, (rows, x, y) in enumerate(tables):
+        fit, expected = (
+            logit_sql.fit(rows, "y ~ a + b + c + d", model=model),
+            without_finite_value(constraints(x, y, model)),
+        )
+        assert column(fit.coefficients, "status").tolist() == np.where(expected, "separated", "ok").tolist(), g
+        assert ("separation" in codes(fit)) == expected.any()
+        assert_same(together.filter(g=g).drop("g"), fit.coefficients, 1e-6)
+        n_separated += expected.any()
+    assert 5 < n_separated < len(tables) - 3
+
+
+@pytest.mark.parametrize("n", [600, 200_000])
+@pytest.mark.parametrize("model", ["logit", "probit", "ordinal"])
+def test_other_terms_take_their_limiting_values(model, n):
+    outcome, rare = MODELS[model], pl.col("household") % 20 == 0
+    rows = generated(n).with_columns(
+        pl.when(rare).then(0).otherwise(outcome).alias(outcome),
+        kind=pl.when(rare).then(pl.lit("trial")).otherwise("kind"),
+    )
+    fit = logit_sql.fit(rows, f"{outcome} ~ x + kind", model=model)
+    limit = logit_sql.fit(rows.filter(~rare), f"{outcome} ~ x + kind", model=model)
+    assert_same(fit.coefficients[:-1], limit.coefficients, 1e-7)
+    set_aside = row(fit.coefficients, term="kind[trial]")
+    assert [v for v in set_aside.values() if v is not None] == ["kind[trial]", "kind", "trial", "separated"]
+    assert row(fit.statistics)["log_likelihood"] == pytest.approx(row(limit.statistics)["log_likelihood"])
+    assert row(fit.statistics)["status"] == "separated"
+    message = row(fit.warnings, code="separation")["message"]
+    assert "kind = 'trial'" in message and "Merge levels" in message and ("firth" in message) == (model == "logit")
+    assert fit.predict(rows.filter(rare))[:, rows.width].unique().to_list() == [1 if model == "ordinal" else 0]
+
+
+@pytest.mark.parametrize("n", [300, 170_000])
+def test_complete_separation_by_a_sum(n, streamed):
+    rows = generated(n).with_columns(y=pl.col("x") + pl.col("z") > 4)
+    fit = logit_sql.fit(rows, "y ~ x + z")
+    assert set(column(fit.coefficients, "status")) == {"separated"}
+    assert row(fit.statistics)["accuracy"] == 1
+    assert "a combination of 'x', 'z'" in fit.warnings["message"][0].as_py()
+
+
+def test_reference_level_without_events_spares_the_other_terms(data):
+    rows = data.with_columns(y=pl.col("y") * (pl.col("kind") != "a"))
+    fit = logit_sql.fit(rows, "y ~ x + kind")
+    assert column(fit.coefficients, "status").tolist() == ["separated", "ok", "separated", "separated"]
+    assert all("kind = 'a'" in message for message in column(fit.warnings, "message"))
+
+
+def test_a_separated_class_is_named(data):
+    rows = data.filter((pl.col("kind") != "c") | (pl.col("choice") != "walk"))
+    fit = logit_sql.fit(rows, "choice ~ x + kind", model="multinomial")
+    assert row(fit.coefficients, status="separated")["outcome"] == "walk"
+    assert "'walk'" in row(fit.warnings, code="separation")["message"]
+
+
+def test_ties_on_the_boundary_at_a_far_origin():
+    t = 1.7e9 + np.repeat(np.arange(9.0), 10)
+    y = np.where(t == 1.7e9 + 4, np.arange(90) % 3 == 0, t > 1.7e9 + 4)
+    fit = logit_sql.fit(pl.DataFrame({"y": y, "t": t, "x": np.sin(np.arange(90))}), "y ~ t + x")
+    assert column(fit.coefficients, "status").tolist() == ["separated", "separated", "ok"]
+
+
+@pytest.mark.parametrize("model", ["logit", "probit"])
+@pytest.mark.parametrize("far", [30, 900, 1e9])
+@pytest.mark.parametrize("right", [True, False])
+def test_one_far_row_is_no_alarm(data, model, far, right):
+    rows = pl.concat([data["y", "x"], pl.DataFrame({"y": [int(right)], "x": [float(far)]})])
+    fit = logit_sql.fit(rows, "y ~ x", model=model)
+    assert row(fit.statistics)["status"] == "ok"
+    if right:
+        assert_same(fit.coefficients, logit_sql.fit(data, "y ~ x", model=model).coefficients, 1e-6)
+
+
+def test_large_finite_coefficients_are_no_alarm():
+    counts = pl.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [10**9, 1, 1, 10**9]})
+    assert row(logit_sql.fit(counts, "y ~ x", weights="n").coefficients, term="x")["odds_ratio"] == pytest.approx(1e18)
+    x = np.arange(2000.0)
+    y = np.where(np.isin(x, [999, 1000]), x == 999, x > 999.5)
+    assert row(logit_sql.fit(pl.DataFrame({"x": x, "y": y}), "y ~ x").statistics)["status"] == "ok"
+
+
+@pytest.mark.parametrize("n", [600, 1_000_000])
+@pytest.mark.parametrize("model", MODELS)
+def test_the_later_of_aliased_terms_is_set_aside(model, n):
+    rows = generated(n).with_columns(
+        total=0.1 * pl.col("x") + 0.7 * pl.col("z") + 1e3, is_b=pl.col("kind") == "b", same=3
+    )
+    fit = logit_sql.fit(rows, f"{MODELS[model]} ~ x + z + kind + total + is_b + same", model=model)
+    plain = logit_sql.fit(rows, f"{MODELS[model]} ~ x + z + kind", model=model)
+    assert_same(pl.DataFrame(fit.coefficients).filter(status="ok"), plain.coefficients, 1e-7)
+    assert_same(fit.statistics, plain.statistics)
+    assert column(fit.warnings, "term").tolist() == ["total", "is_b", "same"]
+    assert "'x', 'z'" in row(fit.warnings, term="total")["message"]
+
+
+def test_an_empty_interaction_cell(data):
+    rows = data.filter((pl.col("kind") != "c") | (pl.col("region") != "west"))
+    fit = logit_sql.fit(rows, "y ~ kind * region")
+    assert row(fit.coefficients, status="aliased")["term"] == "kind[c]:region[west]"
+    assert row(fit.statistics)["lr_df"] == 7
+    assert row(fit.term_tests(), variable="kind:region")["df"] == 3
+
+
+def test_an_unconverged_fit_gives_no_numbers(data, monkeypatch):
+    monkeypatch.setattr("logit_sql.solve.newton.MOST_EVALUATIONS", 2)
+    fit = logit_sql.fit(data, "y ~ x + z")
+    assert fit.coefficients["p_value"].null_count == fit.coefficients["estimate"].null_count == 3
+    assert (row(fit.statistics)["converged"], row(fit.statistics)["lr_p_value"]) == (False, None)
+    assert codes(fit) == {"not_converged"} and "p-value" not in str(fit)
+    assert fit.predict(data)["probability"].null_count() == len(data)
