@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from helpers import MODELS, assert_same, column, frame, generated, put_duckdb, row
 from scipy import stats
 
 import logit_sql
-from helpers import MODELS, assert_same, column, frame, generated, put_duckdb, row
 from logit_sql import LogitError, convert
 
 

@@ -10,9 +10,9 @@ import sys
 import duckdb
 import polars as pl
 import pytest
+from helpers import STUDENTS, assert_same, command, generated, put_duckdb
 
 import logit_sql
-from helpers import STUDENTS, assert_same, command, generated, put_duckdb
 from logit_sql.interfaces.cli import main
 
 FORMULA = "result ~ hours + attendance + gender"

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from helpers import MODELS, assert_same, assert_same_fit, codes, column, generated, row
 
 import logit_sql
-from helpers import MODELS, assert_same, assert_same_fit, codes, column, generated, row
 from logit_sql import LogitError, LogitWarning
 
 

@@ -6,10 +6,10 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from helpers import AWKWARD_TEXT, assert_same, assert_same_fit, generated, put_postgres, relation, row
 from numpy.testing import assert_allclose
 
 import logit_sql
-from helpers import AWKWARD_TEXT, assert_same, assert_same_fit, generated, put_postgres, relation, row
 
 ENGINES = ["lazy", "duckdb", "pushdown", "postgres", "spark"]
 ODD = 'odd "name"; --é'

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import polars as pl
 import pytest
+from helpers import MODELS, STUDENTS, generated, missing
 
 import logit_sql
-from helpers import MODELS, STUDENTS, generated, missing
 from logit_sql import LogitError
 from logit_sql.explain.interpretation import odds_change
 

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
+from helpers import MODELS, column, generated, row
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import logit_sql
-from helpers import MODELS, column, generated, row
 from logit_sql.expr.nodes import ONE, Expr, const
 from logit_sql.families.binary import Logit, Probit
 from logit_sql.solve.firth import Penalised

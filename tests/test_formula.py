@@ -4,12 +4,12 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from helpers import assert_same, generated, relation
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logit_sql
-from helpers import assert_same, generated, relation
 from logit_sql import LogitError
 from logit_sql.formula.parser import parse
 

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
+from helpers import MODELS, assert_same, frame, generated, row
 
 import logit_sql
-from helpers import MODELS, assert_same, frame, generated, row
 
 
 @pytest.fixture(scope="module")

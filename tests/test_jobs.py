@@ -8,9 +8,9 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
+from helpers import AWKWARD_TEXT, assert_same, command, generated, put_duckdb, put_postgres
 
 import logit_sql
-from helpers import AWKWARD_TEXT, assert_same, command, generated, put_duckdb, put_postgres
 from logit_sql.interfaces.cli import main
 
 TABLES = ("coefficients", "statistics", "warnings", "model", "scores", "runs")

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 import pytest
+from helpers import MODELS, assert_same, assert_same_fit, column, generated, row
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logit_sql
-from helpers import MODELS, assert_same, assert_same_fit, column, generated, row
 from logit_sql.api.checks import CHECKS
 from logit_sql.engines import shrink, streaming
 from logit_sql.inference import ranking

@@ -10,12 +10,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from helpers import AWKWARD_TEXT, MODELS, generated, relation, row
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logit
 
 import logit_sql
-from helpers import AWKWARD_TEXT, MODELS, generated, relation, row
 from logit_sql import LogitError
 from logit_sql.results import storage
 
@@ -121,6 +121,7 @@ def test_a_published_model():
 def test_a_round_trip_is_exact(data, tmp_path, model, options):
     outcome = MODELS[model]
     rows = data.with_columns(pl.Series("odd `name`", AWKWARD_TEXT).gather(data["count"]), tiny=pl.col("z") * 1e-9)
+    rows = rows.cast({"region": pl.Enum(["west", "east", "north"])})
     rows = rows.filter((pl.col("count") > 0) | (pl.col(outcome) == data[outcome].min()))
     fit = logit_sql.fit(
         rows[outcome, "x", "z", "odd `name`", "tiny", "flag", "region"],

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from helpers import MODELS, assert_same, codes, column, generated, row
 from scipy import linalg, optimize
 
 import logit_sql
-from helpers import MODELS, assert_same, codes, column, generated, row
 
 
 def constraints(x, y, model):

@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+from helpers import assert_same, assert_same_fit, column, generated, relation, row
 
 import logit_sql
-from helpers import assert_same, assert_same_fit, column, generated, relation, row
 from logit_sql import LogitError
 
 FORMULA = "y ~ x + kind + flag"

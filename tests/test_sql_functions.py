@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import polars as pl
 import pytest
+from helpers import AWKWARD_TEXT, MODELS, ROOT, STUDENTS, assert_same, call, generated, put_duckdb, row, run_command
 
 import logit_sql
-from helpers import AWKWARD_TEXT, MODELS, ROOT, STUDENTS, assert_same, call, generated, put_duckdb, row, run_command
 from logit_sql.api.checks import CHECKS
 from logit_sql.engines.spool import Spool
 

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from helpers import column, generated, row
 from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import logit_sql
-from helpers import column, generated, row
 
 QUIET = {"disp": 0, "method": "newton", "tol": 1e-13}
 

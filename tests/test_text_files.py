@@ -2,9 +2,9 @@
 
 import polars as pl
 import pytest
+from helpers import assert_same, assert_same_fit, column, generated, row
 
 import logit_sql
-from helpers import assert_same, assert_same_fit, column, generated, row
 from logit_sql import LogitError
 
 FORMULA = "y ~ x + kind + flag + count"

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 import psycopg
 import pytest
+from helpers import ROOT, STUDENTS, assert_same, assert_same_fit, generated, put_postgres, row
 
 import logit_sql
-from helpers import ROOT, STUDENTS, assert_same, assert_same_fit, generated, put_postgres, row
 from logit_sql import LogitError
 from logit_sql.engines.postgres_table import PostgresTable
 

@@ -66,9 +66,11 @@ class Key:
         return spelled(self.typed(value))
 
     def series(self, values: Sequence[Any]) -> pl.Series:
-        huge = self.kind == "integer" and any(v is not None and abs(v) >= 2**63 for v in values)
+        huge = self.kind == "integer" and max(map(abs, filter(None, values)), default=0) >= 2**63
         dtype = pl.Decimal(38, 0) if huge else DTYPES[self.kind]
-        return pl.Series(self.label, [self.typed(v) for v in values], dtype=dtype)
+        return pl.Series(
+            self.label, list(values if self.kind in ("text", "integer") else map(self.typed, values)), dtype
+        )
 
 
 def spelled(value: Any) -> str:
@@ -137,6 +139,8 @@ class Groups:
     @classmethod
     def of(cls, keys: Sequence[Key], found: Iterable[tuple[Any, ...]]) -> "Groups":
         distinct = set(found)
+        if len(keys) == 1:
+            return cls(tuple(keys), tuple((value,) for value in keys[0].ordered(row[0] for row in distinct)))
         ranks = [_positions(key.ordered(row[i] for row in distinct)) for i, key in enumerate(keys)]
         return cls(tuple(keys), tuple(sorted(distinct, key=lambda row: [r[v] for r, v in zip(ranks, row)])))
 
@@ -152,13 +156,13 @@ class Groups:
         """Keys are combined one at a time, so that the numbers stay small however many there are."""
         combined, numbers = None, [0] * len(self)
         for key, values in zip(self.keys, zip(*self.values)):
-            levels = key.ordered(values)
+            levels = sorted(dict.fromkeys(values), key=lambda value: value is None)
             own, positions = code(key.expr, levels), _positions(levels)
             numbers = [n * len(levels) + positions[value] for n, value in zip(numbers, values)]
             if combined is None:
                 combined = own
             else:
-                seen = _positions(sorted(set(numbers)))
+                seen = _positions(dict.fromkeys(numbers))
                 combined = code(cell([combined, own], [0, len(levels)]), list(seen))
                 numbers = [seen[n] for n in numbers]
         return combined

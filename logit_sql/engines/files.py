@@ -2,6 +2,8 @@
 
 import glob
 import os
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import polars as pl
@@ -43,6 +45,13 @@ def _expand(pattern: str) -> list[Path]:
     return sorted(found)
 
 
+def _row_group_starts(paths: list[Path]) -> list[int]:
+    from pyarrow.parquet import read_metadata
+
+    sizes = [found.row_group(i).num_rows for found in map(read_metadata, paths) for i in range(found.num_row_groups)]
+    return [0, *accumulate(sizes[:-1])]
+
+
 def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
     paths = _expand(pattern)
     formats = {file_format(path) for path in paths}
@@ -64,4 +73,4 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
         in_hive = paths != [Path(pattern).expanduser()] and all("=" in path.parent.name for path in paths)
         lazy = scan(paths, glob=False, hive_partitioning=in_hive)
         lazy.collect_schema()
-    return PolarsTable.of(lazy)
+    return PolarsTable.of(lazy, row_groups=partial(_row_group_starts, paths) if kind == "parquet" else None)

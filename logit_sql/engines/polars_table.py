@@ -1,8 +1,9 @@
 """Polars as an engine."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import polars as pl
@@ -10,12 +11,14 @@ import polars as pl
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.streaming import block_source
 from logit_sql.errors import LogitError, first_line
-from logit_sql.expr.nodes import ONE, Expr
+from logit_sql.expr.nodes import ONE, Expr, columns_in
 from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_polars import named, to_polars
+from logit_sql.sums.passes import in_lanes
 from logit_sql.sums.rows import Coding, Rows
 
+_SLICES = 32  # from which a large file is sampled
 _SMALL = 20_000  # rows below which starting the streaming engine costs more than the query
 
 
@@ -42,12 +45,20 @@ def condition_expr(condition: Any) -> pl.Expr:
         return condition if isinstance(condition, pl.Expr) else pl.sql_expr(condition)
 
 
+def _slices(starts: Sequence[int], n_rows: int, lazy: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """The first rows of evenly spaced row groups."""
+    chosen = [lazy.slice(starts[(2 * i + 1) * len(starts) // (2 * _SLICES)], n_rows // _SLICES) for i in range(_SLICES)]
+    for low in range(0, _SLICES, 4):  # each holds a whole row group while it is decoded
+        yield from pl.collect_all(chosen[low : low + 4], optimizations=pl.QueryOptFlags(comm_subplan_elim=False))
+
+
 @dataclass(frozen=True)
 class PolarsTable(Table):
     lazy: pl.LazyFrame
     schema: Schema
     height: int | None = None  # known where the rows are in memory
     filtered: bool = False
+    row_groups: Callable[[], list[int]] | None = None  # where each starts, in Parquet files
     native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
 
     @classmethod
@@ -98,7 +109,7 @@ class PolarsTable(Table):
         )
 
     def numbered(self, name: str, columns: Sequence[str]) -> "PolarsTable":
-        return replace(self, lazy=self.lazy.with_row_index(name))
+        return replace(self, lazy=self.lazy.with_row_index(name), row_groups=None)
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
         wanted = list(dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values))))
@@ -123,18 +134,33 @@ class PolarsTable(Table):
         with reading():
             return self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
 
-    def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
-        query = self.lazy.select(expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema)))
+    def _coded(
+        self, batches: Callable[[pl.LazyFrame], Iterable[pl.DataFrame]], exprs: Sequence[Expr]
+    ) -> Iterator[pl.DataFrame]:
+        wanted = [expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema))]
         with reading():
-            if self._engine == "in-memory":
-                yield query.collect(engine="in-memory")
-            else:
-                yield from query.collect_batches(engine="streaming")
+            if self.height is not None:
+                query = self.lazy.select(wanted)
+                yield from [query.collect(engine="in-memory")] if self.height <= _SMALL else query.collect_batches()
+                return
+            # Coding each batch as it arrives saves a stage in the stream, which would buffer hundreds of MB.
+            read = self.lazy.select(
+                map(named, dict.fromkeys(self.schema.find(name) or name for name in columns_in(exprs)))
+            )
+            yield from in_lanes(
+                lambda _, batch: batch.lazy().select(wanted).collect(engine="in-memory"), batches(read), 2
+            )
 
     def rows(self, coding: Coding) -> Rows:
         plain = [e.args[0].value for e in coding.inputs if e.op == "number"]
         doubles = sum(self.schema.find(name) is not None and self.schema[name].name == "Float64" for name in plain)
-        return block_source(self._batches, coding, doubles if self.height is not None and not self.filtered else 0)
+        borrowed = doubles if self.height is not None and not self.filtered else 0
+        skim = None
+        if coding.sampling and self.row_groups and not self.filtered:
+            starts = self.row_groups()
+            if len(starts) >= 3 * _SLICES and coding.sampling.share < 0.05:
+                skim = partial(self._coded, partial(_slices, starts, int(coding.n_rows * coding.sampling.share)))
+        return block_source(partial(self._coded, pl.LazyFrame.collect_batches), coding, borrowed, skim)
 
     def project(self, columns: Mapping[str, Expr], keep: bool) -> Any:
         lazy, exprs = self._staged(list(columns.values()))

@@ -1,5 +1,6 @@
 """A look at the first rows, to hold a small table in memory or to merge the equal rows of a discrete one."""
 
+import math
 from typing import NamedTuple
 
 import polars as pl
@@ -60,7 +61,7 @@ def _looks_discrete(head: pl.DataFrame, table: Table) -> bool:
                 return False
             if distinct <= 2 and series.n_unique() == 1:
                 constant.append(series)
-    if head.n_unique() > 0.5 * head.height:
+    if math.prod(series.n_unique() for series in head) > _MOST_CELLS / 2 and head.n_unique() > 0.5 * head.height:
         return False
     # A column that starts out constant may be what the rows are sorted by, and hold any number of values.
     if any(not series.dtype.is_integer() for series in constant):

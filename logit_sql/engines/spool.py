@@ -1,6 +1,6 @@
 """Rows that can be read only once, kept so that they can be read again."""
 
-import io
+import mmap
 import tempfile
 import threading
 import weakref
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 import polars as pl
+import pyarrow as pa
 from polars.io.plugins import register_io_source
 
 from logit_sql.engines import streaming
@@ -38,14 +39,19 @@ class Spool:
             if self._room >= 0 or not self._held:
                 self._held.append(batch)
                 return
-        data = batch.write_ipc(None).getbuffer()
+        table = batch.to_arrow(compat_level=pl.CompatLevel.newest())
         with self._lock:
             try:
                 if self._file is None:
                     self._file = tempfile.TemporaryFile(prefix="logit_sql")  # noqa: SIM115
                     weakref.finalize(self, self._file.close)
-                self._extents.append((self._file.seek(0, io.SEEK_END), len(data)))
-                self._file.write(data)
+                start = self._file.seek(
+                    -(-self._file.tell() // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+                )
+                with pa.ipc.new_stream(self._file, table.schema) as writer:
+                    writer.write_table(table)
+                self._file.flush()
+                self._extents.append((start, self._file.tell() - start))
             except OSError as error:
                 raise LogitError(
                     f"The rows could not be written to {tempfile.gettempdir()}: {error}. "
@@ -67,10 +73,10 @@ class Spool:
         yield from (batch if columns is None else batch[columns] for batch in self._held if batch.height)
         for offset, length in self._extents:
             assert self._file is not None
-            with self._lock:
-                self._file.seek(offset)
-                data = self._file.read(length)
-            yield pl.read_ipc(data, columns=columns)
+            # Only the columns used are touched, and a batch's pages leave memory when it does.
+            mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
+            table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
+            yield pl.DataFrame(table if columns is None else table.select(columns))
 
 
 def lazy_frame(batches: Callable[[list[str] | None], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:

@@ -9,9 +9,10 @@ from logit_sql.errors import SourceChanged, UnexpectedMissing
 from logit_sql.expr.nodes import Expr, is_code
 from logit_sql.sums.block import Block
 from logit_sql.sums.local import HASHED_CLUSTER, BlockRows, block_rows
-from logit_sql.sums.passes import SMALL
+from logit_sql.sums.passes import SMALL, cores, in_lanes
 from logit_sql.sums.rows import Coding
 
+Batches = Callable[[Sequence[Expr]], Iterable[pl.DataFrame]]
 MEMORY_BUDGET = 300e6  # bytes
 
 
@@ -35,22 +36,24 @@ def to_block(batch: pl.DataFrame, coding: Coding) -> Block:
     return Block(values, batch.height)
 
 
-def blocks_of(batches: Iterable[pl.DataFrame], coding: Coding) -> Iterator[Block]:
-    size = block_rows(coding)
+def _joined(blocks: Iterable[Block], least_rows: float) -> Iterator[Block]:
     pending: list[Block] = []
-    for batch in batches:
-        if batch.height:
-            pending.append(to_block(batch, coding))
-        if sum(block.n_rows for block in pending) >= min(size / 2, 50_000):
-            yield from Block.joined(pending).split(size)
+    for block in blocks:
+        pending.append(block)
+        if sum(part.n_rows for part in pending) >= least_rows:
+            yield Block.joined(pending)
             pending = []
     if pending:
         yield Block.joined(pending)
 
 
-def block_source(
-    batches: Callable[[Sequence[Expr]], Iterable[pl.DataFrame]], coding: Coding, borrowed: int = 0
-) -> BlockRows:
+def blocks_of(batches: Iterable[pl.DataFrame], coding: Coding) -> Iterator[Block]:
+    size = block_rows(coding)
+    for block in _joined((to_block(batch, coding) for batch in batches if batch.height), min(size / 2, 10_000)):
+        yield from block.split(size)
+
+
+def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batches | None = None) -> BlockRows:
     """`borrowed` inputs are views of memory that the user already holds, and cost nothing."""
 
     def scan() -> Iterator[Block]:
@@ -58,7 +61,7 @@ def block_source(
 
     row_bytes = sum(4 if is_code(expr) else 8 for expr in selected(coding)) - 8 * borrowed
     if coding.n_rows * row_bytes > MEMORY_BUDGET:
-        return BlockRows(coding, scan)
+        return BlockRows(coding, scan, skim and (lambda: (to_block(b, coding) for b in skim(selected(coding)))))
     blocks = list(scan())
     if sum(block.n_rows for block in blocks) != coding.n_rows:
         raise SourceChanged
@@ -67,19 +70,17 @@ def block_source(
         and coding.n_rows > SMALL
         and coding.n_rows * (row_bytes + 8 * borrowed) < MEMORY_BUDGET
     ):
-        blocks = _sorted_by(coding.group, blocks, coding.n_groups, block_rows(coding))
+        blocks = _in_runs(blocks, coding.group, coding.n_groups)
     return BlockRows(coding, blocks)
 
 
-def _sorted_by(group: Expr, blocks: list[Block], n_groups: int, size: int) -> list[Block]:
+def _in_runs(blocks: list[Block], group: Expr, n_groups: int) -> list[Block]:
     """A group's rows are added up several times faster when they lie together."""
-    codes = np.concatenate([block.values[group] for block in blocks])
-    if np.count_nonzero(codes[1:] != codes[:-1]) < max(n_groups, len(codes) / 100):
+    codes = blocks[0].values[group]
+    if n_groups > 2**16 or np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 24:
         return blocks
-    order = (
-        pl.Series(codes).arg_sort().to_numpy()
-        if n_groups > 65_535
-        else np.argsort(codes.astype(np.uint16), kind="stable")
-    )
-    values = {e: np.concatenate([b.values.pop(e) for b in blocks]).take(order) for e in list(blocks[0].values)}
-    return Block(values, len(codes)).split(size)
+
+    def in_order(_lane: int, block: Block) -> Block:
+        return block.take(np.argsort(block.values[group].astype(np.uint16), kind="stable"))  # 16 bits sort by radix
+
+    return list(in_lanes(in_order, _joined((blocks.pop(0) for _ in range(len(blocks))), 60 * n_groups), cores()))

@@ -183,11 +183,23 @@ def proportional_odds(analysis: Analysis) -> pl.DataFrame:
     basis = analysis.run(
         find_basis(replace(whole, family=binary(0), free=model.design.in_group & model.fitted[:, None]))
     )
+
+    def share(problem: Problem) -> Array:
+        """Each cut starts from its own null model."""
+        return np.nan_to_num(ratio(problem.family.counts[:, 1:], problem.family.counts.sum(axis=1, keepdims=True)))
+
     problems = [
         replace(basis.problem, family=binary(j), free=basis.problem.free & has_cut[:, [j]]) for j in range(n_cuts)
     ]
     fits = analysis.run(
-        together([maximum_likelihood(p, analysis.rows, basis=replace(basis, problem=p)) for p in problems])
+        together(
+            [
+                maximum_likelihood(
+                    p, analysis.rows, basis=replace(basis, problem=p, outcome_sums=basis.gram[:, 0] * share(p))
+                )
+                for p in problems
+            ]
+        )
     )
     pairs = list(combinations_with_replacement(range(n_cuts), 2))
     wanted = [

@@ -23,7 +23,9 @@ def inflation(model: Model) -> tuple[Array, Array]:
     """(groups, terms): each term's GVIF, and its degrees of freedom."""
     slopes = model.sound & ~model.family.constants
     factored = Factored(covariance(model), slopes)
-    correlation, inverse = factored.unit, np.linalg.inv(factored.unit)
+    root = factored.root() / np.where(factored.kept, factored.scale, 1)[:, None]
+    correlation, inverse = factored.unit, root.swapaxes(1, 2) @ root
+    diagonal(inverse)[~factored.kept] = 1
     vif, df = np.empty((2, len(slopes), len(model.of_term)))
     singles = [t for t, at in enumerate(model.of_term.values()) if len(at) == 1]
     alone = [at[0] for at in model.of_term.values() if len(at) == 1]
@@ -31,7 +33,9 @@ def inflation(model: Model) -> tuple[Array, Array]:
     vif[:, singles], df[:, singles] = np.where(lost, np.inf, diagonal(inverse))[:, alone], slopes[:, alone]
     for t, at in enumerate(model.of_term.values()):
         if len(at) != 1:
-            logs = sum(np.linalg.slogdet(matrix[:, at[:, None], at])[1] for matrix in (correlation, inverse))
+            # A set of columns and the rest have the same GVIF, so the smaller serves.
+            part = min(at, np.setdiff1d(np.arange(slopes.shape[1]), at), key=len)
+            logs = sum(np.linalg.slogdet(matrix[:, part[:, None], part])[1] for matrix in (correlation, inverse))
             vif[:, t] = np.where(lost[:, at].any(axis=1), np.inf, np.exp(np.minimum(logs, 700)))
             df[:, t] = slopes[:, at].sum(axis=1)
     return np.where(df > 0, vif, np.nan), df

@@ -76,10 +76,10 @@ def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows
         thresholds = family.constants & isinstance(family, Ordinal)
         for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
             columns[f"odds_ratio{ratio_column}"] = np.where(thresholds, np.nan, exponentiated(columns[column]))
-    status = np.full(model.theta.shape, OK, object)
-    status[model.aliased], status[model.separated] = ALIASED, SEPARATED
-    if evidence:
-        status[~model.fitted] = evidence.status[~model.fitted, None]
+    status, troubles = np.where(model.separated, 2, model.aliased.astype(int)), []
+    if evidence and not model.fitted.all():
+        troubles, numbers = np.unique(evidence.status[~model.fitted], return_inverse=True)
+        status[~model.fitted] = 3 + numbers[:, None]
     names: list[str] | Array = [p.name for p in parameters]
     if isinstance(family, Ordinal) and not family.present.all():
         classes, names = (np.array(model.outcome.names, object), np.tile(np.array(names, object), (len(status), 1)))
@@ -89,7 +89,7 @@ def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows
         "variable": [p.variable for p in parameters],
         "level": [p.column.level for p in parameters],
         "outcome": [p.outcome for p in parameters],
-        "status": status,
+        "status": pl.Series([OK, ALIASED, SEPARATED, *troubles]).gather(status[model.shown]),
     }
     return grid_frame("coefficients", model.groups, model.shown, columns | labels)
 

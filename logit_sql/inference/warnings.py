@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -138,17 +140,25 @@ def _few_events(model: Model, evidence: Evidence) -> Iterator[Finding]:
     remedy = "Use fewer terms or more data" + (
         ", or firth=True." if options.model == "logit" and not options.firth else "."
     )
-    for g in np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * slopes)):
+
+    @cache  # thousands of groups share a few messages
+    def message(count: float, size: int, events_are_rarer: bool) -> str:
         if options.binary:
-            what = plural(fewest[g], "event" if counts[g, 1] <= counts[g, 0] else "non-event")
+            what = plural(count, "event" if events_are_rarer else "non-event")
         else:
-            where = "outside the largest class" if options.model == "ordinal" else "in the smallest class"
-            what = f"{plural(fewest[g], 'row')} {where}"
-        message = (
-            f"The data has {what} for {plural(slopes[g], 'parameter')}, fewer than {EVENTS_PER_PARAMETER} each, "
+            what = (
+                plural(count, "row")
+                + (" outside the largest" if options.model == "ordinal" else " in the smallest")
+                + " class"
+            )
+        return (
+            f"The data has {what} for {plural(size, 'parameter')}, fewer than {EVENTS_PER_PARAMETER} each, "
             f"so estimates may be unstable. {remedy}"
         )
-        yield g, "few_events", None, message
+
+    at = np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * slopes))
+    facts = fewest[at].tolist(), slopes[at].tolist(), (counts[at, 1] <= counts[at, 0]).tolist()
+    return zip(at.tolist(), repeat("few_events"), repeat(None), map(message, *facts))
 
 
 def _collinearity(model: Model) -> Iterator[Finding]:

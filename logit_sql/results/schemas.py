@@ -75,12 +75,19 @@ def _series(name: str, kind: str, values: Any, height: int) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
     if not isinstance(values, np.ndarray | list):
-        return pl.Series(name, [values] * height, dtype)
+        return pl.Series(name, [values], dtype).new_from_index(0, height)
     if isinstance(values, list) or kind == "text":
         return pl.Series(name, values if isinstance(values, list) else values.tolist(), dtype)
     if kind == "count" and values.dtype == float:
-        return pl.Series(name, np.rint(values), nan_to_null=True).cast(dtype)
-    return pl.Series(name, values, dtype, nan_to_null=True)
+        whole = np.rint(values)
+        return (
+            pl.Series(name, whole, nan_to_null=True).cast(dtype)
+            if np.isnan(whole).any()
+            else pl.Series(name, whole.astype(np.int64))
+        )
+    return pl.Series(
+        name, np.asarray(values, {"real": float, "count": np.int64, "flag": bool}[kind]), nan_to_null=kind == "real"
+    )
 
 
 def result_frame(table: str, groups: Groups, group: Array, columns: Mapping[str, Any]) -> pl.DataFrame:

@@ -33,6 +33,8 @@ class Basis:
     problem: Problem  # in the working columns, with aliased parameters no longer free
     change: Array | None  # (groups, columns, columns): working columns = design columns @ change
     aliased: Array  # (groups, columns)
+    gram: Array  # of the working columns
+    outcome_sums: Array  # (groups, columns): the sums of the working columns times the class number
     norms: Array  # (groups, columns): of the design's own columns
     scale: Array  # (groups, parameters): the size of a working column's typical non-zero value
 
@@ -75,11 +77,11 @@ def changed(problem: Problem, change: Array | None, free_columns: Array) -> Prob
     return replace(problem, design_layout=layout.extended(strands), slots=slots)
 
 
-def _moments(problem: Problem, active: Array | None) -> Steps[tuple[Array, Array]]:
-    layout, slots = problem.design_layout, problem.slots
-    wanted = [Gram(problem.share, layout), Cross(problem.share, layout, magnitudes=True)]
-    gram, sizes = yield from ask(wanted, active)
-    return gram[:, slots[:, None], slots], sizes[:, slots]
+def _moments(problem: Problem, active: Array | None) -> Steps[list[Array]]:
+    layout, slots, share = problem.design_layout, problem.slots, problem.share
+    wanted = [Gram(share, layout), Cross(share, layout, magnitudes=True), Cross(share * problem.family.outcome, layout)]
+    gram, sizes, outcome_sums = yield from ask(wanted, active)
+    return [gram[:, slots[:, None], slots], sizes[:, slots], outcome_sums[:, slots]]
 
 
 def _refuse_out_of_range(squares: Array, sizes: Array) -> None:
@@ -95,7 +97,7 @@ def find_basis(problem: Problem) -> Steps[Basis]:
     free = np.zeros((len(problem.free), family.n_columns), bool)
     np.logical_or.at(free.T, family.columns, problem.free.T)
     wanted, change = free.copy(), None
-    gram, sizes = yield from _moments(problem, None)
+    gram, sizes, outcome_sums = moments = yield from _moments(problem, None)
     _refuse_out_of_range(diagonal(gram), sizes)
     norms = np.sqrt(diagonal(gram))
     for round_ in range(1, _MOST_ROUNDS + 1):
@@ -114,8 +116,8 @@ def find_basis(problem: Problem) -> Steps[Basis]:
         unsettled = (weak & free).any(axis=1)
         if not unsettled.any():
             break
-        new_gram, new_sizes = yield from _moments(changed(problem, change, free), unsettled)
-        gram[unsettled], sizes[unsettled] = new_gram[unsettled], new_sizes[unsettled]
+        for old, new in zip(moments, (yield from _moments(changed(problem, change, free), unsettled))):
+            old[unsettled] = new[unsettled]
     scale = np.divide(diagonal(gram), sizes, out=np.zeros(sizes.shape), where=free)
     working = replace(changed(problem, change, free), free=problem.free & free[:, family.columns])
-    return Basis(working, change, wanted & ~free, norms, scale[:, family.columns])
+    return Basis(working, change, wanted & ~free, gram, outcome_sums, norms, scale[:, family.columns])

@@ -4,7 +4,6 @@ import numpy as np
 
 from logit_sql.expr.nodes import Array, squares
 from logit_sql.families.base import Logistic
-from logit_sql.solve.basis import Basis
 from logit_sql.solve.likelihood import Estimate, prepare, start_of
 from logit_sql.solve.linalg import Factored
 from logit_sql.solve.newton import Climb
@@ -42,7 +41,7 @@ def firth(problem: Problem, rows: Rows) -> Steps[Estimate]:
     if guess is not None and guess.basis is basis and guess.converged.all() and not guess.separated.any():
         theta = guess.theta
     else:
-        theta = yield from start_of(basis.problem, rows)
+        theta = yield from start_of(basis, rows)
     summit = yield from Penalised(basis).run(theta, basis.problem.free.any(axis=1))
     plain_value, information = summit.point.extras
     return Estimate(basis, summit, information, plain_value, summit.converged, np.zeros(problem.free.shape, bool))

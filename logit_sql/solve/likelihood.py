@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from logit_sql.expr.nodes import ZERO, Array, Expr
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr
+from logit_sql.families.binary import Logit
 from logit_sql.solve.basis import Basis, find_basis
 from logit_sql.solve.linalg import Factored, diagonal, times
 from logit_sql.solve.newton import Climb, Summit, among
@@ -15,6 +16,7 @@ from logit_sql.solve.separation import SINGULAR, certify, undetermined
 from logit_sql.sums.aggregates import Aggregate, Total
 from logit_sql.sums.rows import Rows, Steps, ask, together
 
+_WIDE = 100  # terms
 ROUGH = 0.05  # a step size at which a sample's fit is close enough
 _WITH_SAMPLE = 2e-6  # the last step is taken, and the sample carries the Hessian across it
 
@@ -64,14 +66,14 @@ class Likelihood(Climb):
         self.watch: Watcher = lambda logits: []
         self.fixed_hessian: Array | None = None
         self._steps = 0
-        self._last_theta = np.full(self.free.shape, 1e100)
+        self.last_theta = np.full(self.free.shape, 1e100)
         self._last_step = np.zeros(self.free.shape)
         self._next_attempt = np.full(len(self.free), 4)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         logits = self.problem.logits(theta, self.drifts)
-        may_be_last = self.size(theta - self._last_theta).max() < 0.1
-        self._last_theta = theta.copy()
+        may_be_last = self.size(theta - self.last_theta).max() < 0.1
+        self.last_theta = theta.copy()
         return self.problem.evaluate(logits, active, self.watch(logits) if may_be_last else [], self.fixed_hessian)
 
     def _solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
@@ -97,7 +99,7 @@ class Likelihood(Climb):
     def rescue(self, step: Array, point: Point, groups: Array) -> Steps[Array | None]:
         self._steps += 1
         last_step, self._last_step = self._last_step, step.copy()
-        due = groups & (self._next_attempt <= self._steps)
+        due = groups & (self._next_attempt <= self._steps) & (self.fixed_hessian is None)
         if not due.any():
             return None
         size, gain = self.size(step), (step * point.gradient).sum(axis=1)
@@ -121,14 +123,29 @@ class Likelihood(Climb):
         return proven
 
 
-def start_of(problem: Problem, rows: Rows) -> Steps[Array]:
-    """The null model, with its constants taking up the average offset."""
+def start_of(basis: Basis, rows: Rows) -> Steps[Array]:
+    """The null model, with its constants taking up the average offset; or better, where that is free."""
+    problem = basis.problem
     mean_offset = np.zeros(len(problem.free))
     if problem.offset != ZERO:
-        wanted = ask([Total(problem.offset), Total(1 + ZERO)])
+        wanted = ask([Total(problem.offset), Total(ONE)])
         sums, weights = rows.sample.run(wanted) if rows.sample else (yield from wanted)
         np.divide(sums, weights, out=mean_offset, where=weights > 0)
-    return problem.family.start(mean_offset) * problem.free
+    theta = problem.family.start(mean_offset) * problem.free
+    if isinstance(problem.family, Logit) and problem.family.intercept and problem.offset == ZERO:
+        return theta + _discriminant_step(basis)
+    return theta
+
+
+def _discriminant_step(basis: Basis) -> Array:
+    """Least squares is Newton's first step from the null logit; over 1 - R^2 it is most of the second too."""
+    n = np.maximum(basis.gram[:, :1, 0], 1e-300)
+    rate = basis.outcome_sums[:, :1] / n
+    gradient = basis.outcome_sums - rate * basis.gram[:, 0]
+    step = Factored(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
+    step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
+    # With rare events it can overshoot without bound.
+    return step / np.maximum((np.abs(step) * basis.scale)[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)
 
 
 def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[tuple[Basis, Estimate | None]]:
@@ -140,6 +157,13 @@ def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[t
     return basis, guess
 
 
+def _approached(basis: Basis, guess: Estimate, theta: Array) -> Steps[Array]:
+    """With many columns a Hessian costs dozens of gradients, so the sample's serves until the last pass."""
+    climb = Likelihood(basis, _WITH_SAMPLE / 2)
+    climb.fixed_hessian = guess.information
+    return (yield from climb.run(theta, guess.converged, most_evaluations=25)).theta
+
+
 def maximum_likelihood(
     problem: Problem,
     rows: Rows,
@@ -149,11 +173,11 @@ def maximum_likelihood(
 ) -> Steps[Estimate]:
     basis, guess = yield from prepare(problem, rows, basis)
     active = basis.problem.free.any(axis=1) | ~problem.free.any()
-    default = _WITH_SAMPLE if guess and rows.local else 1e-9
+    default = _WITH_SAMPLE if guess and rows.local else 1e-8
     climb = Likelihood(basis, tolerance or default, rows.sample if tolerance is None else None)
     climb.watch = watch or climb.watch
     if guess is None or not guess.converged.all() or guess.separated.any():
-        theta = yield from start_of(basis.problem, rows)
+        theta = yield from start_of(basis, rows)
     else:
         theta = guess.theta
     if guess is not None:
@@ -168,6 +192,9 @@ def maximum_likelihood(
             if suspects.any():
                 sound &= ~suspects | (yield from climb.take_limit(carried(drift), suspects))
         theta = np.where(sound[:, None], carried(guess.theta), theta)
+        in_memory_and_wide = rows.stable and rows.local and len(problem.layout.strands) > _WIDE
+        if in_memory_and_wide and sound.all() and not climb.drifts and guess.basis is basis:
+            theta = climb.last_theta = yield from _approached(basis, guess, theta)
     summit = yield from climb.run(theta, active)
     information = summit.point.hessian
     if climb.sample is not None and climb.size(summit.step).max() > 1e-9:

@@ -24,8 +24,8 @@ class Factored:
         sizes = diagonal(matrix)
         usable = free & (sizes > 1e-300)
         self.scale = usable / np.sqrt(np.where(usable, sizes, 1))
-        self.unit = np.where(usable[:, :, None] & usable[:, None], matrix, 0)
-        self.unit *= self.scale[:, :, None]
+        usable_matrix = matrix if usable.all() else np.where(usable[:, :, None] & usable[:, None], matrix, 0)
+        self.unit = usable_matrix * self.scale[:, :, None]
         self.unit *= self.scale[:, None]
         diagonal(self.unit)[:] = 1
         tolerance = np.reshape(tolerance, (-1, 1))
@@ -54,11 +54,20 @@ class Factored:
         self.unit *= self.kept[:, :, None] & self.kept[:, None]
         diagonal(self.unit)[:] = 1
 
+    @property
+    def _many_and_small(self) -> bool:
+        """Whether substitution across all the matrices at once beats LAPACK on each."""
+        return len(self.kept) >= 100 and self.kept.shape[1] <= 20
+
+    @property
+    def _one_and_large(self) -> bool:
+        """Whether SciPy's triangular routines repay their import."""
+        return len(self.kept) == 1 and self.kept.shape[1] > 200
+
     def solve(self, vectors: Array) -> Array:
         """The solution that is zero in the columns left out."""
-        if len(vectors) < 100 or vectors.shape[1] > 30:
+        if not self._many_and_small:
             return self.solve_many(vectors[..., None])[..., 0]
-        # For many small matrices, substitution across all of them at once beats LAPACK on each.
         lower, x = np.ascontiguousarray(self.lower.transpose(1, 2, 0)), (self.scale * vectors).T.copy()
         for j in range(len(x)):
             x[j] /= lower[j, j]
@@ -70,11 +79,25 @@ class Factored:
 
     def solve_many(self, columns: Array) -> Array:
         scale = self.scale[..., None]
+        if self._one_and_large:
+            from scipy.linalg import cho_solve
+
+            return scale * cho_solve((self.lower[0].T, False), (scale * columns)[0], check_finite=False)
         return scale * np.linalg.solve(self.unit, scale * columns)
 
     def root(self) -> Array:
         """R such that the inverse is R'R."""
-        return np.linalg.inv(self.lower) * self.scale[:, None]
+        if self._one_and_large:
+            from scipy.linalg.lapack import dtrtri
+
+            return dtrtri(self.lower[0].T)[0].T * self.scale[:, None]
+        if not self._many_and_small:
+            return np.linalg.inv(self.lower) * self.scale[:, None]
+        inverse = np.eye(self.kept.shape[1])[:, :, None] * self.scale.T
+        for j, column in enumerate(self.lower.transpose(2, 1, 0).copy()):
+            inverse[j] /= column[j]
+            inverse[j + 1 :] -= column[j + 1 :, None] * inverse[j]
+        return inverse.transpose(2, 0, 1).copy()
 
     def log_determinant(self) -> Array:
         return 2 * np.log(np.divide(diagonal(self.lower), self.scale, np.ones(self.kept.shape), where=self.kept)).sum(1)

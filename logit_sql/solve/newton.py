@@ -62,15 +62,15 @@ class Climb(ABC):
 
     def size(self, step: Array) -> Array:
         """Roughly the largest change that a step makes to a row's linear predictor."""
-        return (np.abs(step) * self.scale).max(axis=1, initial=0)
+        return np.multiply(np.abs(step), self.scale, order="F").max(axis=1, initial=0)
 
-    def run(self, theta: Array, active: Array) -> Steps[Summit]:
+    def run(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[Summit]:
         theta, step = theta.copy(), np.zeros_like(theta)
         converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
         length, last_size = np.ones(len(active)), np.full(len(active), np.inf)
         point = yield from self.evaluate(theta, active)
         moved = active = active & _usable(point)
-        for _ in range(MOST_EVALUATIONS):
+        for _ in range(most_evaluations or MOST_EVALUATIONS):
             if moved.any():
                 step[moved] = self.propose(theta, point, moved)
                 iterations += moved

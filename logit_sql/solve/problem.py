@@ -61,6 +61,10 @@ class Problem:
 
     def spread(self, theta: Array, placement: Placement) -> Array:
         """Parameters (the last axis) as coefficients of the layout's columns."""
+        if len(self.placements) == 1:
+            spread = np.zeros((*theta.shape[:-1], self.layout.width))
+            spread[..., placement.slots[0]] = theta
+            return spread
         values = np.moveaxis(theta[..., placement.parameters] * placement.signs, -1, 1)
         spread = np.zeros((len(theta), self.layout.width, *values.shape[2:]))
         np.add.at(spread, (self._each_group, placement.slots), values)
@@ -80,7 +84,11 @@ class Problem:
 
     def gather_matrix(self, grams: dict[tuple[int, int], Array]) -> Array:
         """From sums for each pair a <= b of linear predictors to a matrix over parameters."""
-        matrix = np.zeros((*self.free.shape, self.free.shape[1]))
+        first, size = self.placements[0], self.free.shape[1]
+        if len(self.placements) == 1:
+            places = (first.slots[0, :, None] * self.layout.width + first.slots[0]).ravel()
+            return grams[0, 0].reshape(len(self.free), -1).take(places, axis=1).reshape(-1, size, size)
+        matrix = np.zeros((len(self.free), size, size))
         for (a, b), gram in grams.items():
             left, right = self.placements[a], self.placements[b]
             part = gram[self._each_group[..., None], left.slots[:, :, None], right.slots[:, None]]

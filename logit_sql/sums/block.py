@@ -16,7 +16,12 @@ class Block:
         self.matrices: dict[Layout, Matrix] = {}
 
     def take(self, rows: Array) -> "Block":
-        return Block({expr: array.take(rows) for expr, array in self.values.items()}, len(rows))
+        # One allocation, since the system hands out large ones in fewer and cheaper pages.
+        space = np.empty((len(self.values), len(rows)))
+        places = (row.view(array.dtype)[: len(rows)] for row, array in zip(space, self.values.values()))
+        return Block(
+            {e: a.take(rows, out=out, mode="clip") for (e, a), out in zip(self.values.items(), places)}, len(rows)
+        )
 
     def split(self, most_rows: int) -> list["Block"]:
         if 0 < self.n_rows <= most_rows:

@@ -21,6 +21,7 @@ CLUSTER_BUDGET = 250e6  # bytes of per-cluster sums held at once
 HASHED_CLUSTER = Expr("hashed cluster")
 _CLUSTER = Expr("code", value="cluster")
 _INFLATION = Expr("inflation")
+Scan = Callable[[], Iterable[Block]]
 _RUN = 32  # rows are sampled in short runs, which share cache lines
 _WORTH_THINNING = 150_000
 
@@ -69,8 +70,10 @@ def _drawn(blocks: Iterable[Block], coding: Coding, sampling: Sampling) -> Block
 class BlockRows(Rows):
     local = True
 
-    def __init__(self, coding: Coding, blocks: list[Block] | Callable[[], Iterable[Block]]) -> None:
+    def __init__(self, coding: Coding, blocks: list[Block] | Scan, skim: Scan | None = None) -> None:
+        """`skim` reads a sample's worth of rows from all over the source, without a scan."""
         super().__init__(coding)
+        self._skim = skim
         self.stable = isinstance(blocks, list)
         self._blocks = blocks
         self._narrowed: tuple[Array, list[Block]] | None = None
@@ -78,6 +81,10 @@ class BlockRows(Rows):
     def run(self, steps: Steps[T]) -> T:
         with passes.one_blas_thread() if self.coding.n_rows > passes.SMALL else nullcontext():
             return super().run(steps)
+
+    def close(self) -> None:
+        self._blocks, self._narrowed = [], None
+        vars(self).pop("sample", None)
 
     def blocks(self) -> Iterable[Block]:
         return self._blocks if isinstance(self._blocks, list) else self._blocks()
@@ -113,8 +120,12 @@ class BlockRows(Rows):
         if sampling is None:
             return None
 
-        drawn = _drawn(self.blocks(), self.coding, sampling)
-        self.passes += not self.stable
+        if self._skim and sampling.rate.op == "const":
+            drawn = _drawn(self._skim(), self.coding, Sampling(ONE, sampling.share))
+            drawn.values[_INFLATION] *= self.coding.n_rows / max(drawn.n_rows, 1)
+        else:
+            drawn = _drawn(self.blocks(), self.coding, sampling)
+            self.passes += not self.stable
         n_rows = drawn.n_rows
         nested = _INFLATION in self.coding.inputs
         coding = replace(

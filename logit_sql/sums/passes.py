@@ -96,7 +96,7 @@ def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int)
     with _lanes(count) as lanes:
         for number, block in enumerate(blocks):
             pending.append(lanes[number % count].submit(work, number % count, block))
-            if len(pending) >= 2 * count:
+            if len(pending) > count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

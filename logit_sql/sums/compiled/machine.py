@@ -9,10 +9,9 @@ import numpy as np
 
 from logit_sql.expr.nodes import Array
 from logit_sql.sums.compiled import products
-from logit_sql.sums.compiled.products import CODE, START, VALUE
+from logit_sql.sums.compiled.products import CODE, START, STRIP, VALUE
 from logit_sql.sums.compiled.simd import call_loop, codes_at, compiled, doubles_at
 
-STRIP = 1024
 _SHORTEST_RUN = 24  # groups in shorter runs than this are added row by row
 # An instruction's fields. RESULT, A, B and C are registers; the others depend on the operation.
 OP, RESULT, A, B, C, ADDRESS, SIZE, MATRIX = range(8)
@@ -96,13 +95,17 @@ def _reduce(op: int, runs: Array, groups: int, n: int, values: int, state: int) 
 @compiled
 def _find_runs(groups: int, n: int, runs: Array) -> int:
     """Fill in the bounds of each run of one group, and return how many there are; 1 if the runs are too short."""
-    group, count = codes_at(groups, 0), 1
-    for i in range(1, n):
-        if group[i] != group[i - 1]:
-            if count == len(runs) - 1:
-                return 1
-            runs[count] = i
-            count += 1
+    count = 1
+    for low in range(1, n, 32):
+        here, before, changes = codes_at(groups, low), codes_at(groups, low - 1), 0
+        for i in range(min(32, n - low)):  # this vectorises, and mostly finds none
+            changes |= here[i] ^ before[i]
+        for i in range(min(32, n - low) if changes else 0):
+            if here[i] != before[i]:
+                if count == len(runs) - 1:
+                    return 1
+                runs[count] = low + i
+                count += 1
     runs[count] = n
     return count + 1
 

@@ -7,9 +7,20 @@ share a group; where groups change too often there are no runs, and `n_dense` is
 import numpy as np
 
 from logit_sql.expr.nodes import Array
-from logit_sql.sums.compiled.simd import WIDTH, codes_at, compiled, doubles_at, filled, load, multiply_add, store
+from logit_sql.sums.compiled.simd import (
+    WIDTH,
+    codes_at,
+    compiled,
+    doubles_at,
+    filled,
+    load,
+    multiply_add,
+    prefetch,
+    store,
+)
 
 VALUE, CODE, START = 0, 1, 2  # the rows of a table
+STRIP = 1024  # rows that go through every step together
 _TILE = 128  # rows whose columns all stay in the first-level cache while every pair is multiplied
 
 
@@ -85,6 +96,7 @@ def dense_gram(
                 for k in range(3):
                     x, here = doubles_at(table[VALUE, min(3 * a + k, n_dense - 1)], low), (3 * a + k) * _TILE
                     for i in range(0, whole, WIDTH):
+                        prefetch(x, i + STRIP)  # the next strip arrives while this one is multiplied
                         store(plain, here + i, load(x, i))
                         store(weighted, k * _TILE + i, multiply_add(load(w, i), load(x, i), zero))
                     if whole < n:

@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # doubles in a register
@@ -54,6 +55,20 @@ def store(_context: Any, pointer: Any, index: Any, vector: Any) -> Any:
         builder.store(args[2], _vector_address(builder, args), align=8)
 
     return types.void(_DOUBLES, types.int64, _vector), generate
+
+
+@intrinsic
+def prefetch(_context: Any, pointer: Any, index: Any) -> Any:
+    """A hint to load into the second-level cache. It is harmless at any address."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        word, bytes_at = ir.IntType(32), ir.IntType(8).as_pointer()
+        hint = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.VoidType(), [bytes_at, *[word] * 3]), "llvm.prefetch.p0"
+        )
+        builder.call(hint, [builder.bitcast(builder.gep(args[0], [args[1]]), bytes_at), word(0), word(2), word(1)])
+
+    return types.void(_DOUBLES, types.int64), generate
 
 
 @intrinsic
