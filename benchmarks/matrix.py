@@ -25,7 +25,11 @@ FITS: dict[str, dict[str, Any]] = {
     "cluster": {"cluster": "g"},
     "group_by": {"group_by": ["g"]},
 }
-_CHECK_SETTINGS = {"proportional_odds": ({"model": "ordinal"}, {}), "effective_level": ({}, {"variable": "x0"})}
+_CHECK_SETTINGS = {
+    "compare": ({}, {"smaller": "y ~ x0"}),
+    "proportional_odds": ({"model": "ordinal"}, {}),
+    "effective_level": ({}, {"variable": "x0"}),
+}
 
 
 def rows(n_rows: int, model: str = "logit") -> pl.DataFrame:

@@ -138,8 +138,9 @@ def models() -> Iterator[Case]:
     )
 
 
-def with_clusters() -> pl.LazyFrame:
-    return pl.scan_parquet(PARQUET()).with_columns(g=pl.col("x0").hash() % 5_000_000)
+def with_clusters() -> str:
+    rows = pl.scan_parquet(PARQUET()).with_columns(g=pl.col("x0").hash() % 5_000_000)
+    return data.cached("clusters.parquet", lambda path: rows.sink_parquet(path, compression="snappy"))
 
 
 def checks() -> Iterator[Case]:
@@ -152,6 +153,10 @@ def checks() -> Iterator[Case]:
         yield Case(f"`{name}`, 20M Parquet", partial(ours.check, PARQUET, name, {}), {}, "1 GB", files=PARQUET)
     yield Case("`vcov`, 20M Parquet", partial(ours.fit, PARQUET, vcov="HC1"), {}, "1 GB", files=PARQUET)
     yield Case(
-        "`cluster`, 20M Parquet, 5M clusters", partial(ours.fit, with_clusters, cluster="g"), {}, "1 GB", files=PARQUET
+        "`cluster`, 20M Parquet, 5M clusters",
+        partial(ours.fit, with_clusters, cluster="g"),
+        {},
+        "1 GB",
+        files=with_clusters,
     )
     yield Case("`ci='profile'`, 20M Parquet", partial(ours.fit, PARQUET, ci="profile"), {}, "1 GB", files=PARQUET)

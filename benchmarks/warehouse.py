@@ -62,7 +62,7 @@ def fetch_and_glum(n_rows: int) -> Work:
     return work
 
 
-def on_spark(with_mllib: bool) -> Work:
+def on_spark(with_mllib: bool, assembled_before: bool = False) -> Work:
     frame = servers.spark("local[*]", **{"driver.memory": "6g"}).read.parquet(SPARK_FILE()).cache()
     frame.count()
     if not with_mllib:
@@ -71,8 +71,9 @@ def on_spark(with_mllib: bool) -> Work:
     from pyspark.ml.regression import GeneralizedLinearRegression
 
     assembled = VectorAssembler(inputCols=frame.columns[1:], outputCol="features").transform(frame)
-    assembled = assembled.select("y", "features").cache()
-    assembled.count()
+    assembled = assembled.select("y", "features")
+    if assembled_before:
+        assembled.cache().count()
 
     def work() -> Answer:
         model = GeneralizedLinearRegression(family="binomial", labelCol="y").fit(assembled)
@@ -91,3 +92,5 @@ def warehouse() -> Iterator[Case]:
     )
     yield Case("PostgreSQL, 500,000 × 10", partial(pushed_down, 500_000), {}, "as many bytes")
     yield Case("Spark, 5M × 20", partial(on_spark, False), {"MLlib": partial(on_spark, True)}, "2×", files=SPARK_FILE)
+    head_start = {"MLlib, its vectors assembled and cached beforehand": partial(on_spark, True, True)}
+    yield Case("the same", partial(on_spark, False), head_start, files=SPARK_FILE)

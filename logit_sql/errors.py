@@ -6,6 +6,10 @@ from collections.abc import Iterable
 class LogitError(ValueError):
     """A refusal. The message names the cause and the remedy."""
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        # Subclasses take other arguments than their message, which pickling would pass them.
+        return LogitError, (str(self),)
+
 
 class LogitWarning(UserWarning):
     """A problem in the data. Each is also a row of `Fit.warnings`."""

@@ -119,8 +119,8 @@ def test_a_gate_keeps_a_bad_model_from_becoming_current(warehouse, capsys, gate,
 PAUSE_AFTER_WRITING = """
 import sys, time
 from logit_sql.interfaces import cli
-from logit_sql.interfaces.jobs import stores
-for store in (stores.SqlStore, stores.FolderStore):
+from logit_sql.interfaces.jobs import folder_store, sql_stores
+for store in (sql_stores.SqlStore, folder_store.FolderStore):
     def append(self, table, *args, write=store.append):
         write(self, table, *args)
         if table == sys.argv[1]:

@@ -12,7 +12,7 @@ import logit_sql
 from logit_sql.api.checks import CHECKS
 from logit_sql.engines import shrink, streaming
 from logit_sql.inference import ranking
-from logit_sql.sums import local
+from logit_sql.sums import clusters
 
 models = st.sampled_from(list(MODELS))
 
@@ -21,11 +21,15 @@ def results(fit, skip=("cross_validation", "interpret")):
     """Every table that applies to the fit."""
     found = {}
     for name in ("coefficients", "statistics", "warnings", *(name for name in CHECKS if name not in skip)):
-        arguments = {"effective_level": {"variable": "x"}, "odds_ratios": {"at": {"x": 1, "z": 2}}}.get(name, {})
+        arguments = {
+            "effective_level": {"variable": "x"},
+            "odds_ratios": {"at": {"x": 1, "z": 2}},
+            "compare": {"smaller": fit.model.spec.formula.text + " - x"},
+        }.get(name, {})
         try:
             found[name] = fit.table(name, **arguments)
         except logit_sql.LogitError as error:
-            assert "does not apply" in str(error)
+            assert "does not apply" in str(error) or name == "compare"
     return found
 
 
@@ -101,10 +105,12 @@ def test_trials_equal_single_rows(data, options):
 @pytest.mark.parametrize("options", [{"weights": "count"}, {"group_by": ["region"], "cluster": "household"}])
 def test_the_compiled_kernel_equals_numpy(request, model, options):
     rows, formula = generated(2_500), f"{MODELS[model]} ~ x * kind + log(z) + flag + I(abs(x)^1.5)"
-    expected = results(logit_sql.fit(rows, formula, model=model, **options), skip=("interpret", "effective_level"))
+    expected = results(
+        logit_sql.fit(rows, formula, model=model, **options), skip=("interpret", "effective_level", "compare")
+    )
     request.getfixturevalue("compiled")
     for name, table in results(
-        logit_sql.fit(rows, formula, model=model, **options), skip=("interpret", "effective_level")
+        logit_sql.fit(rows, formula, model=model, **options), skip=("interpret", "effective_level", "compare")
     ).items():
         assert_same(table, expected[name], 1e-7)
 
@@ -163,7 +169,7 @@ def test_large_checks_equal_their_exact_forms(monkeypatch, without_sample):
     fast = {name: fit.table(name) for name in ("hosmer_lemeshow", "classification", "best_threshold")}
     tests = fit.term_tests("likelihood_ratio")
     monkeypatch.setattr(ranking, "EXACT_ROWS", 10**9)
-    monkeypatch.setattr(local, "CLUSTER_BUDGET", 500_000)
+    monkeypatch.setattr(clusters, "CLUSTER_BUDGET", 500_000)
     without_sample()
     exact = logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster="household")
     assert_same_fit(fit, exact, 1e-7, ignore=["p_value"])

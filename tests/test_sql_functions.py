@@ -36,6 +36,7 @@ def test_each_result_equals_pythons(con, data, name):
     arguments = {
         "odds_ratios": {"per": {"x": 2.5}},
         "classification": {"threshold": 0.3},
+        "compare": {"smaller": "y ~ x"},
         "adjusted_probabilities": {"at": {"x": [0, 1]}},
     }.get(name, {})
     formula = f"{MODELS[model]} ~ x + kind"
@@ -261,6 +262,13 @@ def test_worked_examples(path):
     assert (done.returncode, done.stderr) == (0, "") and "odds_ratio" in done.stdout
 
 
-def test_the_textbook_call(con):
+def test_conversions(con):
+    query = "SELECT logit_odds_ratio_to_risk_ratio(4, risk), logit_minimum_sample_size(5, risk) FROM unnest([0.5, NULL]) t(risk)"
+    assert con.execute(query).fetchall() == [(1.6, 100), (None, None)]
+    with pytest.raises(duckdb.Error, match="from 0 to 1"):
+        con.execute("SELECT logit_probability_to_odds(80)").fetchall()
+
+
+def test_interpretation_of_a_file(con):
     found = con.sql(f"FROM {call('logit_interpret', STUDENTS, 'result ~ hours', event='Passed')}").pl()
     assert row(found)["text"] == logit_sql.fit(STUDENTS, "result ~ hours", event="Passed").interpret()

@@ -100,12 +100,15 @@ def test_thousands_or_decimals(tmp_path, separator, mark):
         (CLEAN + "1,0,5,a,true,1,x\n", "Row 152 .* more fields"),
         (CLEAN + "1,1.2.3,a,true,1,x\n", "'x' is text.*'1.2.3'"),
         (CLEAN + '1,0.5,"a,true,1,x\n' + LINES[0], "stray quote"),
+        (CLEAN + "1,0.5,a,true,?,x\n", r"'count' is text.*'\?'"),
+        (CLEAN + ",,,,(visits),\n", r"'count' is text.*'\(visits\)'"),
+        (CLEAN + "1,0.5,é,true,1,x\n1,0.5,e\u0301,true,1,x\n", "same text with other characters"),
         (CLEAN.replace("note", "x"), "two columns named 'x'"),
         (CLEAN.replace("kind", "knid"), "Did you mean 'knid'"),
         (HEADER + "\n", "no rows"),
         ("", "is empty"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_damage_is_named(tmp_path, text, words):
     with pytest.raises(LogitError, match=words):

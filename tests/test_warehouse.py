@@ -94,10 +94,12 @@ def test_spark_collects_no_rows_and_leaves_nothing(spark, monkeypatch):
     rows = generated(20_000)
     frame = spark.createDataFrame(rows.to_arrow()).repartition(3).cache()
     kind, sizes = type(frame), []
+
+    def measured(method):
+        return lambda self: sizes.append(len(found := method(self))) or found
+
     for name in ("collect", "toArrow"):
-        monkeypatch.setattr(
-            kind, name, lambda self, method=getattr(kind, name): sizes.append(len(found := method(self))) or found
-        )
+        monkeypatch.setattr(kind, name, measured(getattr(kind, name)))
     fit = logit_sql.fit(frame, "y ~ x + kind")
     assert max(sizes) <= 6
     assert_same_fit(fit, logit_sql.fit(rows, "y ~ x + kind"))

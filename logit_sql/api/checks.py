@@ -24,6 +24,7 @@ CHECKS = {
     "term_tests": Check(
         nested.term_tests, {"test": Argument("text", "the kind of test", ("likelihood_ratio", "wald"))}
     ),
+    "compare": Check(nested.compare_with, {"smaller": Argument("text", "the formula of a nested model")}),
     "omnibus_tests": Check(nested.omnibus_tests),
     "marginal_effects": Check(effects.marginal_effects, _AT, True),
     "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),

@@ -1,5 +1,6 @@
 """Categorical variables: how their values are compared, ordered and named."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -119,7 +120,7 @@ class Factor:
 
 
 def loosely(text: str) -> str:
-    return text.strip().casefold()
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def to_number(text: str) -> float | None:

@@ -40,17 +40,23 @@ class TooManyLevels(LogitError):
         )
 
 
-def _misread_numbers(key: Key, levels: Sequence[Any]) -> str | None:
-    if key.kind != "text" or key.declared or len(levels) <= _MANY:
+def _misread_numbers(key: Key, levels: Sequence[Any], odd_cell: str | None = None) -> str | None:
+    """`odd_cell` is what made a file's column text; it may be in a row that is not used, such as one of units."""
+    if key.kind != "text" or key.declared:
         return None
     odd = [level for level in levels if to_number(re.sub(r"[,\s%$€£]", "", level)) is None]
-    if len(odd) > 0.1 * len(levels):
+    nearly_all = len(levels) > _MANY and len(odd) <= 0.1 * len(levels)
+    odd = odd or ([] if odd_cell is None or odd_cell in levels else [odd_cell])
+    only_placeholders = odd and all(re.fullmatch(r"\W+|#.*[!?]", level) or level not in levels for level in odd)
+    if not nearly_all and not (only_placeholders and len(set(levels) - set(odd)) > 1):
         return None
-    culprits = f"except {listing(odd, 5)}. Correct or blank those" if odd else f"such as {listing(levels[:3])}"
-    return (
-        f"{key.label!r} is text, but its {len(levels):,} distinct values are numbers, {culprits}. "
-        f"Store it as numbers, or write C({key.label}) if they are codes."
+    culprits = (
+        f"except {listing(odd, 5)}. Correct or blank those, and store"
+        if odd
+        else f"such as {listing(levels[:3])}. Store"
     )
+    remedy = f"it as numbers; or write C({key.label}) if they are codes."
+    return f"{key.label!r} is text, but its values are numbers, {culprits} {remedy}"
 
 
 def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any]) -> None:
@@ -58,17 +64,23 @@ def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any])
         return
     seen: dict[str, str] = {}
     for level in levels:
-        if (twin := seen.setdefault(loosely(level), level)) != level:
+        if (twin := seen.setdefault(loosely(level), level)) == level:
+            continue
+        if twin.strip().lower() != level.strip().lower():
             raise LogitError(
-                f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case or spaces. "
-                f"Write lower(trim({variable.source})) to merge them, or C({variable.source}) to keep them apart."
+                f"{key.label!r} has the levels {twin!a} and {level!a}, which spell the same text with other "
+                f"characters. Use one spelling, or write C({variable.source}) to keep them apart."
             )
+        raise LogitError(
+            f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case or spaces. "
+            f"Write lower(trim({variable.source})) to merge them, or C({variable.source}) to keep them apart."
+        )
 
 
 def predictor(spec: Spec, variable: Variable, levels: Sequence[Any], n: float) -> Factor:
     key = spec.keys[variable]
     if variable.role != "categorical":
-        if message := _misread_numbers(key, levels):
+        if message := _misread_numbers(key, levels, spec.schema[variable.columns[0]].odd_cell):
             raise LogitError(message)
         if len(levels) > max(_MANY, 0.9 * n) or len(levels) > max(100, 0.5 * n):
             raise LogitError(
@@ -104,15 +116,16 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
 
 def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
     label, binary = spec.outcome.label, spec.options.binary
+    count = f"{len(names):,}" if len(names) <= limits.LEVELS else f"more than {limits.LEVELS:,}"
     if len(names) == 1:
         message = f"The outcome {label!r} has only the value {names[0]!r} in the rows used, and a model needs two."
     elif binary:
         message = (
-            f"The outcome {label!r} has {len(names):,} values ({listing(names)}), and a {spec.options.model} model "
+            f"The outcome {label!r} has {count} values ({listing(names)}), and a {spec.options.model} model "
             "needs two. Use model='multinomial' or model='ordinal', or trials if it counts events."
         )
     else:
-        message = f"The outcome {label!r} has {len(names):,} values; the limit is {limits.CLASSES}. Merge some."
+        message = f"The outcome {label!r} has {count} values; the limit is {limits.CLASSES}. Merge some."
     return NotBinary(message) if binary else LogitError(message)
 
 

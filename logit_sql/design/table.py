@@ -20,6 +20,7 @@ class Grouping(NamedTuple):
 
 class Table(ABC):
     schema: Schema
+    cheap_to_retry = False  # whether a remote table should first be assumed to have no gaps
     remote = False  # whether only sums may leave the engine
 
     @abstractmethod

@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     marked: str | None  # the first cell with a point or a comma
     code_like: bool  # leading zeros or many digits, which a number would lose
     empty: bool
+    odd: str | None  # the first cell that is not a number
 
 
 def cleaned(name: str) -> pl.Expr:
@@ -46,6 +47,7 @@ def readings(frame: pl.DataFrame | pl.LazyFrame, names: Sequence[str]) -> dict[s
             cell.filter(cell.str.contains("[.,]")).first(),
             cell.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16,}$)").any(),
             cell.is_null().all(),
+            cell.filter(~cell.str.contains(_NUMBER["."]) & ~cell.str.contains(_NUMBER[","])).first(),
         ]
 
     exprs = [fact for name in names for fact in facts(named(name))]

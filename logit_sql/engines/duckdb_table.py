@@ -96,7 +96,7 @@ class DuckDBTable(SqlTable):
             schema = Schema({name: column_type(found) for name, found in zip(relation.columns, relation.types)})
         return cls(_ALIAS, schema, relation, pushdown)
 
-    def _query(self, query: str) -> duckdb.DuckDBPyRelation:
+    def _query(self, query: str) -> Any:
         with running():
             return self.relation.query(_ALIAS, query)
 

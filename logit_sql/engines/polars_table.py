@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from logit_sql.design.table import Grouping, Table
@@ -45,6 +46,13 @@ def condition_expr(condition: Any) -> pl.Expr:
         return condition if isinstance(condition, pl.Expr) else pl.sql_expr(condition)
 
 
+def _with_row_numbers(batches: Iterable[pl.DataFrame], name: str) -> Iterator[pl.DataFrame]:
+    before = 0
+    for batch in batches:
+        yield batch.hstack([pl.Series(name, np.arange(before, before + batch.height))])
+        before += batch.height
+
+
 def _slices(starts: Sequence[int], n_rows: int, lazy: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     """The first rows of evenly spaced row groups."""
     chosen = [lazy.slice(starts[(2 * i + 1) * len(starts) // (2 * _SLICES)], n_rows // _SLICES) for i in range(_SLICES)]
@@ -58,6 +66,7 @@ class PolarsTable(Table):
     schema: Schema
     height: int | None = None  # known where the rows are in memory
     filtered: bool = False
+    row_number: str | None = None  # a column that only coded rows have
     row_groups: Callable[[], list[int]] | None = None  # where each starts, in Parquet files
     native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
 
@@ -109,7 +118,7 @@ class PolarsTable(Table):
         )
 
     def numbered(self, name: str, columns: Sequence[str]) -> "PolarsTable":
-        return replace(self, lazy=self.lazy.with_row_index(name), row_groups=None)
+        return replace(self, row_number=name, row_groups=None)
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
         wanted = list(dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values))))
@@ -140,16 +149,14 @@ class PolarsTable(Table):
         wanted = [expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema))]
         with reading():
             if self.height is not None:
-                query = self.lazy.select(wanted)
+                query = (self.lazy.with_row_index(self.row_number) if self.row_number else self.lazy).select(wanted)
                 yield from [query.collect(engine="in-memory")] if self.height <= _SMALL else query.collect_batches()
                 return
             # Coding each batch as it arrives saves a stage in the stream, which would buffer hundreds of MB.
-            read = self.lazy.select(
-                map(named, dict.fromkeys(self.schema.find(name) or name for name in columns_in(exprs)))
-            )
-            yield from in_lanes(
-                lambda _, batch: batch.lazy().select(wanted).collect(engine="in-memory"), batches(read), 2
-            )
+            names = dict.fromkeys(self.schema.find(n) or n for n in columns_in(exprs) if n != self.row_number)
+            read = batches(self.lazy.select(map(named, names)))
+            read = _with_row_numbers(read, self.row_number) if self.row_number else read
+            yield from in_lanes(lambda _, batch: batch.lazy().select(wanted).collect(engine="in-memory"), read, 2)
 
     def rows(self, coding: Coding) -> Rows:
         plain = [e.args[0].value for e in coding.inputs if e.op == "number"]

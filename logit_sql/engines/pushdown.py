@@ -125,7 +125,7 @@ class SqlRows(Rows):
 
 
 def _place(piece: Piece, groups: Array, codes: dict[Expr, Array], sums: Any) -> None:
-    at = [start + (0 if strand.code is None else codes[strand.code]) for strand, start in piece.places]
+    at: list[Any] = [start + (0 if strand.code is None else codes[strand.code]) for strand, start in piece.places]
     if piece.how == "min":
         np.minimum.at(piece.state, groups, sums.fill_null(np.inf).to_numpy())
         return

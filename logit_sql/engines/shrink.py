@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from logit_sql import limits
-from logit_sql.design.levels import TooManyLevels
+from logit_sql.design.levels import TooManyLevels, wrong_class_count
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.polars_table import PolarsTable
@@ -26,7 +26,7 @@ class Shrunk(NamedTuple):
 
 def shrink(table: Table, spec: Spec, may_count: bool = True) -> Shrunk:
     if table.remote:
-        return Shrunk(table, False, False)
+        return Shrunk(table, False, table.cheap_to_retry)
     head = table.head(spec.columns, PROBE_ROWS)
     complete = not any(series.null_count() for series in head)
     if head.height < PROBE_ROWS:
@@ -46,26 +46,23 @@ def _in_memory(frame: pl.DataFrame, origin: Table) -> PolarsTable:
 
 
 def _refuse_identifiers(head: pl.DataFrame, spec: Spec) -> None:
-    for key in spec.keys.values():
+    for key in [*spec.keys.values(), *([] if spec.options.trials else [spec.outcome])]:
         values = head.select(to_polars([key.expr], spec.schema)).to_series().drop_nulls().unique()
         if len(values) > limits.LEVELS:
-            raise TooManyLevels(key, key.ordered(map(key.plain, values)))
+            error = TooManyLevels(key, key.ordered(map(key.plain, values)))
+            raise wrong_class_count(spec, error.names) if key is spec.outcome else error
 
 
 def _looks_discrete(head: pl.DataFrame, table: Table) -> bool:
-    constant = []
-    for series in head:
-        if series.dtype.is_numeric():
-            distinct = series.head(2_048).n_unique()
-            if distinct > 512:
-                return False
-            if distinct <= 2 and series.n_unique() == 1:
-                constant.append(series)
+    numeric = [series for series in head if series.dtype.is_numeric()]
+    if any(series.head(PROBE_ROWS // 8).n_unique() > PROBE_ROWS // 32 for series in numeric):
+        return False
     if math.prod(series.n_unique() for series in head) > _MOST_CELLS / 2 and head.n_unique() > 0.5 * head.height:
         return False
-    # A column that starts out constant may be what the rows are sorted by, and hold any number of values.
-    if any(not series.dtype.is_integer() for series in constant):
+    # A column that the rows are sorted by may hold any number of values further on.
+    in_order = [series for series in numeric if series.is_sorted() or series.is_sorted(descending=True)]
+    if any(not series.dtype.is_integer() for series in in_order):
         return False
-    ends = [("min", end) for series in constant for end in (number(series.name), -number(series.name))]
+    ends = [("min", end) for series in in_order for end in (number(series.name), -number(series.name))]
     bounds = table.aggregate([Grouping([], ends)])[0].fill_null(0).row(0) if ends else ()
-    return all(-high - low <= 1_000 for low, high in zip(bounds[::2], bounds[1::2]))
+    return all(-minus_high - low <= 1_000 for low, minus_high in zip(bounds[::2], bounds[1::2]))

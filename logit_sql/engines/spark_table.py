@@ -24,6 +24,7 @@ from logit_sql.sums.aggregates import Cross, Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.rows import Coding, Rows
 
+_CELLS_A_TASK = 60_000_000
 _KINDS = {
     **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
     **dict.fromkeys(("float", "double", "decimal", "void"), "number"),
@@ -47,7 +48,7 @@ def running() -> Iterator[None]:
 @dataclass(frozen=True)
 class SparkTable(SqlTable):
     dialect = SPARK
-    remote = True
+    remote = cheap_to_retry = True
 
     session: Any
 
@@ -105,7 +106,11 @@ class SparkRows(Rows):
             for block in blocks_of(map(pl.DataFrame, batches), plain):
                 yield [block.values[expr] for expr in plain.inputs]
 
-        self._blocks = _mapped(table.query(table.selecting(coding.inputs)), code).persist()
+        coded = table.query(table.selecting(coding.inputs))
+        if context := getattr(table.session, "_sc", None):  # Spark Connect does not say how many cores there are
+            # Starting a task costs as much as adding up a million rows.
+            coded = coded.coalesce(max(context.defaultParallelism, coding.n_rows * len(coding.inputs) // _CELLS_A_TASK))
+        self._blocks = _mapped(coded, code).persist()
 
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
         coding = self._plain

@@ -87,7 +87,9 @@ class SqlTable(Table):
             needed = {*carried, *self._read_by(list(stage.values()))}
         table = self
         for selection in reversed(selections):
-            table = table._wrapped(f"SELECT {self.listed(selection)} FROM", self.dialect.fence)
+            table = table._wrapped(
+                f"SELECT {self.listed(selection)}{self.dialect.fence.format(self.schema.prefix + 'fence')} FROM"
+            )
         return table, finals
 
     def _read_by(self, exprs: Sequence[Expr]) -> list[str]:
@@ -175,7 +177,8 @@ class SqlTable(Table):
     def projecting(self, columns: Mapping[str, Expr], keep: bool) -> str:
         kept = list(self.schema.types) if keep else []
         table, finals = self.with_stages(list(columns.values()), kept)
-        return f"SELECT {self.listed({name: column(name) for name in kept} | dict(zip(columns, finals)))} FROM {table.source}"
+        selection = {name: column(name) for name in kept} | dict(zip(columns, finals))
+        return f"SELECT {self.listed(selection)} FROM {table.source}"
 
 
 def _in_batches(groupings: Sequence[Grouping], most_keys: int) -> list[dict[int, Grouping]]:

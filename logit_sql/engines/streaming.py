@@ -8,7 +8,8 @@ import polars as pl
 from logit_sql.errors import SourceChanged, UnexpectedMissing
 from logit_sql.expr.nodes import Expr, is_code
 from logit_sql.sums.block import Block
-from logit_sql.sums.local import HASHED_CLUSTER, BlockRows, block_rows
+from logit_sql.sums.clusters import HASHED_CLUSTER
+from logit_sql.sums.local import BlockRows, block_rows
 from logit_sql.sums.passes import SMALL, cores, in_lanes
 from logit_sql.sums.rows import Coding
 

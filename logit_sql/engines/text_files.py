@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ from logit_sql.engines.needs import Needs, matching
 from logit_sql.engines.polars_table import PolarsTable, reading
 from logit_sql.engines.spool import Spool
 from logit_sql.errors import LogitError, first_line, listing
+from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_polars import named
 from logit_sql.options import Options
 
@@ -233,4 +234,6 @@ def read_text(paths: Sequence[Path], needs: Needs, options: Options, is_sheet: b
         found = cells.readings(frame, [name for name in names if name not in guessed and name not in stay_text])
         marks = marks if options.decimal else marks | cells.evident_mark(found.values())
         frame = frame.with_columns(cells.typed(n, r, marks, usual_mark, n in used).alias(n) for n, r in found.items())
-    return PolarsTable.of(frame, grid.names)
+    table = PolarsTable.of(frame, grid.names)
+    explained = {name: replace(table.schema[name], odd_cell=facts.odd) for name, facts in found.items()}
+    return replace(table, schema=Schema(table.schema.types | explained))

@@ -113,13 +113,15 @@ class _Reader:
             own, baseline = percent(s["accuracy"]), percent(s["baseline_accuracy"])
             gain = s["accuracy"] - s["baseline_accuracy"]
             verdict = "no better than" if own == baseline else "better than" if gain > 0 else "worse than"
-            yield f"It classifies {own} of these rows correctly, which is {verdict} always guessing the {baseline} majority."
+            majority = f"always guessing the {baseline} majority"
+            yield f"It classifies {own} of these rows correctly, which is {verdict} {majority}."
 
     def predictors(self) -> Iterator[str]:
         numeric, told = self.model.spec.numeric, set()
+        in_use = {v for column, row in self.rows if row["status"] != "aliased" for v in column.term}
         for column, row in self.rows:
             own = [v for v in column.term if v in numeric]
-            kin = [v for v in numeric if any(set(v.columns) & set(mine.columns) for mine in own)]
+            kin = [v for v in numeric if v in in_use and any(set(v.columns) & set(mine.columns) for mine in own)]
             if row["status"] != OK:
                 reason = "it predicts some rows perfectly" if row["status"] == "separated" else "it repeats other terms"
                 yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above)."
@@ -211,7 +213,7 @@ class _Reader:
         ratio = math.exp(min(value, 700))
         if not steps:
             start = f"the odds of {target} are {figure(ratio)}" if has_odds else f"the probit score is {figure(value)}"
-            text = f"{where}{start} when the other predictors are zero or at their reference; this is a level, not a comparison."
+            text = f"{where}{start} when the other predictors are zero or at their reference."
             return text[0].upper() + text[1:]
         if len(steps) > 1:
             change = (
@@ -237,7 +239,7 @@ class _Reader:
                 p_clause(row["p_value"]),
             ]
             if row["p_value"] >= self.alpha:
-                doubt = " This is uncertain: the data also fit the opposite direction, so it is neither shown nor ruled out."
+                doubt = " This is uncertain: the data also fit the other direction, so neither is ruled out."
         text = f"{where}{claim} ({', '.join(facts)}).{doubt}"
         return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
 
@@ -245,9 +247,9 @@ class _Reader:
         s, model = self.statistics, self.model.options.model
         yield "These are associations. The model alone cannot tell what would happen if a predictor were changed."
         if s["r2_mcfadden"] is not None:
-            yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}. It is a rough guide to fit, not a share of variance explained."
+            yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}: a rough guide, not a share of variance explained."
         if s["accuracy"] is not None:
-            yield "Accuracy is measured on the rows that were fitted; cross_validation() shows what new rows would give."
+            yield "Accuracy is measured on the rows fitted; cross_validation() estimates it for new rows."
         if model == "probit":
             yield "marginal_effects() turns probit coefficients into percentage points."
         if model == "ordinal":

@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from logit_sql.design.factors import spelled
 from logit_sql.errors import LogitError
@@ -39,7 +40,7 @@ _STYLE: Any = {
     "grid.color": "#e8eaee",
     "axes.axisbelow": True,
     "legend.frameon": False,
-    "axes.prop_cycle": matplotlib.cycler(color=[INK, "#d9730d", "#1b8a5a", "#a23b8f", "#7a5c00", "#0e9aa7", "#555555"]),
+    "axes.prop_cycle": cycler(color=[INK, "#d9730d", "#1b8a5a", "#a23b8f", "#7a5c00", "#0e9aa7", "#555555"]),
 }
 Panel = Callable[[Any, int], None]  # draws one group on some axes
 
@@ -131,7 +132,7 @@ def _thresholds(analysis: Analysis) -> Panel:
             handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]
         kinds = "" if model.options.binary else " (solid: false positives; dashed: false negatives)"
         axes.set(xlabel="Threshold" + kinds, ylabel="Error rate", xlim=(0, 1), ylim=(-0.01, 1.01))
-        _legend(axes, handles, loc="center right")
+        _legend(axes, handles, loc="best")
 
     return panel
 
@@ -176,9 +177,7 @@ PANELS: dict[str, tuple[str, Callable[..., Panel]]] = {
 KIND = Argument("text", "the plot", ("forest", *PANELS))
 
 
-def _finished(
-    figure: Figure, model: Model, title: str, axes: Sequence[Any], groups: Sequence[int], hidden: int
-) -> Plot:
+def _finished(figure: Figure, model: Model, title: str, axes: Any, groups: Sequence[int], hidden: int) -> Plot:
     for own, group in zip(axes, groups) if model.groups.keys else ():
         own.set_title(shortened(model.groups.describe(group)), loc="left", fontsize=9)
     title += f" ({hidden:,} more groups are not shown)" if hidden else ""

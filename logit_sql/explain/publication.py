@@ -24,7 +24,8 @@ def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
         "Level",
         *["N", "Events"][: len(counts)],
     ]
-    cells, before = [[*header, f"Crude OR ({level} CI)", "p", f"Adjusted OR ({level} CI)", "p"]], []
+    cells = [[*header, f"Crude OR ({level} CI)", "p", f"Adjusted OR ({level} CI)", "p"]]
+    before: list[str] = []
     for row in rows:
         now = ["null" if row[name] is None else str(row[name]) for name in names]
         line = ["" if now[: i + 1] == before[: i + 1] else name for i, name in enumerate(now)]

@@ -52,7 +52,7 @@ class Dialect:
     }
     widest_result = 10_000
     most_grouping_keys = 30
-    fence = ""  # ends a subquery whose columns must not be inlined into their uses
+    fence = ""  # a column that keeps a subquery's other columns from being inlined into each of their uses
 
     def identifier(self, name: str) -> str:
         return '"' + self._without_nul(name).replace('"', '""') + '"'
@@ -116,7 +116,7 @@ class Postgres(Dialect):
         "finite": "nullif(nullif(nullif({0}, 'NaN'), 'Infinity'), '-Infinity')",
     }
     widest_result = 1_600
-    fence = " OFFSET 0"
+    fence = ", clock_timestamp() AS {0}"  # volatile, yet it allows parallel workers, unlike OFFSET 0
 
     def text(self, value: str) -> str:
         # E'' reads the same whatever standard_conforming_strings is set to.

@@ -13,6 +13,7 @@ class ColumnType:
     kind: str  # number, integer, boolean, text, date, timestamp or other
     name: str  # as the engine calls it
     declared: tuple[str, ...] = ()  # an Enum's levels, in order
+    odd_cell: str | None = None  # in a file's text column, the first cell that is not a number
 
 
 UNREAD = ColumnType("other", "unread")

@@ -83,8 +83,8 @@ def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> p
     # Doubles let 2.0 match the level 2; only very large identifiers need integers.
     exact = isinstance(first, int) and max(map(abs, levels)) > 2**53
     values = pl.Series(levels, dtype=pl.Int128 if exact else pl.Float64)
-    positions = pl.int_range(len(levels), dtype=pl.Int32, eager=True)
-    return key.cast(values.dtype, strict=False).replace_strict(values, positions, default=None)
+    codes = pl.int_range(len(levels), dtype=pl.Int32, eager=True)
+    return key.cast(values.dtype, strict=False).replace_strict(values, codes, default=None)
 
 
 def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Expr]:

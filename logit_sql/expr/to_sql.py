@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-
-import numpy as np
+from typing import Any
 
 from logit_sql.expr.dialects import POSTGRES, Dialect
 from logit_sql.expr.nodes import Expr
@@ -20,7 +19,7 @@ def _erfcx_polynomial() -> list[float]:
     from numpy.polynomial import chebyshev
     from scipy.special import erfcx
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         x = _ERFCX_CENTRE * (1 + t) / (1 - t)
         return (1 + 2 * x) * erfcx(x)
 

@@ -32,7 +32,7 @@ class Binary(Family):
 
     def start(self, mean_offset: Array) -> Array:
         mixed = self.present.all(axis=1)
-        share = np.divide(self.counts[:, 1], self.counts.sum(axis=1), out=np.full(len(mixed), 0.5), where=mixed)
+        share = np.divide(self.counts[:, 1], self.counts.sum(axis=1), out=np.full(len(self.counts), 0.5), where=mixed)
         return np.outer(self.quantile(share) - mean_offset, self.constants)
 
     def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:

@@ -17,7 +17,7 @@ from logit_sql.engines.needs import Needs
 from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing, plural
 from logit_sql.expr.nodes import ONE, Expr, floor, is_null, number, walk
-from logit_sql.inference.fitting import Fitted, chosen_rows, with_hints
+from logit_sql.inference.fitting import Fitted, chosen_rows, fit_table, with_hints
 from logit_sql.inference.tables import Evidence
 from logit_sql.results.model import Model
 from logit_sql.results.scoring import check_columns
@@ -134,7 +134,7 @@ class Analysis:
         if self._verified:
             return self.rows.run(steps)
         self._verified = True
-        return self.rows.run(together([self._verify(), steps]))[1]  # type: ignore[return-value]
+        return self.rows.run(together([self._verify(), steps]))[1]
 
     def _verify(self) -> Steps[None]:
         estimate, fitted = self.evidence.estimate, self.model.fitted
@@ -143,8 +143,13 @@ class Analysis:
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
             raise SourceChanged
 
-    def verify(self) -> None:
+    def other_model(self, formula: str) -> Model:
+        """Another formula on the same source, with the same options."""
         self.run(together([]))
+        assert self._source is not None
+        options = replace(self.model.options, reference={}, ci=None)
+        with self._source.open(Needs.of(formula, options)) as table:
+            return fit_table(table, formula, options).model
 
     def refuse_unless(self, models: Sequence[str], what: str) -> None:
         if self.model.options.model not in models:

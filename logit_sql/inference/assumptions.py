@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,11 +13,11 @@ from logit_sql.expr.nodes import ONE, Array, Expr, Layout, Strand, indicator, lo
 from logit_sql.families.base import Logistic
 from logit_sql.families.binary import Logit
 from logit_sql.inference.analysis import Analysis
+from logit_sql.inference.convert import minimum_sample_size
 from logit_sql.inference.covariance import working_root
 from logit_sql.inference.distributions import quadratic_test, ratio, stacked
 from logit_sql.inference.fitting import estimate
-from logit_sql.inference.warnings import EVENTS_PER_PARAMETER, limiting_count
-from logit_sql.options import Argument
+from logit_sql.inference.warnings import limiting_count
 from logit_sql.results.model import family_of
 from logit_sql.results.schemas import grid_frame, group_frame
 from logit_sql.solve.basis import find_basis
@@ -29,17 +30,6 @@ from logit_sql.sums.rows import Steps, ask, together
 HIGH_CORRELATION, FAR_Z, SIGNIFICANT = 0.9, 3.29, 0.05
 
 
-def minimum_sample_size(n_predictors: int, event_rate: float) -> int:
-    """10k/p, where p is the share of the rarer outcome: the rows that give ten events for each predictor."""
-    rate = Argument("fraction", "").checked("event_rate", event_rate)
-    (n_predictors,) = Argument.positive(n_predictors=n_predictors)  # type: ignore[assignment]
-    return int(_minimum_size(np.array(n_predictors), np.array(min(rate, 1 - rate))))
-
-
-def _minimum_size(n_predictors: Array, rate: Array) -> Array:
-    return np.ceil(ratio(EVENTS_PER_PARAMETER * n_predictors, rate) * (1 - 1e-12))
-
-
 def sample_size(analysis: Analysis) -> pl.DataFrame:
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     if model.root is None:
@@ -50,7 +40,7 @@ def sample_size(analysis: Analysis) -> pl.DataFrame:
         counts = np.column_stack([n - statistics["n_events"].to_numpy(), statistics["n_events"].to_numpy()])
     fewest, slopes = limiting_count(model, counts)
     rate = np.where(model.family.present.sum(axis=1) > 1, ratio(fewest, counts.sum(axis=1)), np.nan)
-    minimum = _minimum_size(slopes, rate)
+    minimum = minimum_sample_size(slopes, np.minimum(rate, 0.5))
     columns = {"n": n, "n_parameters": slopes, "rate": rate, "minimum_n": minimum, "sufficient": n >= minimum}
     return group_frame("sample_size", model.groups, columns)
 
@@ -162,7 +152,7 @@ def linearity(analysis: Analysis) -> pl.DataFrame:
     tests = []
     for at in (np.flatnonzero(family.columns == size + j) for j in range(len(numeric))):
         tests.append(quadratic_test(theta[:, at], root[:, :, at].swapaxes(1, 2) @ root[:, :, at], usable[:, at]))
-    columns = stacked(tests) | {"variable": list(numeric), "shift": shift}
+    columns: dict[str, Any] = stacked(tests) | {"variable": list(numeric), "shift": shift}
     columns["flagged"] = columns.get("p_value", shift) < SIGNIFICANT
     # A predictor with two values cannot bend, so it has no row.
     return grid_frame("linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns)

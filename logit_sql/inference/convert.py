@@ -7,6 +7,7 @@ from scipy.special import expit, logit
 
 from logit_sql.errors import LogitError
 
+EVENTS_PER_PARAMETER = 10
 _LOGISTIC_SD = np.pi / np.sqrt(3)
 
 
@@ -62,3 +63,11 @@ def odds_ratio_to_risk_ratio(odds_ratio: Any, baseline_risk: Any) -> Any:
     """The risk ratio where the reference group's risk is `baseline_risk`."""
     odds_ratio, risk = (_within(odds_ratio, "An odds ratio", 0), _within(baseline_risk, "A baseline risk", 0, 1))
     return odds_ratio / (1 - risk + risk * odds_ratio)
+
+
+def minimum_sample_size(n_predictors: Any, event_rate: Any) -> Any:
+    """10k/p, where p is the share of the rarer outcome: the rows that give ten events for each predictor."""
+    rate, size = _within(event_rate, "An event rate", 0, 1), _within(n_predictors, "The number of predictors", 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        minimum = np.ceil(EVENTS_PER_PARAMETER * size / np.minimum(rate, 1 - rate) * (1 - 1e-12))
+    return int(minimum) if np.ndim(minimum) == 0 and np.isfinite(minimum) else minimum

@@ -31,7 +31,7 @@ from logit_sql.options import Argument
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import SCHEMAS, grid_frame
 from logit_sql.sums.kernel import evaluated
-from logit_sql.sums.rows import together
+from logit_sql.sums.rows import Steps, together
 
 At = Mapping[str, Any] | None
 Item = tuple[dict[str, Any], dict[str, Array]]  # a row's labels, and its numbers in each group
@@ -98,7 +98,8 @@ def _only_scenario(model: Model, at: At) -> Scenario:
 def marginal_effects(analysis: Analysis, at: At = None) -> pl.DataFrame:
     model, base = analysis.model, _only_scenario(analysis.model, at)
     everywhere = np.ones(len(model.groups), bool)
-    chosen, procedures, rows = [base], [], []
+    procedures: list[Steps[list[Measure]]] = []
+    rows: list[tuple[str, int, int | None, Array, Array]] = []  # name, procedure, its baseline, shown, known
     for predictor in predictors_of(model):
         if predictor.factor is None:
             rows.append((predictor.name, len(procedures), None, everywhere, _determined(model, predictor)))
@@ -112,7 +113,7 @@ def marginal_effects(analysis: Analysis, at: At = None) -> pl.DataFrame:
                 (name, len(procedures), start, has, _determined(model, predictor, scenario.settings[predictor]))
             )
             procedures.append(scenario.mean_probabilities())
-    found, items, shown = averaged(analysis, chosen, procedures), [], []
+    found, items, shown = averaged(analysis, [base], procedures), [], []
     for (term, own, baseline, has, known), (k, outcome) in product(rows, enumerate(class_labels(model))):
         measure = found[own][k] if baseline is None else found[own][k].minus(found[baseline][k])
         items.append(({"term": term, "outcome": outcome}, _inference(model, measure.known_where(known))))

@@ -25,6 +25,7 @@ from logit_sql.results.model import OK, SEPARATED, Model, family_of, problem_of
 from logit_sql.solve.basis import OutOfRange
 from logit_sql.solve.firth import firth
 from logit_sql.solve.likelihood import Estimate, Watcher, maximum_likelihood
+from logit_sql.solve.linalg import any_of
 from logit_sql.solve.problem import Problem
 from logit_sql.sums.rows import Rows, Steps, together
 
@@ -86,7 +87,7 @@ def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) 
     if not observations.design.spec.formula.offsets:
         return full.family.null_log_likelihood()
     family = family_of(observations.design, observations.outcome, full.family.counts, n_columns=1)
-    free = family.estimable() & family.constants & full.free.any(axis=1)[:, None]
+    free = family.estimable() & family.constants & any_of(full.free)[:, None]
     null = Problem(family, Layout((Strand(ONE),)), np.zeros(1, int), np.ones(1, bool), free, full.offset)
     found = yield from maximum_likelihood(null, rows)
     return np.where(found.converged, found.log_likelihood, np.nan)

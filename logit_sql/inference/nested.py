@@ -119,7 +119,7 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
                 "compare needs two plain likelihoods, which sampling_weights, firth and published coefficients "
                 "do not give. Use term_tests() on the larger model."
             )
-    facts = {
+    facts: dict[str, list[object]] = {
         "model": [m.options.model for m in (small, large)],
         "outcome": [(m.outcome.key.label, m.outcome.names) for m in (small, large)],
         "offset": [sorted(offset.source for offset in m.spec.formula.offsets) for m in (small, large)],
@@ -155,3 +155,9 @@ def compare_models(small: Model, large: Model) -> pl.DataFrame:
         f"{name}_{size}": values for name in ("aic", "bic") for size, values in zip(("small", "large"), both(name))
     }
     return group_frame("compare", large.groups, columns)
+
+
+def compare_with(analysis: Analysis, smaller: str | None = None) -> pl.DataFrame:
+    if smaller is None:
+        raise LogitError("compare needs the formula of the smaller model, as the argument smaller.")
+    return compare_models(analysis.other_model(smaller), analysis.model)

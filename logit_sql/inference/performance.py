@@ -174,7 +174,7 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
     ]
     sums, rankings, *by_class = analysis.run(
         together([ask(list(map(Total, overall))), _rankings(analysis), *map(ask, cells)])
-    )  # type: ignore[misc]
+    )
     weight, n, right, *lost = sums
     shares = [actual for _, actual, _ in by_class] + [weight - by_class[0][1]] * model.options.binary
     common = {"accuracy": ratio(right, weight), "baseline_accuracy": ratio(np.max(shares, axis=0), weight)}

@@ -165,7 +165,7 @@ class Scenario:
         p = family.probabilities(*self._arguments)
         slopes = [family.slopes(*self._arguments, unit) for unit in self._units]
         wanted = [[Total(greatest(p[k], 1e-200)), *(Cross(s[k], self.layout) for s in slopes)] for k in classes]
-        (weight,), *sums = yield from together([ask(aggregates) for aggregates in ([Total(ONE)], *wanted)])
+        (weight,), *sums = yield from together([ask([Total(ONE)]), *map(ask, wanted)])
         return [
             Measure(ratio(total, weight), self._gradient(rest, weight)).known_where(self.possible)
             for total, *rest in sums
@@ -194,7 +194,7 @@ class Scenario:
             ]
             for k in reported_classes(model)
         ]
-        (weight,), *sums = yield from together([ask(aggregates) for aggregates in ([Total(ONE)], *wanted)])
+        (weight,), *sums = yield from together([ask([Total(ONE)]), *map(ask, wanted)])
         measures = []
         for total, *crosses in sums:
             for whole, part in zip(crosses[::2], crosses[1::2]):

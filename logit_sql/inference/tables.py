@@ -12,6 +12,7 @@ from logit_sql.results.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.results.schemas import grid_frame, group_frame
 from logit_sql.results.scoring import critical_value
 from logit_sql.solve.likelihood import Estimate
+from logit_sql.solve.linalg import any_of
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.profile import penalised_maximum_without, profile_limit
 from logit_sql.sums.rows import Rows, Steps, together
@@ -37,7 +38,7 @@ class Evidence:
 
 def penalised_ratio(model: Model, estimate: Estimate, parameters: Array) -> Steps[Array]:
     """The penalised likelihood-ratio statistic for holding some parameters at zero."""
-    groups = model.sound[:, parameters].any(axis=1)
+    groups = any_of(model.sound[:, parameters])
     if not groups.any():
         return np.full(len(groups), np.nan)
     held = yield from penalised_maximum_without(estimate, parameters, groups)
@@ -46,7 +47,7 @@ def penalised_ratio(model: Model, estimate: Estimate, parameters: Array) -> Step
 
 def _profiled(model: Model, evidence: Evidence, rows: Rows) -> dict[str, Array]:
     options, estimate = model.options, evidence.estimate
-    wanted = np.flatnonzero(model.sound.any(axis=0))
+    wanted = np.flatnonzero(model.sound.any(axis=0)).tolist()
     drop = 0.5 * critical_value(options.conf_level) ** 2
     searches = {
         column: [profile_limit(estimate, options.firth, j, side, drop, model.sound[:, j]) for j in wanted]
@@ -76,7 +77,7 @@ def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows
         thresholds = family.constants & isinstance(family, Ordinal)
         for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
             columns[f"odds_ratio{ratio_column}"] = np.where(thresholds, np.nan, exponentiated(columns[column]))
-    status, troubles = np.where(model.separated, 2, model.aliased.astype(int)), []
+    status, troubles = np.where(model.separated, 2, model.aliased.astype(int)), np.zeros(0, object)
     if evidence and not model.fitted.all():
         troubles, numbers = np.unique(evidence.status[~model.fitted], return_inverse=True)
         status[~model.fitted] = 3 + numbers[:, None]

@@ -15,14 +15,15 @@ from logit_sql.errors import listing, plural
 from logit_sql.expr.nodes import ONE, Array, Layout, Strand, indicator
 from logit_sql.families import Multinomial, Ordinal
 from logit_sql.inference.collinearity import inflation, is_high
+from logit_sql.inference.convert import EVENTS_PER_PARAMETER
 from logit_sql.inference.tables import Evidence
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import result_frame
+from logit_sql.solve.linalg import any_of
 from logit_sql.sums.aggregates import Cross
 from logit_sql.sums.rows import Rows, ask
 
-EVENTS_PER_PARAMETER = 10
-Finding = tuple[int, str, str | None, str]  # group, code, term, message
+Finding = tuple[int | np.integer, str, str | None, str]  # group, code, term, message
 
 _FAILURES = {
     "one_outcome": "The outcome has only one value, so no model was fitted.",
@@ -58,7 +59,7 @@ def _class_counts_by_level(model: Model, rows: Rows) -> Array:
     """(classes, groups, levels of all factors in turn)."""
     layout = Layout(tuple(Strand(ONE, f.code, len(f.levels)) for f in model.design.factors.values()))
     wanted = [Cross(indicator(model.outcome.code.equals(k)), layout) for k in range(model.family.n_classes)]
-    return np.array(rows.run(ask(wanted, model.separated.any(axis=1))))
+    return np.array(rows.run(ask(wanted, any_of(model.separated))))
 
 
 def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
@@ -73,8 +74,8 @@ def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
     remedy = "Merge levels, drop the term" + (
         ", or use firth=True." if model.options.model == "logit" else " or add data."
     )
-    for g in np.flatnonzero(model.separated.any(axis=1)):
-        involved = np.flatnonzero(model.separated[g])
+    for g in np.flatnonzero(any_of(model.separated)):
+        involved = np.flatnonzero(model.separated[g]).tolist()
         names = list(dict.fromkeys(model.parameters[j].name for j in involved if not model.family.constants[j]))
         variables = {variable for j in involved for variable in model.parameters[j].column.term}
         culprits = [(levels[i], classes[k]) for k, i in zip(*np.nonzero(lacks[:, g])) if levels[i][0] in variables]

@@ -40,7 +40,7 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
         if not are_codes and variable.expr.op in ("column", "lower", "trim"):
             types[variable.columns[0]] = ColumnType("text", "text")
     spec = Spec.bind(text, options, Schema(types))
-    factors = {}
+    factors: dict[Variable, Factor] = {}
     for variable, key in spec.keys.items():
         reference, named = spec.reference(variable), levels.get(variable, [])
         if reference is None and (formula.intercept or factors or not named):

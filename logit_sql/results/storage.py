@@ -140,7 +140,7 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
 
 
 def _array(values: Any, dtype: type, *shape: int) -> Array:
-    array = np.array(values, dtype).reshape(shape)
+    array: Array = np.array(values, dtype).reshape(shape)
     if not np.isfinite(array).all():
         raise ValueError("it holds a number that is not finite")
     return array

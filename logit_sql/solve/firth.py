@@ -5,7 +5,7 @@ import numpy as np
 from logit_sql.expr.nodes import Array, squares
 from logit_sql.families.base import Logistic
 from logit_sql.solve.likelihood import Estimate, prepare, start_of
-from logit_sql.solve.linalg import Factored
+from logit_sql.solve.linalg import Factored, any_of
 from logit_sql.solve.newton import Climb
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.sums.aggregates import Cross, Gram
@@ -42,6 +42,6 @@ def firth(problem: Problem, rows: Rows) -> Steps[Estimate]:
         theta = guess.theta
     else:
         theta = yield from start_of(basis, rows)
-    summit = yield from Penalised(basis).run(theta, basis.problem.free.any(axis=1))
+    summit = yield from Penalised(basis).run(theta, any_of(basis.problem.free))
     plain_value, information = summit.point.extras
     return Estimate(basis, summit, information, plain_value, summit.converged, np.zeros(problem.free.shape, bool))

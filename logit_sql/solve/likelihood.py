@@ -9,7 +9,7 @@ import numpy as np
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr
 from logit_sql.families.binary import Logit
 from logit_sql.solve.basis import Basis, find_basis
-from logit_sql.solve.linalg import Factored, diagonal, times
+from logit_sql.solve.linalg import Factored, any_of, diagonal, times
 from logit_sql.solve.newton import Climb, Summit, among
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.separation import SINGULAR, certify, undetermined
@@ -114,7 +114,7 @@ class Likelihood(Climb):
     def take_limit(self, candidate: Array, groups: Array) -> Steps[Array]:
         """Move to infinity along the candidate, in the groups where it proves to separate the rows."""
         direction = yield from certify(self.basis, self.drifts, candidate, groups)
-        proven = unplaced = direction.any(axis=1)
+        proven = unplaced = any_of(direction)
         for drift in self.drifts:
             room = unplaced & ~drift.any(axis=1)
             drift[room], unplaced = direction[room], unplaced & ~room
@@ -150,7 +150,7 @@ def _discriminant_step(basis: Basis) -> Array:
 
 def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[tuple[Basis, Estimate | None]]:
     """The working columns, and the sample's fit if there is a sample."""
-    guess = rows.sample and rows.sample.run(maximum_likelihood(problem, rows.sample, ROUGH, basis=basis))
+    guess = rows.sample.run(maximum_likelihood(problem, rows.sample, ROUGH, basis=basis)) if rows.sample else None
     if basis is None:
         # Columns that are independent in a sample are independent in all rows.
         basis = guess.basis if guess and not guess.basis.aliased.any() else (yield from find_basis(problem))
@@ -172,7 +172,7 @@ def maximum_likelihood(
     watch: Watcher | None = None,
 ) -> Steps[Estimate]:
     basis, guess = yield from prepare(problem, rows, basis)
-    active = basis.problem.free.any(axis=1) | ~problem.free.any()
+    active = any_of(basis.problem.free) | ~problem.free.any()
     default = _WITH_SAMPLE if guess and rows.local else 1e-8
     climb = Likelihood(basis, tolerance or default, rows.sample if tolerance is None else None)
     climb.watch = watch or climb.watch

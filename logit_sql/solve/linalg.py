@@ -9,6 +9,11 @@ def times(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def any_of(mask: Array) -> Array:
+    """The groups that have a true or non-zero entry."""
+    return np.asarray(mask.any(axis=1))
+
+
 def diagonal(matrices: Array) -> Array:
     """A writable view of each matrix's diagonal."""
     return np.einsum("gii->gi", matrices)

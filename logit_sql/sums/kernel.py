@@ -122,7 +122,8 @@ class Kernel:
     def _matrix(self, layout: Layout, parts: list[Any], block: Block, group: Array | None) -> Matrix:
         remaining, columns = iter(parts), []
         for strand, start in zip(layout.strands, layout.starts):
-            value, codes = _doubles(next(remaining), block.n_rows), strand.code and next(remaining)
+            value = _doubles(next(remaining), block.n_rows)
+            codes: Any = None if strand.code is None else next(remaining)
             if strand.code is not None and strand.code not in block.values:
                 codes = np.broadcast_to(np.clip(codes, 0, strand.size - 1), block.n_rows).astype(np.uint32)
             columns.append(Column(start, value, codes))

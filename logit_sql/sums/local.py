@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 
 from logit_sql.expr.nodes import ONE, Array, Expr, const, is_code
-from logit_sql.sums import passes
+from logit_sql.sums import clusters, passes
 from logit_sql.sums.aggregates import Cross, Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
 from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Coding, Rows, Sampling, Steps, T
 
-CLUSTER_BUDGET = 250e6  # bytes of per-cluster sums held at once
-HASHED_CLUSTER = Expr("hashed cluster")
-_CLUSTER = Expr("code", value="cluster")
 _INFLATION = Expr("inflation")
 Scan = Callable[[], Iterable[Block]]
 _RUN = 32  # rows are sampled in short runs, which share cache lines
@@ -89,14 +86,11 @@ class BlockRows(Rows):
     def blocks(self) -> Iterable[Block]:
         return self._blocks if isinstance(self._blocks, list) else self._blocks()
 
-    def _threads(self, n_rows: int) -> int:
-        return 1 if n_rows <= passes.SMALL else passes.cores()
-
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
         blocks = self._blocks_for(requests)
         n_rows = sum(b.n_rows for b in blocks) if isinstance(blocks, list) else self.coding.n_rows
         kind = passes.kernel_type(n_rows, requests, self.coding.group is not None)
-        states = passes.partial_sums(blocks, requests, self.coding, kind, self._threads(n_rows))
+        states = passes.partial_sums(blocks, requests, self.coding, kind, passes.threads_for(n_rows))
         return passes.finished(requests, states)
 
     def _blocks_for(self, requests: Sequence[Request]) -> Iterable[Block]:
@@ -139,63 +133,10 @@ class BlockRows(Rows):
         return BlockRows(coding, drawn.split(block_rows(coding))) if n_rows else None
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
-        n_groups, width = self.coding.n_groups, sum(score.layout.width for score in scores)
-        keys = self._distinct_cluster_keys()
-        owners = (keys >> np.uint64(1) >> np.uint64(63 - self._group_bits)).astype(int)
-        gram = np.zeros((n_groups, width, width))
-        at_once = max(1, int(CLUSTER_BUDGET / (8 * width)))
-        for low in range(0, len(keys), at_once):
-            sums = self._cluster_sums(scores, keys[low : low + at_once])
-            groups, firsts = np.unique(owners[low : low + at_once], return_index=True)
-            for group, parts in zip(groups, zip(*(np.split(part, firsts[1:]) for part in sums))):
-                gram[group] += np.block([[a.T @ b for b in parts] for a in parts])
-        return gram, np.bincount(owners, minlength=n_groups)
+        def scan() -> Iterable[Block]:
+            self.passes += 1
+            return self.blocks()
 
-    @property
-    def _group_bits(self) -> int:
-        return (self.coding.n_groups - 1).bit_length()
-
-    def _cluster_keys(self, block: Block) -> Array:
-        """The cluster's hash, under the group's number so that a group's clusters sort together."""
-        hashes = block.values[HASHED_CLUSTER]
-        if self.coding.group is None or not self._group_bits:
-            return hashes
-        group = block.values[self.coding.group].astype(np.uint64)
-        return group << np.uint64(64 - self._group_bits) | hashes >> np.uint64(self._group_bits)
-
-    def _distinct_cluster_keys(self) -> Array:
-        def distinct(keys: Array) -> Array:
-            keys = np.sort(keys)
-            return keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
-
-        self.passes += 1
-        found: list[Array] = []
-        for block in self.blocks():
-            found.append(distinct(self._cluster_keys(block)))
-            if sum(map(len, found[1:])) > max(len(found[0]), 2_000_000):
-                found = [distinct(np.concatenate(found))]
-        return distinct(np.concatenate(found))
-
-    def _cluster_sums(self, scores: Sequence[Cross], keys: Array) -> list[Array]:
-        """Each row's scores are worked out by its group, and then added up with its cluster as the group."""
-        coding = self.coding
-        kind = passes.kernel_type(coding.n_rows, [Request(list(scores))], True)
-        weighted = [Cross(score.expr * coding.weight, score.layout) for score in scores]
-        parts = [part for score in weighted for part in (score.expr, *(s.value for s in score.layout.strands))]
-        computed = [part for part in dict.fromkeys(parts) if part not in coding.inputs and part != ONE]
-        first = kind(Plan(coding, outputs=computed))
-        second = kind(Plan(Coding((*coding.inputs, *computed, _CLUSTER), ONE, _CLUSTER, n_rows=1 << 60), weighted))
-
-        def prepare(_lane: int, block: Block) -> Block:
-            own = self._cluster_keys(block)
-            rows = np.flatnonzero((own >= keys[0]) & (own <= keys[-1]))
-            block = block if len(rows) == block.n_rows else block.take(rows)
-            order, codes = np.argsort(own[rows]), np.empty(len(rows), np.uint32)
-            codes[order] = np.searchsorted(keys, own[rows][order])  # sorted look-ups stay in cache
-            return Block(block.values | dict(zip(computed, first.run(block))) | {_CLUSTER: codes}, len(rows))
-
-        self.passes += 1
-        sums = [score.zero(len(keys)) for score in scores]
-        for block in passes.in_lanes(prepare, self.blocks(), self._threads(coding.n_rows)):
-            second.run(block, sums)
-        return sums
+        if not self.stable:
+            vars(self).pop("sample", None)  # its memory is wanted for the clusters
+        return clusters.cluster_gram(scan, self.coding, scores)

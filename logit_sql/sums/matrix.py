@@ -43,10 +43,7 @@ class Matrix:
         return column.position if self.group is None else self.group * np.int64(width) + column.position
 
     def dot(self, coefficients: Array) -> Array:
-        if self.group is None:
-            result = coefficients[0, self.dense_at] @ self.stacked
-        else:
-            result = np.zeros(self.n_rows)
+        result = coefficients[0, self.dense_at] @ self.stacked if self.group is None else np.zeros(self.n_rows)
         for column in self._scattered():
             result += coefficients.take(self._flat(column, coefficients.shape[1])) * column.value
         return result

@@ -51,17 +51,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads_for(n_rows: int) -> int:
+    return 1 if n_rows <= SMALL else cores()
+
+
 @cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     # Freeing one large array raises glibc's threshold for handing memory back to the system,
     # which otherwise costs page faults for every block's temporaries.
-    np.empty(30 << 20, np.uint8)
+    np.empty(4 << 20, np.uint8)
     return ThreadpoolController().select(user_api="blas")
 
 
-_blas_lock, _blas_users = threading.Lock(), []
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
 
 
 @contextmanager

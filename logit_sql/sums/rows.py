@@ -113,9 +113,9 @@ def ask(aggregates: Sequence[Aggregate], active: Array | None = None) -> Steps[l
     return results
 
 
-def together(procedures: Sequence[Steps[T]], at_once: int | None = None) -> Steps[list[T]]:
+def together(procedures: Sequence[Steps[Any]], at_once: int | None = None) -> Steps[list[Any]]:
     """Run procedures side by side, so that one pass serves them all."""
-    outcomes: dict[int, T] = {}
+    outcomes: dict[int, Any] = {}
     waiting: dict[int, list[Request]] = {}
     unstarted = list(range(len(procedures)))[::-1]
 

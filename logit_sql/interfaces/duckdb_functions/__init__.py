@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import duckdb
@@ -10,7 +11,7 @@ import duckdb
 from logit_sql.engines.duckdb_table import running
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.duckdb_functions import execution
-from logit_sql.interfaces.duckdb_functions.calls import FUNCTIONS, result_columns, template
+from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FUNCTIONS, result_columns, template
 from logit_sql.interfaces.duckdb_functions.planning import Planner
 from logit_sql.interfaces.duckdb_functions.statements import Leases
 
@@ -62,5 +63,9 @@ def _register(con: duckdb.DuckDBPyConnection) -> None:
         arguments = ", ".join(f"'{name}': \"{name}\"" for name in (*function.positional, *function.named))
         settings = {"name": function.name, "plan": f"logit_plan_{suffix}", "result": function.result}
         statements.append(template("macro", parameters=", ".join(parameters), arguments=arguments, **settings))
+    create("convert", lambda name, values: execution.convert(name, values), "DOUBLE", is_pure=True)
+    for name, conversion in CONVERSIONS.items():
+        listed = ", ".join(signature(conversion).parameters)
+        statements.append(template("conversion", name=name, parameters=listed, convert=f"logit_convert_{suffix}"))
     con.execute("\n".join(statements))
     con.register(f"logit_lease_{suffix}", leases)

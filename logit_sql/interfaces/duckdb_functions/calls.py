@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import logit_sql
 from logit_sql.api.checks import CHECKS
+from logit_sql.inference import convert
 from logit_sql.options import OPTIONS, Options
 from logit_sql.results.schemas import SCHEMAS
 from logit_sql.results.scoring import PREDICT_ARGUMENTS
@@ -33,6 +34,7 @@ def _functions() -> list[Function]:
 
 
 FUNCTIONS = {function.result: function for function in _functions()}
+CONVERSIONS = {name: function for name, function in vars(convert).items() if "_to_" in name or "minimum" in name}
 
 
 def result_columns(result: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -20,13 +21,13 @@ from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import columns_in
 from logit_sql.expr.schema import ColumnType, Schema
-from logit_sql.interfaces.duckdb_functions.calls import Call
+from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, Call
 from logit_sql.interfaces.duckdb_functions.planning import FILLER, digest
 from logit_sql.interfaces.duckdb_functions.statements import Inbox, Leases
 from logit_sql.results import storage
 from logit_sql.results.scoring import PREDICT_ARGUMENTS, check_columns, predictions
 
-Column = pa.ChunkedArray
+Column = Any  # an Arrow array
 _TRUES = pa.repeat(True, 4_096)
 
 
@@ -131,7 +132,7 @@ def load(leases: Leases, token: Column, calls: Column, columns: Column, models: 
 def score(leases: Leases, token: Column, call_id: Column, rows: Column) -> pa.Array:
     exprs = leases.held(token[0].as_py())[call_id[0].as_py()]
     table = pa.Table.from_struct_array(rows)
-    used = table.select(matching(columns_in(exprs.values()), table.column_names) or [0])
+    used = table.select(matching(columns_in(exprs.values()), table.column_names) or table.column_names[:1])
     named = {f"{FILLER}{i}": expr for i, expr in enumerate(exprs.values())}
     scored = PolarsTable.of(arrow.to_frame(used)).project(named, keep=False).collect(engine="in-memory")
     first = scored.to_series()
@@ -140,3 +141,10 @@ def score(leases: Leases, token: Column, call_id: Column, rows: Column) -> pa.Ar
         label=first if first.dtype == pl.String else pl.lit(None, pl.String),
     )
     return to_arrow(answer).to_struct_array()
+
+
+def convert(name: Column, values: Column) -> pa.Array:
+    arguments = pl.Series(values).list.to_array(len(values[0])).to_numpy()
+    known, results = ~np.isnan(arguments).any(axis=1), np.full(len(arguments), np.nan)
+    results[known] = CONVERSIONS[name[0].as_py()](*arguments[known].T)
+    return pa.array(results, mask=~known)

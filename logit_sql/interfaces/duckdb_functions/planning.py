@@ -51,8 +51,9 @@ def _models(stored: str) -> str:
     """A query for the stored models: two at most, which is enough to know that there are too many."""
     if stored.lower().endswith(".json") and not is_query(stored):
         return f"SELECT list(content) FROM read_text({text(stored)})"
-    rows = f"SELECT COLUMNS(lambda name: lower(name) IN ('model', '{FILLER}')) FROM (SELECT *, true AS {FILLER} FROM {_relation(stored)})"
-    return f"SELECT list(model) FROM (SELECT model::VARCHAR AS model FROM ({rows} UNION ALL BY NAME SELECT NULL AS model WHERE false) LIMIT 2)"
+    # The empty branch supplies the column where the table lacks it, so that the refusal is ours.
+    rows = f"FROM {_relation(stored)} UNION ALL BY NAME SELECT NULL AS model WHERE false"
+    return f"SELECT list(model) FROM (SELECT model::VARCHAR AS model FROM ({rows}) LIMIT 2)"
 
 
 def _described(relation: str) -> str:
@@ -173,11 +174,12 @@ class Planner:
             source = (
                 f"read_csv({text(given['source'])}, auto_type_candidates = ['BIGINT', 'DOUBLE', 'VARCHAR'], {settings})"
             )
-        is_class = arguments.get("kind") == "class"
-        selection = [
-            f"CASE WHEN logit_foreseen THEN logit_in_sql.c{i} ELSE logit_by_python.{'label' if is_class else f'numbers[{i + 1}]'} END AS {identifier(name)}"
-            for i, name in enumerate(names)
-        ]
+        selection = []
+        for i, name in enumerate(names):
+            by_python = "logit_by_python." + ("label" if arguments.get("kind") == "class" else f"numbers[{i + 1}]")
+            selection.append(
+                f"CASE WHEN logit_foreseen THEN logit_in_sql.c{i} ELSE {by_python} END AS {identifier(name)}"
+            )
         return template(
             "predict",
             call=text(replace(call, keys=tuple(names), foreseen=foreseen).to_json()),

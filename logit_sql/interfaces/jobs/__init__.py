@@ -20,8 +20,10 @@ from logit_sql.engines.polars_table import reading
 from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.explain.wording import printable
 from logit_sql.interfaces.jobs import gates
-from logit_sql.interfaces.jobs.job_file import BadJobFile, FitStep, read_job
-from logit_sql.interfaces.jobs.stores import Stamp, Store, open_store, postgres_url
+from logit_sql.interfaces.jobs.folder_store import FolderStore
+from logit_sql.interfaces.jobs.job_file import BadJobFile, FitStep, Job, is_file, read_job
+from logit_sql.interfaces.jobs.sql_stores import DuckDBStore, PostgresStore, postgres_url
+from logit_sql.interfaces.jobs.store import Stamp, Store
 from logit_sql.options import FILE_OPTIONS
 from logit_sql.results.scoring import predictions
 from logit_sql.results.storage import STORED_TABLES
@@ -61,7 +63,7 @@ def run_job(path: Path, run_id: str | None, check_only: bool, json_logs: bool) -
             return Exit.DONE
         if job.kind == "database_env":
             url, log.secrets = postgres_url(job.destination)
-        with closing(open_store(job, url)) as store, reading("The results could not be recorded"):
+        with closing(_open_store(job, url)) as store, reading("The results could not be recorded"):
             return Exit.DONE if _run(job.fits, store, log) else Exit.GATE_FAILED
     except LogitError as error:
         log("error", str(error))
@@ -71,6 +73,16 @@ def run_job(path: Path, run_id: str | None, check_only: bool, json_logs: bool) -
     except Exception:  # even a fault of ours goes through the log, which hides passwords
         log("error", traceback.format_exc())
         return Exit.REFUSED
+
+
+def _open_store(job: Job, url: str) -> Store:
+    if job.kind == "output":
+        return FolderStore(Path(job.destination), job.lock_timeout)
+    if job.kind == "database_env":
+        return PostgresStore(url, job.lock_timeout)
+    if not Path(job.destination).exists() and not any(is_file(fit.source) or "'" in fit.source for fit in job.fits):
+        raise DatabaseError(f"There is no database {job.destination!r}.")
+    return DuckDBStore(job.destination, job.lock_timeout)
 
 
 def _run(steps: Sequence[FitStep], store: Store, log: Log) -> bool:

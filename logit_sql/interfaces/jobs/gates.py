@@ -40,4 +40,5 @@ def shift_failures(fit: Fit, current: Fit | None, gates: Mapping[str, Any]) -> I
     shifts = {label: abs(value - before[label]) for label, value in estimates(fit).items() if label in before}
     worst = max(shifts, key=lambda label: shifts[label], default=None)
     if worst is not None and shifts[worst] > gates["max_coefficient_shift"]:
-        yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {gates['max_coefficient_shift']}"
+        limit = gates["max_coefficient_shift"]
+        yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {limit}"

@@ -121,7 +121,7 @@ class CompiledKernel(Kernel):
             self._constants[self._space_size] = detail
             return self._reserve(STRIP)
         if op == "matrix":
-            return self._matrix(step)
+            return self._describe(step)
         if op == "pick":
             return self._emit(Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail))
         if op == "output":
@@ -143,7 +143,7 @@ class CompiledKernel(Kernel):
             Op.UNARY if len(args) == 1 else Op.BINARY, self._temporary(), *operands, address=loop, size=data
         )
 
-    def _matrix(self, step: Step) -> int:
+    def _describe(self, step: Step) -> int:
         layout, parts = step.detail, iter(step.args)
         dense, coded = [], []
         for strand, start in zip(layout.strands, layout.starts):

@@ -1,119 +1,19 @@
-"""Where runs are recorded. Each store publishes a run whole or not at all, one run at a time."""
+"""Runs as rows of DuckDB or PostgreSQL tables."""
 
 import os
 import re
-import shutil
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import datetime
-from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
 
 import polars as pl
 
-from logit_sql.errors import DatabaseError, LogitError, listing
+from logit_sql.errors import DatabaseError, listing
 from logit_sql.expr.dialects import DUCKDB, POSTGRES, Dialect
-from logit_sql.expr.to_polars import named
-from logit_sql.interfaces.jobs.job_file import BadJobFile, Job, is_file
-
-
-class Stamp(NamedTuple):
-    """The columns that every recorded row starts with."""
-
-    run_id: str
-    run_time: datetime
-    accepted: bool
-
-
-class Store(ABC):
-    con: Any = None
-
-    @abstractmethod
-    def transaction(self, names: Sequence[str], run_id: str) -> AbstractContextManager[None]:
-        """Waits for any other run that is recording these fits."""
-
-    @abstractmethod
-    def read(self, table: str, column: str, run_id: str | None = None) -> Any:
-        """One value, from the given run or else the latest; None if there is none."""
-
-    @abstractmethod
-    def append(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str] | None = None) -> None:
-        """`rows` is a Polars frame, or what `predict` gives on this store's connection."""
-
-    def name_current(self, name: str) -> None:  # noqa: B027
-        """Give the current model a name that does not change between runs."""
-
-    def close(self) -> None:
-        if self.con is not None:
-            self.con.close()
-
-
-def _refuse_clashes(table: str, columns: Sequence[str]) -> None:
-    if taken := [name for name in columns if name.lower() in Stamp._fields]:
-        raise LogitError(
-            f"{table} cannot hold the column {listing(taken)}, since runs are marked with it. Rename it or leave it out."
-        )
-
-
-def _stamped(
-    table: str, stamp: Stamp, rows: pl.DataFrame | pl.LazyFrame, columns: Sequence[str] | None
-) -> pl.LazyFrame:
-    columns = columns or rows.collect_schema().names()
-    _refuse_clashes(table, columns)
-    marks = {name: pl.lit(value) for name, value in stamp._asdict().items()}
-    return rows.lazy().select(map(named, columns)).with_columns(**marks).select(*marks, *map(named, columns))
-
-
-class FolderStore(Store):
-    """A run is a folder of Parquet files, published by renaming it."""
-
-    def __init__(self, folder: Path, timeout: float) -> None:
-        self._runs, self._draft, self._timeout = folder / "runs", folder / ".draft", timeout
-
-    def _folder(self, run_id: str) -> Path:
-        return self._runs / quote(run_id, safe="").replace(".", "%2E")
-
-    @contextmanager
-    def transaction(self, names: Sequence[str], run_id: str) -> Iterator[None]:
-        from filelock import FileLock
-
-        try:
-            self._runs.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._runs.with_name(".lock"), self._timeout):
-                shutil.rmtree(self._draft, ignore_errors=True)  # from a run that was killed
-                self._draft.mkdir()
-                try:
-                    yield
-                    self._publish(run_id)
-                finally:
-                    shutil.rmtree(self._draft, ignore_errors=True)
-        except OSError as error:
-            raise DatabaseError(f"The results could not be written to {str(self._runs)!r}: {error}") from error
-
-    def _publish(self, run_id: str) -> None:
-        drafts = list(self._draft.iterdir())
-        if drafts and self._folder(run_id).exists():
-            raise LogitError(f"The run {run_id!r} was recorded by another job. Use another run id or output folder.")
-        for path in drafts:
-            with path.open("rb+") as written:
-                os.fsync(written.fileno())
-        for path in drafts:
-            path.rename(path.with_suffix(".parquet"))
-        if drafts:
-            self._draft.rename(self._folder(run_id))
-
-    def read(self, table: str, column: str, run_id: str | None = None) -> Any:
-        folders = [self._folder(run_id)] if run_id else self._runs.glob("*")
-        paths = [path for folder in folders if (path := folder / f"{table}.parquet").exists()]
-        scans = [pl.scan_parquet(path, glob=False) for path in paths]
-        latest = max(scans, key=lambda scan: scan.select("run_time").collect().item(), default=None)
-        return None if latest is None else latest.select(column).collect().item()
-
-    def append(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str] | None = None) -> None:
-        _stamped(table, stamp, rows, columns).sink_parquet(self._draft / f"{table}.partial")
+from logit_sql.interfaces.jobs.job_file import BadJobFile
+from logit_sql.interfaces.jobs.store import Stamp, Store, refuse_clashes
 
 
 class SqlStore(Store):
@@ -154,7 +54,7 @@ class SqlStore(Store):
         columns = columns or (rows.collect_schema().names() if isinstance(rows, pl.DataFrame | pl.LazyFrame) else None)
         with self.staged(rows) as source:
             columns = columns or [c[0] for c in self.execute(f"SELECT * FROM {source} LIMIT 0").description]
-            _refuse_clashes(table, columns)
+            refuse_clashes(table, columns)
             if existing and (new := [column for column in (*Stamp._fields, *columns) if column not in existing]):
                 raise DatabaseError(
                     f"The table {table} has no column {listing(new)}. Add it, or give the fit another name."
@@ -260,12 +160,9 @@ class PostgresStore(SqlStore):
         }
         arrays = []
         for series in rows:
-            cells = [
-                "NULL" if v is None else '"' + str(v).replace("\\", "\\\\").replace('"', '\\"') + '"' for v in series
-            ]
-            arrays.append(
-                f"{POSTGRES.text('{' + ','.join(cells) + '}')}::{types.get(series.dtype.base_type().__name__, 'numeric')}[]"
-            )
+            cells = ["NULL" if v is None else '"' + re.sub(r'(["\\])', r"\\\1", str(v)) + '"' for v in series]
+            kind = types.get(series.dtype.base_type().__name__, "numeric")
+            arrays.append(f"{POSTGRES.text('{' + ','.join(cells) + '}')}::{kind}[]")
         yield f"unnest({', '.join(arrays)}) AS result({', '.join(map(POSTGRES.identifier, rows.columns))})"
 
 
@@ -289,13 +186,3 @@ def postgres_url(variable: str) -> tuple[str, list[str]]:
     return url, [
         str(s) for s in (url, parts.get("password"), parts.get("sslpassword"), os.environ.get("PGPASSWORD")) if s
     ]
-
-
-def open_store(job: Job, url: str) -> Store:
-    if job.kind == "output":
-        return FolderStore(Path(job.destination), job.lock_timeout)
-    if job.kind == "database_env":
-        return PostgresStore(url, job.lock_timeout)
-    if not os.path.exists(job.destination) and not any(is_file(fit.source) or "'" in fit.source for fit in job.fits):
-        raise DatabaseError(f"There is no database {job.destination!r}.")
-    return DuckDBStore(job.destination, job.lock_timeout)
