@@ -161,3 +161,12 @@ def test_an_unconverged_fit_gives_no_numbers(data, monkeypatch):
     assert (row(fit.statistics)["converged"], row(fit.statistics)["lr_p_value"]) == (False, None)
     assert codes(fit) == {"not_converged"} and "p-value" not in str(fit)
     assert fit.predict(data)["probability"].null_count() == len(data)
+
+
+@pytest.mark.parametrize("options", [{"firth": True}, {"ci": "profile"}])
+def test_profile_limits_are_found_in_tiny_nearly_separated_tables(options):
+    stacked = pl.concat(small_table(seed, "logit")[0].with_columns(g=pl.lit(seed)) for seed in range(100, 500))
+    terms = (
+        logit_sql.fit(stacked, "y ~ a + b + c + d", group_by="g", **options).frame("coefficients").filter(status="ok")
+    )
+    assert terms.select(pl.col("estimate").is_between("conf_low", "conf_high")).to_series().all(ignore_nulls=False)

@@ -10,6 +10,8 @@ from logit_sql.solve.newton import Climb, among
 from logit_sql.solve.problem import Point
 from logit_sql.sums.rows import Steps
 
+_MOST_BISECTIONS = 100
+
 
 class _FromFit(Climb):
     """A search on a fit's own objective, penalised or not, that reads some of the model's parameters."""
@@ -64,15 +66,47 @@ def profile_limit(
     theta[groups] += search.propose(theta, estimate.summit.point, groups)
     summit = yield from search.run(theta, groups)
     found = summit.converged & (np.abs(summit.point.value - search.target) < 1e-3)
-    return np.where(found, times(search.reads, summit.theta)[:, 0], np.nan)
+    limit = np.where(found, times(search.reads, summit.theta)[:, 0], np.nan)
+    if (lost := groups & ~found).any():
+        limit[lost] = (yield from _bisected(estimate, penalised, parameter, side, search.target, lost))[lost]
+    return limit
+
+
+def _bisected(
+    estimate: Estimate, penalised: bool, parameter: int, side: int, target: Array, groups: Array
+) -> Steps[Array]:
+    """Slow but sure, for profiles that are far from a parabola: walk out past the limit, then close in."""
+    search, theta = _Held(estimate, penalised, np.array([parameter]), 1e-7), estimate.theta.copy()
+    inside, outside = times(search.reads, theta)[:, 0], np.full(len(groups), np.nan)
+    stride = side / np.where(groups, search.scale[:, parameter], 1)
+    for _ in range(_MOST_BISECTIONS):
+        active = groups & ~(np.abs(outside - inside) <= 1e-9 * np.abs(stride))
+        if not active.any():
+            break
+        trial = np.where(np.isnan(outside), inside + stride, (inside + outside) / 2)
+        search.held_at, start = trial[:, None], theta.copy()
+        start[:, parameter] += trial - inside
+        summit = yield from search.run(start, active)
+        within = active & (summit.value >= target)
+        theta[within], inside[within], outside[active & ~within] = (
+            summit.theta[within],
+            trial[within],
+            trial[active & ~within],
+        )
+        stride *= np.where(np.isnan(outside), 1.3, 1)
+    return (inside + outside) / 2
 
 
 class _Held(_FromFit):
+    held_at: Array | None = None  # zero unless given
+
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         at = among(groups)
         newton, along = self.directions(point, at)
         reads = self.reads[at]
-        multipliers = Factored(reads @ along, reads.any(axis=2)).solve(times(reads, theta[at] + newton))
+        multipliers = Factored(reads @ along, reads.any(axis=2)).solve(
+            times(reads, theta[at] + newton) - (0 if self.held_at is None else self.held_at[at])
+        )
         return newton - times(along, multipliers)
 
 
