@@ -72,7 +72,7 @@ def polars_ds(make: Make) -> Work:
 
     frame = make().drop_nulls()
     if "g" in frame.columns:
-        model = pds.logistic_reg(*frame.drop("y", "g").columns, target="y", add_bias=True).alias("b")
+        model = pds.logistic_reg(*map(pl.col, frame.drop("y", "g").columns), target="y", add_bias=True).alias("b")
         return lambda: Answer(
             frame.group_by("g")
             .agg(model.first())
@@ -82,7 +82,7 @@ def polars_ds(make: Make) -> Work:
             .reshape(-1, frame.width - 1)[:, :-1]
         )
     coded = _dummies(frame).with_columns(frame["y"])
-    model = pds.logistic_reg(*coded.columns[:-1], target="y", add_bias=True)
+    model = pds.logistic_reg(*map(pl.col, coded.columns[:-1]), target="y", add_bias=True)
     return lambda: Answer(coded.select(model).item().to_numpy()[:-1])
 
 

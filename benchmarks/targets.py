@@ -46,7 +46,7 @@ def core() -> Iterator[Case]:
     yield Case("5M × 20 numeric, in memory", partial(ours.fit, DENSE), rivals(DENSE, *everyone), "10×")
     loose = {"scikit-learn at its default tolerance": partial(peers.scikit_learn, DENSE, 1e-4)}
     yield Case("the same", partial(ours.fit, DENSE), loose)
-    # The others need the 258 dummy columns written out, which takes more memory than this runs in.
+    # The others need all 258 columns written out, 6 GB before their own copies.
     yield Case(
         "3M × 6 numeric + factors of 5, 50, 200", partial(ours.fit, mixed), rivals(mixed, "glum", "scikit-learn"), "10×"
     )

@@ -190,3 +190,21 @@ def test_merging_discrete_rows(monkeypatch, model):
     assert merged._fitted.observations.counted
     monkeypatch.setattr(shrink, "_looks_discrete", lambda *_: False)
     assert_same_results(merged, logit_sql.fit(rows, formula, model=model, vcov="HC1"))
+
+
+def test_a_wide_fit_steps_by_the_samples_hessian(monkeypatch, without_sample):
+    monkeypatch.setattr("logit_sql.solve.likelihood._WIDE", 2)
+    rows = generated(160_000)
+    wide = logit_sql.fit(rows, "y ~ x + z + flag")
+    without_sample()
+    assert_same_fit(wide, logit_sql.fit(rows, "y ~ x + z + flag"), 1e-7, ignore=["p_value"])
+
+
+def test_a_sample_skimmed_from_sorted_parquet(tmp_path, monkeypatch, without_sample):
+    monkeypatch.setattr("logit_sql.design.observations._SAMPLE_ROWS", 9_000)
+    monkeypatch.setattr(streaming, "MEMORY_BUDGET", 1_000)
+    rows = generated(200_000).sort("x")
+    rows.write_parquet(tmp_path / "a.parquet", row_group_size=1_000)
+    skimmed = logit_sql.fit(tmp_path / "a.parquet", "y ~ x + z")
+    without_sample()
+    assert_same_fit(skimmed, logit_sql.fit(rows, "y ~ x + z"), 1e-7, ignore=["p_value"])

@@ -19,7 +19,7 @@ from logit_sql.engines.needs import Needs, matching
 from logit_sql.engines.polars_table import PolarsTable, reading
 from logit_sql.engines.spool import Spool
 from logit_sql.errors import LogitError, first_line, listing
-from logit_sql.expr.schema import Schema
+from logit_sql.expr.schema import UNREAD, Schema
 from logit_sql.expr.to_polars import named
 from logit_sql.options import Options
 
@@ -168,14 +168,15 @@ def _batches(
     file: _CsvFile | _Sheet, names: list[str], types: dict[str, Any], whole_rows: bool
 ) -> Iterator[pl.DataFrame]:
     """Cleaned cells, less the empty rows. Only `whole_rows` can tell those from rows with gaps."""
-    own = dict(zip(names, (matching([name], file.grid.names) for name in names)))
-    if lacking := [name for name, found in own.items() if not found]:
+    header = Schema(dict.fromkeys(file.grid.names, UNREAD))
+    if lacking := [name for name in names if header.find(name) is None]:
         raise LogitError(f"The file {str(file.path)!r} lacks the columns {listing(lacking)}, which others have.")
-    own_types = {own[name][0]: kind for name, kind in types.items()}
-    read = file.grid.names if whole_rows else [found[0] for found in own.values()]
+    own = {name: header.resolve(name) for name in names}
+    own_types = {own[name]: kind for name, kind in types.items()}
+    read = file.grid.names if whole_rows else own.values()
     blank = [named(n).is_null() if n in own_types else named(n).str.strip_chars().fill_null("") == "" for n in read]
     query = file.cells(own_types).select(
-        *((named(found[0]) if name in types else cells.cleaned(found[0])).alias(name) for name, found in own.items()),
+        *((named(found) if name in types else cells.cleaned(found)).alias(name) for name, found in own.items()),
         pl.all_horizontal(blank).alias("\0blank"),
         named(_OVERFLOW).str.strip_chars().fill_null(""),
     )
@@ -195,7 +196,7 @@ def _batches(
 
 
 class _NeedsCare(Exception):
-    pass
+    """A row is blank in the columns read, and only the others can tell whether it is empty."""
 
 
 def read_text(paths: Sequence[Path], needs: Needs, options: Options, is_sheet: bool) -> PolarsTable:

@@ -148,7 +148,7 @@ def _fit(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    _refuse_overwriting([args.output], [args.saved])
+    _refuse_overwriting([args.output], [args.saved, args.file])
     scored = logit_sql.load(args.saved).predict(args.file, **_given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS}))
     if args.output:
         output.write_file(scored, args.output)

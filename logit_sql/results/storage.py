@@ -1,4 +1,4 @@
-"""A model as versioned JSON. docs/saving.md describes the format."""
+"""A model as versioned JSON. docs/scoring.md describes the format."""
 
 import hashlib
 import json

@@ -4,10 +4,11 @@ import numpy as np
 
 from logit_sql.expr.nodes import Array, squares
 from logit_sql.families.base import Logistic
-from logit_sql.solve.likelihood import Estimate, prepare, start_of
+from logit_sql.solve.likelihood import Estimate, prepare
 from logit_sql.solve.linalg import Factored, any_of
 from logit_sql.solve.newton import Climb
 from logit_sql.solve.problem import Point, Problem
+from logit_sql.solve.start import start_of
 from logit_sql.sums.aggregates import Cross, Gram
 from logit_sql.sums.rows import Rows, Steps, ask
 

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from logit_sql.expr.nodes import ONE, ZERO, Array, Expr
-from logit_sql.families.binary import Logit
+from logit_sql.expr.nodes import Array, Expr
 from logit_sql.solve.basis import Basis, find_basis
 from logit_sql.solve.linalg import Factored, any_of, diagonal, times
 from logit_sql.solve.newton import Climb, Summit, among
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.separation import SINGULAR, certify, undetermined
-from logit_sql.sums.aggregates import Aggregate, Total
-from logit_sql.sums.rows import Rows, Steps, ask, together
+from logit_sql.solve.start import start_of
+from logit_sql.sums.aggregates import Aggregate
+from logit_sql.sums.rows import Rows, Steps, together
 
 _WIDE = 100  # terms
 ROUGH = 0.05  # a step size at which a sample's fit is close enough
@@ -123,31 +123,6 @@ class Likelihood(Climb):
         return proven
 
 
-def start_of(basis: Basis, rows: Rows) -> Steps[Array]:
-    """The null model, with its constants taking up the average offset; or better, where that is free."""
-    problem = basis.problem
-    mean_offset = np.zeros(len(problem.free))
-    if problem.offset != ZERO:
-        wanted = ask([Total(problem.offset), Total(ONE)])
-        sums, weights = rows.sample.run(wanted) if rows.sample else (yield from wanted)
-        np.divide(sums, weights, out=mean_offset, where=weights > 0)
-    theta = problem.family.start(mean_offset) * problem.free
-    if isinstance(problem.family, Logit) and problem.family.intercept and problem.offset == ZERO:
-        return theta + _discriminant_step(basis)
-    return theta
-
-
-def _discriminant_step(basis: Basis) -> Array:
-    """Least squares is Newton's first step from the null logit; over 1 - R^2 it is most of the second too."""
-    n = np.maximum(basis.gram[:, :1, 0], 1e-300)
-    rate = basis.outcome_sums[:, :1] / n
-    gradient = basis.outcome_sums - rate * basis.gram[:, 0]
-    step = Factored(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
-    step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
-    # With rare events it can overshoot without bound.
-    return step / np.maximum((np.abs(step) * basis.scale)[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)
-
-
 def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[tuple[Basis, Estimate | None]]:
     """The working columns, and the sample's fit if there is a sample."""
     guess = rows.sample.run(maximum_likelihood(problem, rows.sample, ROUGH, basis=basis)) if rows.sample else None
@@ -157,11 +132,26 @@ def prepare(problem: Problem, rows: Rows, basis: Basis | None = None) -> Steps[t
     return basis, guess
 
 
-def _approached(basis: Basis, guess: Estimate, theta: Array) -> Steps[Array]:
-    """With many columns a Hessian costs dozens of gradients, so the sample's serves until the last pass."""
-    climb = Likelihood(basis, _WITH_SAMPLE / 2)
-    climb.fixed_hessian = guess.information
-    return (yield from climb.run(theta, guess.converged, most_evaluations=25)).theta
+def _from_guess(climb: Likelihood, guess: Estimate, rows: Rows) -> Steps[Array]:
+    """The sample's estimates, in the groups where any separation that it found holds for all rows too."""
+    basis, sound = climb.basis, guess.converged.copy()
+
+    def carried(vector: Array) -> Array:
+        return vector if guess.basis is basis else basis.to_working(guess.basis.to_model(vector)) * climb.free
+
+    for drift in guess.drifts:
+        if (suspects := sound & any_of(drift)).any():
+            sound &= ~suspects | (yield from climb.take_limit(carried(drift), suspects))
+    if not sound.all():
+        return np.where(sound[:, None], carried(guess.theta), (yield from start_of(basis, rows)))
+    in_memory_and_wide = rows.stable and rows.local and len(climb.problem.layout.strands) > _WIDE
+    if not in_memory_and_wide or climb.drifts or guess.basis is not basis:
+        return carried(guess.theta)
+    # With many columns a Hessian costs dozens of gradients, so the sample's serves until the last pass.
+    approach = Likelihood(basis, _WITH_SAMPLE / 2)
+    approach.fixed_hessian = guess.information
+    climb.last_theta = (yield from approach.run(guess.theta, sound, most_evaluations=25)).theta
+    return climb.last_theta
 
 
 def maximum_likelihood(
@@ -176,25 +166,7 @@ def maximum_likelihood(
     default = _WITH_SAMPLE if guess and rows.local else 1e-8
     climb = Likelihood(basis, tolerance or default, rows.sample if tolerance is None else None)
     climb.watch = watch or climb.watch
-    if guess is None or not guess.converged.all() or guess.separated.any():
-        theta = yield from start_of(basis, rows)
-    else:
-        theta = guess.theta
-    if guess is not None:
-
-        def carried(vector: Array) -> Array:
-            same = guess.basis is basis
-            return vector if same else basis.to_working(guess.basis.to_model(vector)) * basis.problem.free
-
-        sound = guess.converged.copy()
-        for drift in guess.drifts:
-            suspects = sound & drift.any(axis=1)
-            if suspects.any():
-                sound &= ~suspects | (yield from climb.take_limit(carried(drift), suspects))
-        theta = np.where(sound[:, None], carried(guess.theta), theta)
-        in_memory_and_wide = rows.stable and rows.local and len(problem.layout.strands) > _WIDE
-        if in_memory_and_wide and sound.all() and not climb.drifts and guess.basis is basis:
-            theta = climb.last_theta = yield from _approached(basis, guess, theta)
+    theta = yield from (start_of(basis, rows) if guess is None else _from_guess(climb, guess, rows))
     summit = yield from climb.run(theta, active)
     information = summit.point.hessian
     if climb.sample is not None and climb.size(summit.step).max() > 1e-9:

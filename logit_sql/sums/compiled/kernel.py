@@ -154,7 +154,8 @@ class CompiledKernel(Kernel):
                 coded.append((value, self._codes(next(parts), strand.size), start))
         # A vector must not reach past the end of a row of the Gram matrix.
         n_leading = min(sum(start == j for j, (_, _, start) in enumerate(dense)), layout.width // WIDTH * WIDTH)
-        spaces = [self._once((kind, len(dense)), gram_space(len(dense))) for kind in ("dense", "scattered")]
+        # Padding in the working space must stay zero, so only matrices of one shape share it.
+        spaces = [self._once((kind, len(dense), n_leading), gram_space(len(dense))) for kind in ("dense", "scattered")]
         first = len(self._strands)
         self._strands += dense + coded
         self._matrices.append((first, len(self._strands), len(dense), n_leading, layout.width, *spaces))

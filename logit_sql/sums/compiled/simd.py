@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # doubles in a register
+WIDTH = 8 if "+avx512f" in codegen.get_host_cpu_features() else 4  # doubles in a register
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _DOUBLES = types.CPointer(types.float64)
 

@@ -1,0 +1,35 @@
+"""Where a fit starts when there is no sample to start from."""
+
+import numpy as np
+
+from logit_sql.expr.nodes import ONE, ZERO, Array
+from logit_sql.families.binary import Logit
+from logit_sql.solve.basis import Basis
+from logit_sql.solve.linalg import Factored
+from logit_sql.sums.aggregates import Total
+from logit_sql.sums.rows import Rows, Steps, ask
+
+
+def start_of(basis: Basis, rows: Rows) -> Steps[Array]:
+    """The null model, with its constants taking up the average offset; or better, where that is free."""
+    problem = basis.problem
+    mean_offset = np.zeros(len(problem.free))
+    if problem.offset != ZERO:
+        wanted = ask([Total(problem.offset), Total(ONE)])
+        sums, weights = rows.sample.run(wanted) if rows.sample else (yield from wanted)
+        np.divide(sums, weights, out=mean_offset, where=weights > 0)
+    theta = problem.family.start(mean_offset) * problem.free
+    if isinstance(problem.family, Logit) and problem.family.intercept and problem.offset == ZERO:
+        return theta + _discriminant_step(basis)
+    return theta
+
+
+def _discriminant_step(basis: Basis) -> Array:
+    """Least squares is Newton's first step from the null logit; over 1 - R^2 it is most of the second too."""
+    n = np.maximum(basis.gram[:, :1, 0], 1e-300)
+    rate = basis.outcome_sums[:, :1] / n
+    gradient = basis.outcome_sums - rate * basis.gram[:, 0]
+    step = Factored(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
+    step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
+    # With rare events it can overshoot without bound.
+    return step / np.maximum((np.abs(step) * basis.scale)[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)
