@@ -182,7 +182,7 @@ def test_any_edit_gives_a_model_or_a_refusal(source, value):
         parent = parent[key]
         key = source.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
     parent[key] = value
-    document["checksum"] = storage._checksum(document["model"])
+    document["checksum"] = storage._checksum(storage._canonical(document["model"]))
     with contextlib.suppress(LogitError):
         loaded = logit_sql.from_json(json.dumps(document))
         assert loaded.to_sql(outcome=loaded.model.outcome.names[0]) and loaded.coefficients.num_columns

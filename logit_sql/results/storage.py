@@ -47,12 +47,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def _dumps(document: Any) -> str:
-    return json.dumps(document, allow_nan=False, separators=(",", ":"))
+def _canonical(body: Any) -> str:
+    return json.dumps(body, sort_keys=True, separators=(",", ":"))
 
 
-def _checksum(body: Any) -> str:
-    return hashlib.sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _stored_options(options: Options) -> dict[str, Any]:
@@ -107,7 +107,8 @@ def to_json(model: Model) -> str:
         "separated": model.separated.tolist(),
         "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
     }
-    return _dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(body), "model": body})
+    text = _canonical(body)  # written once, since for many groups it takes longer than the fit
+    return f'{{"format":"{FORMAT}","version":{VERSION},"checksum":"{_checksum(text)}","model":{text}}}'
 
 
 def from_json(text: str | bytes, origin: str = "The model") -> Model:
@@ -124,7 +125,7 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
             "Upgrade logit_sql."
         )
     try:
-        if version != VERSION or document["checksum"] != _checksum(document["model"]):
+        if version != VERSION or document["checksum"] != _checksum(_canonical(document["model"])):
             raise ValueError("its contents do not match their checksum")
         return _restored(document["model"])
     except (

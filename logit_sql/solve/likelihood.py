@@ -17,6 +17,7 @@ from logit_sql.sums.aggregates import Aggregate
 from logit_sql.sums.rows import Rows, Steps, together
 
 _WIDE = 100  # terms
+_IMPRECISE = 0.01  # a standard error, on the scale of the linear predictor
 ROUGH = 0.05  # a step size at which a sample's fit is close enough
 _WITH_SAMPLE = 2e-6  # the last step is taken, and the sample carries the Hessian across it
 
@@ -144,14 +145,19 @@ def _from_guess(climb: Likelihood, guess: Estimate, rows: Rows) -> Steps[Array]:
             sound &= ~suspects | (yield from climb.take_limit(carried(drift), suspects))
     if not sound.all():
         return np.where(sound[:, None], carried(guess.theta), (yield from start_of(basis, rows)))
-    in_memory_and_wide = rows.stable and rows.local and len(climb.problem.layout.strands) > _WIDE
-    if not in_memory_and_wide or climb.drifts or guess.basis is not basis:
+    if not (rows.stable and rows.local) or climb.drifts or guess.basis is not basis:
         return carried(guess.theta)
-    # With many columns a Hessian costs dozens of gradients, so the sample's serves until the last pass.
     approach = Likelihood(basis, _WITH_SAMPLE / 2)
     approach.fixed_hessian = guess.information
-    climb.last_theta = (yield from approach.run(guess.theta, sound, most_evaluations=25)).theta
-    return climb.last_theta
+    if len(climb.problem.layout.strands) > _WIDE:
+        # With many columns a Hessian costs dozens of gradients, so the sample's serves until the last pass.
+        climb.last_theta = (yield from approach.run(guess.theta, sound, most_evaluations=25)).theta
+        return climb.last_theta
+    if climb.size(np.linalg.norm(guess.factored.root(), axis=1)).max() < _IMPRECISE:
+        return guess.theta
+    # Small levels leave the sample so far off that three passes are needed, and the first needs no Hessian.
+    step = guess.factored.solve((yield from approach.evaluate(guess.theta, sound)).gradient)
+    return guess.theta + np.where(climb.size(step)[:, None] < 0.5, step, 0)
 
 
 def maximum_likelihood(
