@@ -133,7 +133,9 @@ class PolarsTable(Table):
             query = lazy.group_by(by).agg(sums) if keys else lazy.select(sums)
             queries.append(query if most_rows is None or self._engine == "in-memory" else query.head(most_rows))
         with reading():
-            return pl.collect_all(queries, engine=self._engine)
+            # Sharing one scan pays for a file, but only adds a stage for rows that are in memory.
+            shared = pl.QueryOptFlags(comm_subplan_elim=self.height is None)
+            return pl.collect_all(queries, engine=self._engine, optimizations=shared)
 
     def head(self, columns: Sequence[str], n_rows: int) -> pl.DataFrame:
         with reading():

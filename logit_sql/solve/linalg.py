@@ -66,8 +66,8 @@ class Factored:
 
     @property
     def _one_and_large(self) -> bool:
-        """Whether SciPy's triangular routines repay their import."""
-        return len(self.kept) == 1 and self.kept.shape[1] > 200
+        """Whether SciPy's triangular routines repay their import and their own BLAS threads."""
+        return len(self.kept) == 1 and self.kept.shape[1] > 600
 
     def solve(self, vectors: Array) -> Array:
         """The solution that is zero in the columns left out."""
