@@ -11,6 +11,7 @@ import polars as pl
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import PolarsTable, reading
 from logit_sql.engines.spool import Spool
+from logit_sql.engines.sql_table import is_query
 from logit_sql.engines.text_files import read_text
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.to_polars import named
@@ -27,6 +28,11 @@ _FORMATS = {
 
 def file_format(path: str | Path) -> str | None:
     return _FORMATS.get(Path(str(path).lower().removesuffix(".gz")).suffix)
+
+
+def names_file(source: str) -> bool:
+    """Whether text that might be a table's name or a query is a data file's path."""
+    return not is_query(source) and file_format(source) is not None
 
 
 def _expand(pattern: str) -> list[Path]:

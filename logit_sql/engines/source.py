@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from logit_sql.design.table import Table
-from logit_sql.engines.files import file_format, open_files
+from logit_sql.engines.files import names_file, open_files
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.sql_table import is_query
@@ -61,7 +61,7 @@ class Source:
         data = self.data
         if isinstance(data, Table):
             return data
-        is_file = isinstance(data, str) and not is_query(data) and file_format(data)
+        is_file = isinstance(data, str) and names_file(data)
         if library(data) == "duckdb" or (self.con is not None and not is_file):
             from logit_sql.engines.duckdb_table import DuckDBTable, relation_of
 

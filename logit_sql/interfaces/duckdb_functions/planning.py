@@ -14,7 +14,7 @@ import pyarrow as pa
 from logit_sql.design.factors import spelled
 from logit_sql.engines.cells import MISSING
 from logit_sql.engines.duckdb_table import DuckDBTable, checked_condition, single_select
-from logit_sql.engines.files import file_format
+from logit_sql.engines.files import file_format, names_file
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError, listing
@@ -44,7 +44,7 @@ def _relation(source: str) -> str:
 
 
 def _is_local_file(source: str) -> bool:
-    return not is_query(source) and file_format(source) is not None and "://" not in source
+    return names_file(source) and "://" not in source
 
 
 def _models(stored: str) -> str:

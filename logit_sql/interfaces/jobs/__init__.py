@@ -16,12 +16,13 @@ import polars as pl
 
 from logit_sql.api.entry import from_json, quiet_fit
 from logit_sql.api.fit import Fit
+from logit_sql.engines.files import names_file
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.explain.wording import printable
 from logit_sql.interfaces.jobs import gates
 from logit_sql.interfaces.jobs.folder_store import FolderStore
-from logit_sql.interfaces.jobs.job_file import BadJobFile, FitStep, Job, is_file, read_job
+from logit_sql.interfaces.jobs.job_file import BadJobFile, FitStep, Job, read_job
 from logit_sql.interfaces.jobs.sql_stores import DuckDBStore, PostgresStore, postgres_url
 from logit_sql.interfaces.jobs.store import Stamp, Store
 from logit_sql.options import FILE_OPTIONS
@@ -80,7 +81,7 @@ def _open_store(job: Job, url: str) -> Store:
         return FolderStore(Path(job.destination), job.lock_timeout)
     if job.kind == "database_env":
         return PostgresStore(url, job.lock_timeout)
-    if not Path(job.destination).exists() and not any(is_file(fit.source) or "'" in fit.source for fit in job.fits):
+    if not Path(job.destination).exists() and not any(names_file(fit.source) or "'" in fit.source for fit in job.fits):
         raise DatabaseError(f"There is no database {job.destination!r}.")
     return DuckDBStore(job.destination, job.lock_timeout)
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logit_sql.engines.files import file_format
-from logit_sql.engines.sql_table import is_query
+from logit_sql.engines.files import names_file
 from logit_sql.errors import LogitError, listing
 from logit_sql.formula.parser import parse
 from logit_sql.options import OPTIONS, Argument, Options, checked_arguments
@@ -54,10 +53,6 @@ class Job:
     destination: str
     lock_timeout: float
     fits: list[FitStep]
-
-
-def is_file(source: str) -> bool:
-    return not is_query(source) and file_format(source) is not None
 
 
 def read_job(path: Path) -> Job:
@@ -106,9 +101,9 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
     options = Options.parse({key: value for key, value in given.items() if key in OPTIONS})
 
     def located(source: str) -> str:
-        if kind == "database_env" and is_file(source):
+        if kind == "database_env" and names_file(source):
             raise LogitError(f"PostgreSQL cannot read the file {source!r}. Name a table or a SELECT.")
-        return str(folder / Path(source).expanduser()) if kind == "output" or is_file(source) else source
+        return str(folder / Path(source).expanduser()) if kind == "output" or names_file(source) else source
 
     scoring = None
     if "score" in given:
