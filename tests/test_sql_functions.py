@@ -224,6 +224,13 @@ def test_enums_and_files_keep_their_levels(con, data, tmp_path):
     assert con.sql(f"FROM {call('logit_predict', 'models', path)}").pl()["probability"].null_count() == 0
 
 
+def test_scoring_a_csv_with_a_boolean_predictor(con, data, tmp_path):
+    data.write_csv(path := str(tmp_path / "new.csv"))
+    con.execute("CREATE TABLE models AS FROM logit_fit('t', 'y ~ flag + kind')")
+    scored = con.sql(f"FROM {call('logit_predict', 'models', path)}").pl()
+    assert_same(scored, logit_sql.fit(data, "y ~ flag + kind").predict(data))
+
+
 def test_duckdbs_limits_on_files_hold(con):
     con.execute("SET enable_external_access = false")
     with pytest.raises(duckdb.PermissionException):

@@ -32,6 +32,7 @@ from logit_sql.results.scoring import PREDICT_ARGUMENTS, output_names, predictio
 
 FILLER = "logit_filler"
 _KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
+_CSV_TYPES: dict[str | None, str] = {"text": "VARCHAR", "boolean": "BOOLEAN"}
 text, identifier = DUCKDB.text, DUCKDB.identifier
 
 
@@ -157,7 +158,7 @@ class Planner:
     def _predict(self, call: Call) -> str:
         given = call.arguments
         arguments: dict[str, Any] = checked_arguments(call.only(PREDICT_ARGUMENTS), PREDICT_ARGUMENTS)
-        (model, foreseen), as_text = self._foreseen(given["stored"]), []
+        (model, foreseen), pinned = self._foreseen(given["stored"]), []
         if model is None or "levels" in given:
             classes = [spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))]
             names, foreseen = output_names(arguments, classes), None
@@ -165,11 +166,12 @@ class Planner:
         else:
             columns = predictions(model, arguments)
             names, in_sql = list(columns), to_sql(list(columns.values()), DUCKDB)
-            as_text = [name for name in columns_in(columns.values()) if model.spec.schema.kind(name) == "text"]
+            kinds = {name: model.spec.schema.kind(name) for name in columns_in(columns.values())}
+            pinned = [f"{text(name)}: '{_CSV_TYPES[kind]}'" for name, kind in kinds.items() if kind in _CSV_TYPES]
         source = _relation(given["source"])
         if _is_local_file(given["source"]) and file_format(given["source"]) == "csv":
             # Left to itself, the reader makes Yes and No Boolean, and settles types on the first rows.
-            types = ", types = {" + ", ".join(f"{text(name)}: 'VARCHAR'" for name in as_text) + "}" if as_text else ""
+            types = ", types = {" + ", ".join(pinned) + "}" if pinned else ""
             settings = f"sample_size = -1, nullstr = [{', '.join(map(text, MISSING))}]{types}"
             source = (
                 f"read_csv({text(given['source'])}, auto_type_candidates = ['BIGINT', 'DOUBLE', 'VARCHAR'], {settings})"
