@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 
 import duckdb
 import pytest
@@ -7,9 +8,7 @@ from helpers import generated, missing
 from hypothesis import settings
 
 import logit_sql
-from logit_sql.design import observations
-from logit_sql.engines import shrink, streaming
-from logit_sql.sums import passes
+from logit_sql import execution
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -28,22 +27,27 @@ def con():
 
 
 @pytest.fixture
-def streamed(monkeypatch):
+def executing():
+    """Call it to change the execution setting for the rest of the test."""
+    with ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(execution.using(**changes))
+
+
+@pytest.fixture
+def streamed(executing):
     """Small tables take the paths of large ones: they stay in their engine and are scanned on each pass."""
-    monkeypatch.setattr(shrink, "PROBE_ROWS", 64)
-    monkeypatch.setattr(streaming, "MEMORY_BUDGET", 1_000)
+    executing(probe_rows=64, memory=1_000)
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    monkeypatch.setattr(passes, "SMALL", 50)
-    monkeypatch.setattr(passes, "_WORTH_COMPILING", 0)
+def compiled(executing):
+    executing(small_rows=50, kernel="compiled")
 
 
 @pytest.fixture
-def without_sample(monkeypatch):
+def without_sample(executing):
     """Call it to make later fits start from the null model."""
-    return lambda: monkeypatch.setattr(observations, "SAMPLE_FROM", float("inf"))
+    return lambda: executing(sample_from=float("inf"))
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ def rows():
 
 
 @pytest.fixture(params=ENGINES)
-def engine(request, rows):
+def engine(request, rows, streamed):
     """fit and predict on the engine. The second takes other rows too."""
     name = request.param
     if name == "postgres":
@@ -47,10 +47,7 @@ def engine(request, rows):
 
     class Engine:
         def fit(self, formula, **options):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("logit_sql.engines.shrink.PROBE_ROWS", 64)
-                patch.setattr("logit_sql.engines.streaming.MEMORY_BUDGET", 1_000)
-                return logit_sql.fit(formula=formula, pushdown=name == "pushdown", **source, **options)
+            return logit_sql.fit(formula=formula, pushdown=name == "pushdown", **source, **options)
 
         def predict(self, fit, **arguments):
             scored = fit.predict(**source, **arguments)

@@ -200,9 +200,9 @@ def test_a_wide_fit_steps_by_the_samples_hessian(monkeypatch, without_sample):
     assert_same_fit(wide, logit_sql.fit(rows, "y ~ x + z + flag"), 1e-7, ignore=["p_value"])
 
 
-def test_a_sample_skimmed_from_sorted_parquet(tmp_path, monkeypatch, without_sample):
-    monkeypatch.setattr("logit_sql.design.observations._SAMPLE_ROWS", 9_000)
-    monkeypatch.setattr(streaming, "MEMORY_BUDGET", 1_000)
+def test_a_sample_skimmed_from_sorted_parquet(tmp_path, monkeypatch, executing, without_sample):
+    monkeypatch.setattr("logit_sql.design.sampling._SAMPLE_ROWS", 9_000)
+    executing(memory=1_000)
     rows = generated(200_000).sort("x")
     rows.write_parquet(tmp_path / "a.parquet", row_group_size=1_000)
     skimmed = logit_sql.fit(tmp_path / "a.parquet", "y ~ x + z")

@@ -32,7 +32,7 @@ def test_select_rights_are_enough_and_only_sums_come_back(postgres, data, after_
     after_each_query(lambda result: sizes.append(len(result)) or result)
     fit = logit_sql.fit("t", "y ~ x + kind", con=postgres)
     assert_same_fit(fit, logit_sql.fit(data, "y ~ x + kind"))
-    assert max(sizes) <= 6 and "GROUP BY" in fit.statements[-1]
+    assert max(sizes) <= 6 and "GROUP BY" in fit.statements[1]
     assert postgres.execute(fit.statements[-1]).rowcount == 3
     assert postgres.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
 

@@ -71,8 +71,7 @@ class Fit:
 
     def _with_columns(self, source: Source, columns: dict[str, Expr], subset: Any = None) -> Any:
         names = columns_in(columns.values())
-        text = tuple(name for name in names if self.model.spec.schema.kind(name) == "text")
-        needs = Needs((*names, *subset_columns(subset)), carry_others=True, text=text)
+        needs = Needs((*names, *subset_columns(subset)), carry_others=True, fitted=self.model.column_types)
         with source.open(needs) as table:
             with with_hints(table):
                 check_columns(self.model, list(columns.values()), table.schema, columns)

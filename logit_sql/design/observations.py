@@ -4,21 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from logit_sql.design import levels
 from logit_sql.design.design import Design
 from logit_sql.design.factors import Factor
 from logit_sql.design.profile import Profile, profile, usable
+from logit_sql.design.sampling import sampling_of
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Table
-from logit_sql.expr.nodes import ONE, Array, Expr, const, fold, pick
-from logit_sql.sums.rows import Coding, Sampling
-
-SAMPLE_FROM = 150_000  # rows below which a sample saves no time
-_SAMPLE_ROWS = 400_000
-_SAMPLE_CELLS = 12_000_000
-_ROWS_A_LEVEL = 1_000
+from logit_sql.expr.nodes import ONE, Array, Expr
+from logit_sql.sums.rows import Coding
 
 
 @dataclass(frozen=True)
@@ -62,28 +56,8 @@ class Observations:
         inputs = inputs_of(self.design, self.outcome, [weight, spec.sampling_weight, *extra_inputs])
         n_rows = int(self.profile.outcome.rows.sum())
         total = float(self.class_weights.sum())
-        return Coding(inputs, weight, groups.code, len(groups), n_rows, total, self._sampling(n_rows), spec.cluster)
-
-    def _sampling(self, n_rows: int) -> Sampling | None:
-        """Take more of the rows of rare classes, levels and groups, so that each is estimated."""
-        if n_rows < SAMPLE_FROM:
-            return None
-        size = min(_SAMPLE_ROWS, n_rows / 8, _SAMPLE_CELLS / (len(self.design.inputs) + 2))
-        class_rows = self._by_class(self.profile.outcome.rows)
-        strata = [(self.outcome.code, class_rows.sum(axis=0), size / (4 * class_rows.shape[1]))]
-        for variable, factor in self.design.factors.items():
-            strata.append((factor.code, self.profile.factors[variable].rows.sum(axis=0), _ROWS_A_LEVEL))
-        if self.design.groups.code is not None:
-            strata.append((self.design.groups.code, class_rows.sum(axis=1), 10 * _ROWS_A_LEVEL))
-        base = size / n_rows
-        rates, share = [const(base)], base
-        for code, rows, wanted in strata:
-            rate = np.clip(wanted / np.maximum(rows, 1), base, 1)
-            if rate.max() > base:
-                rates.append(pick(code, rate))
-                share += float((rate - base) @ rows) / n_rows
-        affordable = share < 0.4 and share * n_rows * (len(self.design.inputs) + 2) < 2 * _SAMPLE_CELLS
-        return Sampling(fold("greatest", rates), share) if affordable else None
+        sampling = sampling_of(self.design, self.outcome, self.profile, self._by_class(self.profile.outcome.rows))
+        return Coding(inputs, weight, groups.code, len(groups), n_rows, total, sampling, spec.cluster)
 
 
 def inputs_of(design: Design, outcome: Factor, others: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -1,13 +1,13 @@
 """Which of a source's columns a job reads, as far as that is known before the source is opened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from logit_sql.engines.polars_table import condition_expr
 from logit_sql.errors import LogitError
-from logit_sql.expr.schema import UNREAD, Schema
+from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.formula.parser import parse
 from logit_sql.options import Options
 
@@ -17,7 +17,7 @@ class Needs:
     names: tuple[str, ...] = ()
     all_others: bool = False  # whether the model may use any column
     carry_others: bool = False  # whether unused columns pass through to the output
-    text: tuple[str, ...] = ()  # columns that stay text even if they look like numbers
+    fitted: Mapping[str, ColumnType] = field(default_factory=dict)  # when scoring, the columns as the fit read them
 
     @classmethod
     def of(cls, formula: str, options: Options) -> "Needs":
@@ -25,6 +25,11 @@ class Needs:
         parsed = parse(formula, ["."])
         names = [*parsed.mentions, *options.columns, *subset_columns(options.subset)]
         return cls(tuple(dict.fromkeys(names)), parsed.has_dot)
+
+    @property
+    def text(self) -> list[str]:
+        """The columns that stay text even if they look like numbers."""
+        return [name for name, found in self.fitted.items() if found.kind == "text"]
 
     def used(self, names: Sequence[str]) -> list[str]:
         return list(names) if self.all_others else matching(self.names, names)

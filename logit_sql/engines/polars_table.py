@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.streaming import block_source
 from logit_sql.errors import LogitError, first_line
@@ -158,7 +159,8 @@ class PolarsTable(Table):
             names = dict.fromkeys(self.schema.find(n) or n for n in columns_in(exprs) if n != self.row_number)
             read = batches(self.lazy.select(map(named, names)))
             read = _with_row_numbers(read, self.row_number) if self.row_number else read
-            yield from in_lanes(lambda _, batch: batch.lazy().select(wanted).collect(engine="in-memory"), read, 2)
+            lanes = min(2, execution.current().cores)
+            yield from in_lanes(lambda _, batch: batch.lazy().select(wanted).collect(engine="in-memory"), read, lanes)
 
     def rows(self, coding: Coding) -> Rows:
         plain = [e.args[0].value for e in coding.inputs if e.op == "number"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from logit_sql import limits
+from logit_sql import execution, limits
 from logit_sql.design.levels import TooManyLevels, wrong_class_count
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
@@ -14,7 +14,6 @@ from logit_sql.errors import SourceChanged
 from logit_sql.expr.nodes import number
 from logit_sql.expr.to_polars import to_polars
 
-PROBE_ROWS = 16_384
 _MOST_CELLS = 2_000_000
 
 
@@ -27,9 +26,10 @@ class Shrunk(NamedTuple):
 def shrink(table: Table, spec: Spec, may_count: bool = True) -> Shrunk:
     if table.remote:
         return Shrunk(table, False, table.cheap_to_retry)
-    head = table.head(spec.columns, PROBE_ROWS)
+    probe_rows = execution.current().probe_rows
+    head = table.head(spec.columns, probe_rows)
     complete = not any(series.null_count() for series in head)
-    if head.height < PROBE_ROWS:
+    if head.height < probe_rows:
         return Shrunk(_in_memory(head, table), False, complete)
     _refuse_identifiers(head, spec)
     if may_count and _looks_discrete(head, table):
@@ -55,7 +55,7 @@ def _refuse_identifiers(head: pl.DataFrame, spec: Spec) -> None:
 
 def _looks_discrete(head: pl.DataFrame, table: Table) -> bool:
     numeric = [series for series in head if series.dtype.is_numeric()]
-    if any(series.head(PROBE_ROWS // 8).n_unique() > PROBE_ROWS // 32 for series in numeric):
+    if any(series.head(head.height // 8).n_unique() > head.height // 32 for series in numeric):
         return False
     if math.prod(series.n_unique() for series in head) > _MOST_CELLS / 2 and head.n_unique() > 0.5 * head.height:
         return False

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
-from logit_sql.engines import streaming
+from logit_sql import execution
 from logit_sql.errors import LogitError
 
 
@@ -19,7 +19,7 @@ class Spool:
     """Batches in memory up to a budget, then in a temporary file that has no name and so cannot be left behind."""
 
     def __init__(self, budget: float | None = None) -> None:
-        self._room = streaming.MEMORY_BUDGET if budget is None else budget
+        self._room = execution.current().memory if budget is None else budget
         self._held: list[pl.DataFrame] = []
         self._extents: list[tuple[int, int]] = []
         self._file: IO[bytes] | None = None

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.errors import SourceChanged, UnexpectedMissing
 from logit_sql.expr.nodes import Expr, is_code
 from logit_sql.sums.block import Block
 from logit_sql.sums.clusters import HASHED_CLUSTER
 from logit_sql.sums.local import BlockRows, block_rows
-from logit_sql.sums.passes import SMALL, cores, in_lanes
+from logit_sql.sums.passes import in_lanes
 from logit_sql.sums.rows import Coding
 
 Batches = Callable[[Sequence[Expr]], Iterable[pl.DataFrame]]
-MEMORY_BUDGET = 300e6  # bytes
 
 
 def selected(coding: Coding) -> list[Expr]:
@@ -60,16 +60,17 @@ def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batc
     def scan() -> Iterator[Block]:
         return blocks_of(batches(selected(coding)), coding)
 
+    setting = execution.current()
     row_bytes = sum(4 if is_code(expr) else 8 for expr in selected(coding)) - 8 * borrowed
-    if coding.n_rows * row_bytes > MEMORY_BUDGET:
+    if coding.n_rows * row_bytes > setting.memory:
         return BlockRows(coding, scan, skim and (lambda: (to_block(b, coding) for b in skim(selected(coding)))))
     blocks = list(scan())
     if sum(block.n_rows for block in blocks) != coding.n_rows:
         raise SourceChanged
     if (
         coding.group is not None
-        and coding.n_rows > SMALL
-        and coding.n_rows * (row_bytes + 8 * borrowed) < MEMORY_BUDGET
+        and coding.n_rows > setting.small_rows
+        and coding.n_rows * (row_bytes + 8 * borrowed) < setting.memory
     ):
         blocks = _in_runs(blocks, coding.group, coding.n_groups)
     return BlockRows(coding, blocks)
@@ -84,4 +85,5 @@ def _in_runs(blocks: list[Block], group: Expr, n_groups: int) -> list[Block]:
     def in_order(_lane: int, block: Block) -> Block:
         return block.take(np.argsort(block.values[group].astype(np.uint16), kind="stable"))  # 16 bits sort by radix
 
-    return list(in_lanes(in_order, _joined((blocks.pop(0) for _ in range(len(blocks))), 60 * n_groups), cores()))
+    joined = _joined((blocks.pop(0) for _ in range(len(blocks))), 60 * n_groups)
+    return list(in_lanes(in_order, joined, execution.current().cores))

@@ -47,6 +47,7 @@ class Dialect:
         "text": "CAST({0} AS VARCHAR)",
         "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13))",
         "epoch": "epoch_us({0})",
+        "uniform": "(CAST(hash(CAST({0} AS VARCHAR)) >> 11 AS DOUBLE) / 9007199254740992e0)",
         # Not CASE: DuckDB computes a repeated subexpression once only outside of it.
         "finite": "({0} + TRY_CAST({0} * 0e0 AS TINYINT))",
     }
@@ -111,6 +112,7 @@ class Postgres(Dialect):
         "text": "CAST({0} AS text)",
         "trim": "btrim({0}, ' ' || chr(9) || chr(10) || chr(13))",
         "epoch": "CAST(extract(epoch FROM {0}) * 1000000 AS BIGINT)",
+        "uniform": "((hashtextextended(CAST({0} AS text), 1) & 9007199254740991)::float8 / 9007199254740992::float8)",
         "is_missing": "coalesce({0} = 'NaN', true)",
         "is_finite": "coalesce(abs({0}) < 'Infinity', false)",
         "finite": "nullif(nullif(nullif({0}, 'NaN'), 'Infinity'), '-Infinity')",
@@ -147,6 +149,7 @@ class Spark(Dialect):
         "text": "CAST({0} AS STRING)",
         "trim": "btrim({0}, ' \\t\\n\\r')",
         "epoch": "timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ))",
+        "uniform": "(CAST(shiftrightunsigned(xxhash64({0}), 11) AS DOUBLE) / 9007199254740992e0)",
         "finite": "nanvl({0} + {0} * 0e0, NULL)",
     }
 

@@ -208,6 +208,11 @@ def integer(x: Expr) -> Expr:
     return Expr("integer", x)
 
 
+def uniform(key: Expr) -> Expr:
+    """A number in [0, 1) that looks random, and is the same for equal keys on every call. Engines compute it."""
+    return Expr("uniform", key)
+
+
 def is_code(expr: Expr) -> bool:
     return expr.op in ("code", "integer")
 

@@ -57,6 +57,7 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "epoch": lambda x: x.cast(pl.Datetime("us")).dt.epoch("us"),
     "lower": lambda x: x.cast(pl.String).str.to_lowercase(),
     "trim": lambda x: x.cast(pl.String).str.strip_chars(" \t\r\n"),
+    "uniform": lambda x: (x.cast(pl.String).hash(seed=1) // 2**11).cast(pl.Float64) / 2**53,
     "is_null": pl.Expr.is_null,
     "is_missing": lambda x: x.is_nan().fill_null(True),
     "is_finite": lambda x: x.is_finite().fill_null(False),

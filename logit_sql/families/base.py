@@ -25,6 +25,7 @@ from logit_sql.expr.nodes import (
 )
 
 FAR = 1e9  # stands for an infinite logit
+TIE = 1e-9  # probabilities within this relative distance differ only by rounding
 
 
 class RowTerms(NamedTuple):
@@ -80,6 +81,13 @@ def most_likely(scores: Sequence[Expr]) -> Expr:
     for k in reversed(range(len(scores) - 1)):
         choice = where(scores[k] < top, choice, k)
     return choice
+
+
+def predicted_class(probabilities: Sequence[Expr], threshold: float | None = None) -> Expr:
+    """The event where its probability is above the threshold, else the most likely class. Near ties are ties."""
+    if threshold is not None:
+        return indicator(probabilities[1] > threshold * (1 + TIE / 2))
+    return most_likely([p * (1 - k * TIE) for k, p in enumerate(probabilities)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,9 +51,14 @@ class Ordinal(Family):
         at_or_above = np.where(self.present, np.arange(self.n_classes), self.n_cuts)
         return np.minimum.accumulate(at_or_above[:, ::-1], axis=1)[:, ::-1][:, 1:]
 
+    @cached_property
+    def has_cut(self) -> Array:
+        """(groups, thresholds): the group has the class below the threshold, and some class above it."""
+        return (self.present & self._has_above)[:, :-1]
+
     def estimable(self) -> Array:
         estimable = super().estimable()
-        estimable[:, : self.n_cuts] = (self.present & self._has_above)[:, :-1]
+        estimable[:, : self.n_cuts] = self.has_cut
         return estimable
 
     def links(self) -> Array:

@@ -71,8 +71,9 @@ class Analysis:
         if self._source is None:
             raise LogitError(NEEDS_DATA)
         spec, held_out = self.model.spec, self._fitted is None
-        text = tuple(name for name in spec.columns if spec.schema.kind(name) == "text")
-        needs = Needs((*spec.columns, *Needs.of(spec.formula.expanded, spec.options).names), text=text)
+        needs = Needs(
+            (*spec.columns, *Needs.of(spec.formula.expanded, spec.options).names), fitted=self.model.column_types
+        )
         table = self._cleanup.enter_context(self._source.open(needs))
         table, counted = self._held_out(table) if held_out else self._own(table)
         # Effects need the columns that transforms are made of.

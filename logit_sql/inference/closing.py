@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from logit_sql.design.design import Design
-from logit_sql.expr.nodes import Array, Expr, fold, indicator, total
+from logit_sql.expr.nodes import ONE, Array, Expr, fold, indicator, total
 from logit_sql.families import Family
 from logit_sql.families.base import most_likely
-from logit_sql.results.model import Model
+from logit_sql.results.model import ColumnSummary, Model
 from logit_sql.solve.likelihood import Estimate, Watcher
-from logit_sql.sums.aggregates import Aggregate, Cross, Kept, Total
+from logit_sql.sums.aggregates import Aggregate, Cross, Kept, Least, Total
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
 from logit_sql.sums.plan import Plan
@@ -62,3 +62,12 @@ def closing_sums(model: Model, estimate: Estimate, rows: Rows) -> tuple[Array, A
         recount = Kernel(Plan(rows.coding, outputs=[(after - before) * rows.coding.weight]))
         right = right + recount.run(Block.joined(near_ties))[0].sum()
     return right, watched[1][:, model.design.slots]
+
+
+def column_summary(design: Design, rows: Rows) -> ColumnSummary:
+    values = list(design.spec.numeric.values())
+    wanted = [a for x in values for a in (Total(x), Least(x), Least(-x), Total(abs(x * (1 - x))))]
+    weight, *found = rows.run(ask([Total(ONE), *wanted]))
+    sums, low, minus_high, between = np.reshape(found, (len(values), 4, len(weight))).transpose(1, 2, 0)
+    low, high = np.nan_to_num([low, -minus_high], posinf=0, neginf=0)
+    return ColumnSummary(sums / np.maximum(weight, 1e-300)[:, None], low, high, (between == 0).all(axis=0))

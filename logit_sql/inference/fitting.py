@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logit_sql import limits
-from logit_sql.design.design import Design
 from logit_sql.design.observations import Observations
 from logit_sql.design.spec import NotNumeric, Spec
 from logit_sql.design.table import Table
 from logit_sql.engines.shrink import shrink
 from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.expr.nodes import ONE, Array, Layout, Strand
-from logit_sql.families import Family, Multinomial
+from logit_sql.families import Multinomial
 from logit_sql.inference import hints
-from logit_sql.inference.closing import closing_sums, watcher
-from logit_sql.inference.covariance import working_root
-from logit_sql.inference.tables import Evidence, coefficient_table, statistics_table
+from logit_sql.inference.assembly import assembled, group_status
+from logit_sql.inference.closing import closing_sums, column_summary, watcher
+from logit_sql.inference.tables import Evidence, statistics_table
 from logit_sql.inference.warnings import warning_table
 from logit_sql.options import Options
-from logit_sql.results.model import OK, SEPARATED, Model, family_of, problem_of
+from logit_sql.results.model import OK, Model, family_of, problem_of
 from logit_sql.solve.basis import OutOfRange
 from logit_sql.solve.firth import firth
 from logit_sql.solve.likelihood import Estimate, Watcher, maximum_likelihood
@@ -74,15 +73,6 @@ def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | No
     return firth(problem, rows) if options.firth else maximum_likelihood(problem, rows, watch=watch)
 
 
-def _group_status(observations: Observations, family: Family) -> Array:
-    status = np.full(len(family.counts), OK, object)
-    if observations.design.groups.keys:
-        n = observations.class_counts.sum(axis=1)
-        status[family.present.sum(axis=1) < 2] = "one_outcome"
-        status[n <= observations.design.in_group.sum(axis=1)] = "too_few_rows"
-    return status
-
-
 def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) -> Steps[Array]:
     if not observations.design.spec.formula.offsets:
         return full.family.null_log_likelihood()
@@ -93,37 +83,11 @@ def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) 
     return np.where(found.converged, found.log_likelihood, np.nan)
 
 
-def assembled(
-    design: Design, observations: Observations, problem: Problem, found: Estimate, null: Array, rows: Rows
-) -> tuple[Model, Evidence]:
-    """The model and its coefficient table. `design` is that of the observations, or a part of it."""
-    options, status = design.spec.options, _group_status(observations, problem.family)
-    fitted = (status == OK) & found.converged
-    status[(status == OK) & ~fitted] = "not_converged"
-    status[fitted & found.separated.any(axis=1)] = SEPARATED
-    root = working_root(found, rows, options, design.spec.sampling_weight, observations.class_counts.sum(axis=1))
-    model = Model(
-        design,
-        observations.outcome,
-        observations.class_weights,
-        found.basis.to_model(found.theta) * fitted[:, None],
-        found.basis.root_to_model(root),
-        [found.basis.to_model(drift) for drift in found.drifts],
-        fitted,
-        problem.free & ~found.problem.free,
-        found.separated & fitted[:, None],
-        found.basis.root_to_model(found.factored.root()) if options.robust else None,
-    )
-    evidence = Evidence(problem, found, null, status, observations.class_counts, observations.profile.dropped)
-    model.tables["coefficients"] = coefficient_table(model, evidence, rows)
-    return model, evidence
-
-
 def _fit(table: Table, observations: Observations) -> Fitted:
     design, options = observations.design, observations.design.spec.options
     family = family_of(design, observations.outcome, observations.class_weights)
     design.refuse_too_large(family.n_classes - 1 if isinstance(family, Multinomial) else 1)
-    problem = problem_of(design, family, _group_status(observations, family) == OK)
+    problem = problem_of(design, family, group_status(observations, family) == OK)
     with closing(observations.used(table).rows(observations.coding())) as rows:
         main = estimate(problem, rows, options, watcher(design, family, rows))
         try:
@@ -135,6 +99,7 @@ def _fit(table: Table, observations: Observations) -> Fitted:
             ) from None
         model, evidence = assembled(design, observations, problem, found, null, rows)
         weight_predicted, signature = closing_sums(model, found, rows)
+        model = replace(model, signature=signature, summary=column_summary(design, rows))
         model.tables["warnings"] = warning_table(model, evidence, observations.profile, rows)
         model.tables["statistics"] = statistics_table(model, evidence, rows, weight_predicted)
-    return Fitted(replace(model, signature=signature), evidence, observations)
+    return Fitted(model, evidence, observations)

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.design.spec import NotNumeric
 from logit_sql.design.table import Grouping, Table
-from logit_sql.engines.shrink import PROBE_ROWS
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import ONE, Expr, column
 from logit_sql.expr.schema import UNREAD
@@ -17,7 +17,8 @@ _MOST_VALUES = 1_000_000
 def two_valued_columns(table: Table) -> list[str]:
     names = [name for name, found in table.schema.types.items() if found.kind != "other" and found != UNREAD]
     if not table.remote:
-        names = [series.name for series in table.head(names, PROBE_ROWS) if series.drop_nulls().n_unique() <= 2]
+        head = table.head(names, execution.current().probe_rows)
+        names = [series.name for series in head if series.drop_nulls().n_unique() <= 2]
     found = []
     for name in names[:50]:
         (values,) = table.aggregate([Grouping([column(name)], [("sum", ONE)])], most_rows=4)

@@ -11,7 +11,8 @@ from logit_sql.expr.nodes import Array, indicator
 from logit_sql.families import Multinomial
 from logit_sql.formula.terms import Term
 from logit_sql.inference.analysis import Analysis
-from logit_sql.inference.fitting import assembled, estimate
+from logit_sql.inference.assembly import assembled
+from logit_sql.inference.fitting import estimate
 from logit_sql.results.model import Model, family_of, problem_of
 from logit_sql.results.schemas import grid_frame
 from logit_sql.sums.aggregates import Cross

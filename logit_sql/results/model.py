@@ -1,7 +1,8 @@
 """A fitted model: all that is needed to score rows and to describe the fit, and none of the data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,21 @@ import polars as pl
 from logit_sql.design.design import Design, DesignColumn, term_label
 from logit_sql.design.factors import Factor, Groups
 from logit_sql.design.spec import Spec
-from logit_sql.expr.nodes import NULL, Array, Expr, Layout, finite, is_null, linear, pick_by_group, where
+from logit_sql.expr.nodes import (
+    NULL,
+    Array,
+    Expr,
+    Layout,
+    columns_in,
+    finite,
+    fold,
+    is_null,
+    linear,
+    pick,
+    pick_by_group,
+    where,
+)
+from logit_sql.expr.schema import ColumnType
 from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
 from logit_sql.families.base import FAR
 from logit_sql.formula.terms import Term
@@ -18,6 +33,7 @@ from logit_sql.options import Options
 from logit_sql.solve.problem import Problem
 
 OK, ALIASED, SEPARATED = "ok", "aliased", "separated"
+_MOVED = 0.01  # a separating direction moves a fitted row by at least 1, or by rounding noise
 
 
 def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: int | None = None) -> Family:
@@ -44,6 +60,15 @@ class Parameter(NamedTuple):
     column: DesignColumn
 
 
+class ColumnSummary(NamedTuple):
+    """The numeric variables over the rows fitted, in the order of `Spec.numeric`."""
+
+    mean: Array  # (groups, variables), weighted as the fit is
+    low: Array
+    high: Array
+    indicator: Array  # (variables,): whether every value is 0 or 1
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     design: Design
@@ -58,6 +83,8 @@ class Model:
     plain_root: Array | None = None  # of the inverse information, where the covariance is robust
     signature: Array | None = None  # (groups, columns): sums by which to tell whether two fits saw the same rows
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    n_clusters: Array | None = None  # (groups,); these two are unknown in models of format version 1
+    summary: ColumnSummary | None = None
 
     @property
     def spec(self) -> Spec:
@@ -78,6 +105,16 @@ class Model:
     @cached_property
     def problem(self) -> Problem:
         return problem_of(self.design, self.family, self.fitted)
+
+    @cached_property
+    def column_types(self) -> dict[str, ColumnType]:
+        """The columns as the fit read them. A text column declares the levels that the model knows."""
+        types = {name: self.spec.schema[name] for name in self.spec.columns}
+        known = [(factor.key, factor.levels) for factor in (self.outcome, *self.design.factors.values())]
+        for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
+            for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
+                types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
+        return types
 
     def log_likelihood(self) -> Expr:
         """A row's, in rows that are known to be complete."""
@@ -161,6 +198,15 @@ class Model:
     def _signed_offset(self) -> Expr:
         offset = self.spec.offset
         return -offset if isinstance(self.family, Ordinal) and self.spec.formula.offsets else offset
+
+    @cached_property
+    def at_limit(self) -> Expr | None:
+        """Whether separation gives the row a class with no chance at all; None for a fit without separation."""
+        moves = [abs(eta) > _MOVED for drift in self._own_predictors[1] for eta in drift]
+        if isinstance(self.family, Ordinal) and moves:  # only the cuts that a row's group has
+            cuts = cycle(self.family.has_cut.T)
+            moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cuts)]
+        return fold("or", moves) if moves else None
 
     def guarded(self, expr: Expr) -> Expr:
         """The expression, or null where the row cannot be scored. Most need no guard: null passes through."""

@@ -1,40 +1,27 @@
 """Predictions as expressions, which any engine can run without Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
-from logit_sql.design.spec import NotNumeric, as_number
+from logit_sql.design.spec import NotNumeric
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import (
     NULL,
-    ONE,
     ZERO,
-    Array,
     Expr,
     columns_in,
-    const,
-    decay,
-    finite,
-    greatest,
-    indicator,
     integer,
-    log,
     number,
-    pick,
     sqrt,
-    squares,
-    total,
     walk,
     where,
 )
 from logit_sql.expr.schema import NUMERIC, Schema
-from logit_sql.families.base import FAR, most_likely
+from logit_sql.families.base import FAR, predicted_class
 from logit_sql.families.binary import Binary
 from logit_sql.options import Argument, Options, checked_arguments
+from logit_sql.results.influence import influence, variance
 from logit_sql.results.model import Model
 
 PREDICT_ARGUMENTS = {
@@ -75,10 +62,9 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
     drifts = [model.predictors(drift) for drift in model.drifts]
     probabilities = model.family.probabilities(model.guarded_predictors, drifts, ZERO)
     if kind == "residuals":
-        results = [model.guarded(result) for result in (probabilities[1], *_influence(model, drifts))]
+        results = [model.guarded(result) for result in (probabilities[1], *influence(model, drifts))]
     elif kind == "class":
-        threshold = arguments.get("threshold", 0.5)
-        chosen = most_likely([ZERO + threshold, probabilities[1]] if binary else probabilities)
+        chosen = predicted_class(probabilities, arguments.get("threshold"))
         results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
     else:
         wanted = [1] if binary else list(range(len(probabilities)))
@@ -108,38 +94,12 @@ def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any
     return arguments
 
 
-def _variance(model: Model, root: Array) -> Expr:
-    return squares(model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code)
-
-
-def _influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
-    """For one observation, or with trials for the row's whole count."""
-    family, spec = model.family, model.spec
-    logits = family.logits(model.guarded_predictors, drifts, ZERO)
-    trials = number(spec.options.trials) if spec.options.trials else ONE
-    observed = as_number(spec.formula.outcome.expr) / trials if spec.options.trials else family.outcome * 1.0
-    shares = (1 - observed, observed)
-    if_class = [replace(family, outcome=const(k)).row(logits) for k in (0, 1)]
-    p = [greatest(decay(row.log_likelihood), 1e-65) for row in if_class]
-    residual = shares[1] * p[0] - shares[0] * p[1]
-    pearson = residual * sqrt(trials / (p[0] * p[1]))
-    deviance = total(s * (log(greatest(s, 1e-300)) - row.log_likelihood) for s, row in zip(shares, if_class))
-    curvature = total(s * row.curvatures[0, 0] for s, row in zip(shares, if_class)) * trials * spec.sampling_weight
-    root = model.root if model.plain_root is None else model.plain_root
-    assert root is not None
-    leverage = curvature * _variance(model, root)
-    size = pick(model.groups.code, np.maximum((model.shown & ~model.aliased).sum(axis=1), 1))
-    cook = pearson * pearson * spec.sampling_weight * leverage / (size * (1 - leverage) * (1 - leverage))
-    sign = 1 - 2 * indicator(residual < 0)
-    return [residual, pearson, sign * sqrt(greatest(2 * trials * deviance, 0)), leverage, finite(cook)]
-
-
 def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
     family, (eta,) = model.family, model.guarded_predictors
     assert isinstance(family, Binary)
     etas = [eta]
     if interval and model.root is not None:
-        margin = critical_value(model.options.conf_level) * sqrt(_variance(model, model.root))
+        margin = critical_value(model.options.conf_level) * sqrt(variance(model, model.root))
         etas += [eta - margin, eta + margin]
     logits = [family.logits([value], drifts, ZERO)[0] for value in etas]
     if kind == "probability":

@@ -21,7 +21,7 @@ from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.options import Options
-from logit_sql.results.model import Model, family_of
+from logit_sql.results.model import ColumnSummary, Model, family_of
 from logit_sql.results.schemas import POLARS_TYPES, SCHEMAS, result_frame
 
 FORMAT, VERSION = "logit_sql model", 1
@@ -105,6 +105,8 @@ def to_json(model: Model) -> str:
         "fitted": model.fitted.tolist(),
         "aliased": model.aliased.tolist(),
         "separated": model.separated.tolist(),
+        "n_clusters": None if model.n_clusters is None else model.n_clusters.tolist(),
+        "summary": model.summary and [part.tolist() for part in model.summary],
         "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
     }
     text = _canonical(body)  # written once, since for many groups it takes longer than the fit
@@ -191,6 +193,8 @@ def _restored(body: Mapping[str, Any]) -> Model:
         optional("information_root", *shape, shape[1]),
         optional("row_signature", n_groups, len(design.columns)),
         {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
+        None if body.get("n_clusters") is None else _array(body["n_clusters"], float, n_groups),
+        body.get("summary") and ColumnSummary(*map(np.array, body["summary"])),
     )
 
 
@@ -199,5 +203,5 @@ def _restored_table(name: str, stored: Mapping[str, list[Any]], groups: Groups) 
         values = [float(v) if isinstance(v, str) else v for v in stored[column]] if kind == "real" else stored[column]
         return pl.Series(list(values), dtype=POLARS_TYPES[kind])
 
-    columns = {column: series(column, kind) for column, kind in SCHEMAS[name].items()}
+    columns = {column: series(column, kind) for column, kind in SCHEMAS[name].items() if column in stored}
     return result_frame(name, groups, np.array(stored["group"], int), columns)

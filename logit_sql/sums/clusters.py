@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.expr.nodes import ONE, Array, Expr
 from logit_sql.sums import passes
 from logit_sql.sums.aggregates import Cross, Request
@@ -78,6 +79,6 @@ def _cluster_sums(blocks: Iterable[Block], coding: Coding, scores: Sequence[Cros
         return Block(block.values | dict(zip(computed, first.run(block))) | {_CLUSTER: codes}, len(rows))
 
     sums = [score.zero(len(keys)) for score in scores]
-    for block in passes.in_lanes(prepare, blocks, passes.threads_for(coding.n_rows)):
+    for block in passes.in_lanes(prepare, blocks, execution.current().threads_for(coding.n_rows)):
         second.run(block, sums)
     return sums

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.expr.nodes import ONE, Array, Expr, const, is_code
 from logit_sql.sums import clusters, passes
 from logit_sql.sums.aggregates import Cross, Request
@@ -26,8 +27,8 @@ _WORTH_THINNING = 150_000
 def block_rows(coding: Coding) -> int:
     """Rows in a block: enough to hide Python's overhead, few enough to share among the cores."""
     most = int(np.clip(6_000_000 // (len(coding.inputs) + 4), 4_096, 262_144))
-    n_blocks = passes.cores() * -(-coding.n_rows // (most * passes.cores()))
-    return max(min(passes.SMALL, most), -(-coding.n_rows // max(n_blocks, 1)) + 8)
+    n_blocks = execution.current().cores * -(-coding.n_rows // (most * execution.current().cores))
+    return max(min(execution.current().small_rows, most), -(-coding.n_rows // max(n_blocks, 1)) + 8)
 
 
 @cache
@@ -60,7 +61,7 @@ def _drawn(blocks: Iterable[Block], coding: Coding, sampling: Sampling) -> Block
             block.values[expr].take(rows, out=columns[expr][place], mode="clip")
         columns[_INFLATION][place] /= rate
 
-    deque(passes.in_lanes(copy, choices(), passes.cores()), maxlen=0)
+    deque(passes.in_lanes(copy, choices(), execution.current().cores), maxlen=0)
     return Block({expr: column[:filled] for expr, column in columns.items()}, filled)
 
 
@@ -76,7 +77,7 @@ class BlockRows(Rows):
         self._narrowed: tuple[Array, list[Block]] | None = None
 
     def run(self, steps: Steps[T]) -> T:
-        with passes.one_blas_thread() if self.coding.n_rows > passes.SMALL else nullcontext():
+        with passes.one_blas_thread() if self.coding.n_rows > execution.current().small_rows else nullcontext():
             return super().run(steps)
 
     def close(self) -> None:
@@ -90,7 +91,7 @@ class BlockRows(Rows):
         blocks = self._blocks_for(requests)
         n_rows = sum(b.n_rows for b in blocks) if isinstance(blocks, list) else self.coding.n_rows
         kind = passes.kernel_type(n_rows, requests, self.coding.group is not None)
-        states = passes.partial_sums(blocks, requests, self.coding, kind, passes.threads_for(n_rows))
+        states = passes.partial_sums(blocks, requests, self.coding, kind, execution.current().threads_for(n_rows))
         return passes.finished(requests, states)
 
     def _blocks_for(self, requests: Sequence[Request]) -> Iterable[Block]:

@@ -1,6 +1,5 @@
 """One pass over blocks, on all cores."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.sums.aggregates import Cross, Gram, Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
@@ -22,7 +22,6 @@ from logit_sql.sums.rows import Coding
 # Called with the rows done and the rows in all, during each pass over all rows.
 progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
-SMALL = 10_000  # rows that are not worth a thread or a compiled kernel
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
 _WORTH_COMPILING = 1e8
 _WIDEST = 160  # past this many dense columns, BLAS is faster
@@ -32,7 +31,7 @@ _work_done = 0.0
 def kernel_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Kernel]:
     """Use NumPy until this process has done as much work as loading the compiled kernel costs."""
     global _work_done
-    if n_rows <= SMALL:
+    if n_rows <= execution.current().small_rows:
         return Kernel
     for aggregate in (aggregate for request in requests for aggregate in request.aggregates):
         strands = aggregate.layout.strands if isinstance(aggregate, Gram | Cross) else ()
@@ -40,19 +39,11 @@ def kernel_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type
         if len(strands) - scattered > _WIDEST and isinstance(aggregate, Gram):
             return Kernel
         _work_done += n_rows * (2 + len(strands) * (1 + scattered if isinstance(aggregate, Gram) else 0.3))
-    if _work_done < _WORTH_COMPILING:
+    if _work_done < _WORTH_COMPILING and execution.current().kernel != "compiled":
         return Kernel
     from logit_sql.sums.compiled.kernel import CompiledKernel
 
     return CompiledKernel
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def threads_for(n_rows: int) -> int:
-    return 1 if n_rows <= SMALL else cores()
 
 
 @cache

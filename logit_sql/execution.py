@@ -1,0 +1,48 @@
+"""How the work is done: the one setting that may change a result's time and memory, and never the result."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Execution:
+    threads: int | None = None  # at most; the machine and the environment may allow fewer
+    kernel: Literal["auto", "numpy", "compiled"] = "auto"
+    memory: float = 300e6  # bytes of rows that are kept between passes
+    small_rows: int = 10_000  # up to here, rows are not worth a thread
+    probe_rows: int = 16_384  # a table with fewer is fetched whole
+    sample_from: float = 150_000  # rows below which starting from a sample saves no time
+
+    @property
+    def cores(self) -> int:
+        machine = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        limits = (machine, pl.thread_pool_size(), self.threads, int(openmp) if openmp.isdecimal() else None)
+        return min(limit for limit in limits if limit)
+
+    def threads_for(self, n_rows: int) -> int:
+        return 1 if n_rows <= self.small_rows else self.cores
+
+
+_DEFAULT = Execution()
+_current: ContextVar[Execution] = ContextVar("execution", default=_DEFAULT)
+
+
+def current() -> Execution:
+    return _current.get()
+
+
+@contextmanager
+def using(**changes: Any) -> Iterator[None]:
+    """Change the setting for this thread. Work that is handed to other threads must carry it along."""
+    token = _current.set(replace(current(), **changes))
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,51 @@
+"""Residuals, leverage and the variance of a row's linear predictor, as expressions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logit_sql.design.spec import as_number
+from logit_sql.expr.nodes import (
+    ONE,
+    ZERO,
+    Array,
+    Expr,
+    const,
+    decay,
+    finite,
+    greatest,
+    indicator,
+    log,
+    number,
+    pick,
+    sqrt,
+    squares,
+    total,
+)
+from logit_sql.results.model import Model
+
+
+def variance(model: Model, root: Array) -> Expr:
+    return squares(model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code)
+
+
+def influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
+    """For one observation, or with trials for the row's whole count."""
+    family, spec = model.family, model.spec
+    logits = family.logits(model.guarded_predictors, drifts, ZERO)
+    trials = number(spec.options.trials) if spec.options.trials else ONE
+    observed = as_number(spec.formula.outcome.expr) / trials if spec.options.trials else family.outcome * 1.0
+    shares = (1 - observed, observed)
+    if_class = [replace(family, outcome=const(k)).row(logits) for k in (0, 1)]
+    p = [greatest(decay(row.log_likelihood), 1e-65) for row in if_class]
+    residual = shares[1] * p[0] - shares[0] * p[1]
+    pearson = residual * sqrt(trials / (p[0] * p[1]))
+    deviance = total(s * (log(greatest(s, 1e-300)) - row.log_likelihood) for s, row in zip(shares, if_class))
+    curvature = total(s * row.curvatures[0, 0] for s, row in zip(shares, if_class)) * trials * spec.sampling_weight
+    root = model.root if model.plain_root is None else model.plain_root
+    assert root is not None
+    leverage = curvature * variance(model, root)
+    size = pick(model.groups.code, np.maximum((model.shown & ~model.aliased).sum(axis=1), 1))
+    cook = pearson * pearson * spec.sampling_weight * leverage / (size * (1 - leverage) * (1 - leverage))
+    sign = 1 - 2 * indicator(residual < 0)
+    return [residual, pearson, sign * sqrt(greatest(2 * trials * deviance, 0)), leverage, finite(cook)]
