@@ -94,6 +94,7 @@ class Options:
     encoding: str = _option("utf-8", "text", "a text file's encoding")
     decimal: str | None = _option(None, "text", "a text file's decimal mark, where it is ambiguous", ".", ",")
     sheet: str | None = _option(None, "text", "the sheet of an xlsx file")
+    null_values: tuple[Any, ...] | None = _option(None, "list", "the cells of a file that mean missing")
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -147,4 +148,4 @@ class Options:
 
 
 OPTIONS: dict[str, Argument] = {f.name: f.metadata["argument"] for f in fields(Options)}
-FILE_OPTIONS = {name: OPTIONS[name] for name in ("encoding", "decimal", "sheet")}
+FILE_OPTIONS = {name: OPTIONS[name] for name in ("encoding", "decimal", "sheet", "null_values")}

@@ -14,6 +14,7 @@ class ColumnType:
     name: str  # as the engine calls it
     declared: tuple[str, ...] = ()  # an Enum's levels, in order
     odd_cell: str | None = None  # in a file's text column, the first cell that is not a number
+    padded: bool = True  # whether text may have padding around it; a file's reader has already trimmed it
 
 
 UNREAD = ColumnType("other", "unread")
