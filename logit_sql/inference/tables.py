@@ -92,6 +92,8 @@ def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows
         "outcome": [p.outcome for p in parameters],
         "status": pl.Series([OK, ALIASED, SEPARATED, *troubles]).gather(status[model.shown]),
     }
+    if evidence:
+        columns |= {"n": evidence.class_counts.sum(axis=1, keepdims=True), "n_dropped": evidence.dropped[:, None]}
     return grid_frame("coefficients", model.groups, model.shown, columns | labels)
 
 

@@ -21,39 +21,41 @@ SCHEMAS = {
     name: _columns(listed)
     for name, listed in {
         "coefficients": f"""term:text variable:text level:text {_INFERENCE}
-            odds_ratio odds_ratio_low odds_ratio_high status:text outcome:text""",
+            odds_ratio odds_ratio_low odds_ratio_high status:text outcome:text n:count n_dropped:count""",
         "statistics": """model:text event:text n:count n_events:count n_dropped:count n_parameters:count
             log_likelihood null_log_likelihood lr_statistic lr_df:count lr_p_value aic bic r2_mcfadden
             r2_cox_snell r2_nagelkerke accuracy baseline_accuracy converged:flag iterations:count
-            passes:count status:text""",
+            passes:count status:text n_clusters:count wald_statistic wald_df:count wald_p_value""",
         "warnings": "code:text term:text message:text",
         "term_tests": "variable:text statistic df:count p_value test:text",
         "omnibus_tests": "test:text statistic df:count p_value",
-        "compare": "statistic df:count p_value aic_small aic_large bic_small bic_large",
-        "marginal_effects": f"term:text {_INFERENCE} outcome:text",
-        "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text",
-        "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text",
+        "compare": "statistic df:count p_value aic_small aic_large bic_small bic_large test:text",
+        "marginal_effects": f"term:text {_INFERENCE} outcome:text n_unscored:count",
+        "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text n_unscored:count",
+        "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text n_unscored:count",
         "odds_ratios": "term:text at:text per odds_ratio odds_ratio_low odds_ratio_high p_value outcome:text",
-        "effective_level": "variable:text at:text probability estimate std_error conf_low conf_high slope",
-        "hosmer_lemeshow": "statistic df:count p_value n:count",
+        "effective_level": """variable:text at:text probability estimate std_error conf_low conf_high slope
+            n_unscored:count""",
+        "hosmer_lemeshow": "statistic df:count p_value n:count n_unscored:count",
         "calibration": """bin:count low high n:count predicted observed observed_low observed_high
-            outcome:text""",
-        "roc": "threshold false_positive_rate true_positive_rate precision outcome:text",
+            outcome:text n_unscored:count""",
+        "roc": "threshold false_positive_rate true_positive_rate precision outcome:text n_unscored:count",
         "classification": """true_positives:count false_positives:count true_negatives:count
             false_negatives:count accuracy baseline_accuracy sensitivity specificity precision f1 auc
-            auc_error_bound brier log_loss threshold n:count outcome:text""",
-        "best_threshold": "threshold cost false_positives:count false_negatives:count theoretical_threshold",
+            auc_error_bound brier log_loss threshold n:count outcome:text n_unscored:count""",
+        "best_threshold": """threshold cost false_positives:count false_negatives:count theoretical_threshold
+            n_unscored:count""",
         "cross_validation": """folds:count n:count train_log_loss test_log_loss train_accuracy test_accuracy
-            train_brier test_brier baseline_accuracy""",
+            train_brier test_brier baseline_accuracy n_unscored:count""",
         "collinearity": "variable:text vif df:count flagged:flag",
-        "correlations": "term:text other_term:text correlation flagged:flag",
-        "outliers": "variable:text mean std_dev max_abs_z n_flagged:count flagged:flag",
+        "correlations": "term:text other_term:text correlation flagged:flag n_unscored:count",
+        "outliers": "variable:text mean std_dev max_abs_z n_flagged:count flagged:flag n_unscored:count",
         "linearity": "variable:text statistic df:count p_value shift flagged:flag",
-        "proportional_odds": "variable:text statistic df:count p_value",
+        "proportional_odds": "variable:text statistic df:count p_value flagged:flag",
         "sample_size": "n:count n_parameters:count rate minimum_n:count sufficient:flag",
         "publication_table": """variable:text level:text is_reference:flag n:count n_events:count
             crude_odds_ratio crude_low crude_high crude_p_value odds_ratio odds_ratio_low odds_ratio_high
-            p_value status:text outcome:text""",
+            p_value status:text outcome:text at:text""",
         "interpret": "text:text",
     }.items()
 }
