@@ -119,14 +119,14 @@ def test_a_gate_keeps_a_bad_model_from_becoming_current(warehouse, capsys, gate,
 PAUSE_AFTER_WRITING = """
 import sys, time
 from logit_sql.interfaces import cli
-from logit_sql.interfaces.jobs import folder_store, sql_stores
-for store in (sql_stores.SqlStore, folder_store.FolderStore):
-    def append(self, table, *args, write=store.append):
+from logit_sql.interfaces.jobs import folder_store, sql_store
+for store in (sql_store.SqlStore, folder_store.FolderStore):
+    def insert(self, table, *args, write=store.insert):
         write(self, table, *args)
-        if table == sys.argv[1]:
+        if table.endswith(sys.argv[1]):
             print("paused", flush=True)
             sys.stdin.readline()
-    store.append = append
+    store.insert = insert
 sys.exit(cli.main(sys.argv[2:]))
 """
 
@@ -176,7 +176,7 @@ def test_a_lost_connection_leaves_nothing(warehouse):
 def test_a_later_fit_that_fails_undoes_the_earlier_ones(warehouse):
     source = "customers" + ".parquet" * (warehouse.kind == "files")
     warehouse.write(FIT.format(source=source).replace("churn", "other").replace("{}", '{ keep = ["absent"] }'))
-    assert warehouse.run("a") in (1, 4) and warehouse.runs() == whole()
+    assert warehouse.run("a") == 1 and warehouse.runs() == whole()
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_exit_codes_and_json_logs(warehouse, capsys):
     assert warehouse.run("a") == 1
     warehouse.job.write_text(warehouse.job.read_text().replace("customers", "absent"))
     capsys.readouterr()
-    assert main(["run", str(warehouse.job), "--log-format", "json"]) == (1 if warehouse.kind == "files" else 4)
+    assert main(["run", str(warehouse.job), "--log-format", "json"]) == 1
     found = capsys.readouterr()
     assert found.out == "" and [json.loads(line)["level"] for line in found.err.splitlines()] == ["info", "error"]
 
@@ -215,7 +215,7 @@ def test_exit_codes_and_json_logs(warehouse, capsys):
 @pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
 def test_a_password_reaches_no_log_or_model(warehouse, postgres_url, monkeypatch, capsys):
     warehouse.postgres.execute("CREATE ROLE reporter SUPERUSER LOGIN PASSWORD 'hunter2secret'")
-    attempts = {"hunter2secret": 0, "hunter2wrong": 4, "x@hunter2": 2, "hunter2/x": 2, "hunter2%zz": 2}
+    attempts = {"hunter2secret": 0, "hunter2wrong": 1, "x@hunter2": 2, "hunter2/x": 2, "hunter2%zz": 2}
     for password, status in attempts.items():
         monkeypatch.setenv("WAREHOUSE", postgres_url.replace("owner", f"reporter:{password}"))
         assert warehouse.run("a") == status

@@ -5,30 +5,71 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import polars as pl
 
-from logit_sql.errors import DatabaseError, LogitError
+from logit_sql.engines.polars_table import reading
+from logit_sql.errors import LogitError
 from logit_sql.expr.to_polars import named
-from logit_sql.interfaces.jobs.store import Stamp, Store, refuse_clashes
+from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
 
 
-def _stamped(
-    table: str, stamp: Stamp, rows: pl.DataFrame | pl.LazyFrame, columns: Sequence[str] | None
-) -> pl.LazyFrame:
-    columns = columns or rows.collect_schema().names()
-    refuse_clashes(table, columns)
-    marks = {name: pl.lit(value) for name, value in stamp._asdict().items()}
-    return rows.lazy().select(map(named, columns)).with_columns(**marks).select(*marks, *map(named, columns))
+def _stored_type(dtype: pl.DataType) -> StoredType:
+    if dtype.is_numeric():
+        return StoredType(dtype, "number", dtype == pl.Float64 or not dtype.is_float())
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return StoredType(dtype, "text")
+    if dtype in (pl.Date, pl.Datetime):
+        return StoredType(dtype, "instant" if getattr(dtype, "time_zone", None) else "time")
+    return StoredType(dtype)
+
+
+class FramePart(Part):
+    """Changes are only planned here. The store writes them when it publishes the run."""
+
+    def __init__(self, rows: pl.LazyFrame) -> None:
+        self._become(rows)
+        self.changed = False
+
+    def _become(self, rows: pl.LazyFrame) -> None:
+        self.rows, self.changed = rows, True
+        self.types = {name: _stored_type(dtype) for name, dtype in rows.collect_schema().items()}
+
+    def _value(self, summary: pl.Expr) -> Any:
+        return self.rows.select(summary).collect(engine="streaming").item()
+
+    def count(self, column: str | None = None) -> int:
+        return self._value(pl.len() if column is None else named(column).is_not_null().sum())
+
+    def tally(self, column: str) -> dict[Any, int]:
+        return dict(self.rows.group_by(value=named(column)).len().collect(engine="streaming").rows())
+
+    def survives(self, column: str, target: StoredType) -> bool:
+        back = named(column).cast(target.native, strict=False).cast(self.types[column].native, strict=False)
+        return self._value(back.eq_missing(named(column)).all())
+
+    def retype(self, column: str, target: StoredType) -> None:
+        values = named(column) if self.count(column) else pl.lit(None)
+        self._become(self.rows.with_columns(values.cast(target.native).alias(column)))
+
+    def rename(self, column: str, name: str) -> None:
+        self._become(self.rows.rename({column: name}))
+
+    def add(self, column: str, target: StoredType) -> None:
+        self._become(self.rows.with_columns(pl.lit(None, target.native).alias(column)))
 
 
 class FolderStore(Store):
     """A run is a folder of Parquet files, published by renaming it."""
 
+    widest: ClassVar[dict[str, StoredType]] = {"number": _stored_type(pl.Float64()), "text": _stored_type(pl.String())}
+    takes_any_column = True
+
     def __init__(self, folder: Path, timeout: float) -> None:
         self._runs, self._draft, self._timeout = folder / "runs", folder / ".draft", timeout
+        self._earlier: dict[Path, FramePart] = {}
 
     def _folder(self, run_id: str) -> Path:
         return self._runs / quote(run_id, safe="").replace(".", "%2E")
@@ -41,33 +82,73 @@ class FolderStore(Store):
             self._runs.mkdir(parents=True, exist_ok=True)
             with FileLock(self._runs.with_name(".lock"), self._timeout):
                 shutil.rmtree(self._draft, ignore_errors=True)  # from a run that was killed
-                self._draft.mkdir()
+                (self._draft / "run").mkdir(parents=True)
                 try:
                     yield
                     self._publish(run_id)
                 finally:
                     shutil.rmtree(self._draft, ignore_errors=True)
         except OSError as error:
-            raise DatabaseError(f"The results could not be written to {str(self._runs)!r}: {error}") from error
+            raise LogitError(f"The results could not be written to {str(self._runs)!r}: {error}") from error
 
     def _publish(self, run_id: str) -> None:
-        drafts = list(self._draft.iterdir())
-        if drafts and self._folder(run_id).exists():
+        drafts = list((self._draft / "run").iterdir())
+        if not drafts:
+            return
+        if self._folder(run_id).exists():
             raise LogitError(f"The run {run_id!r} was recorded by another job. Use another run id or output folder.")
-        for path in drafts:
+        changed = [path for path, part in self._earlier.items() if part.changed]
+        copies = {path: self._draft / f"{number}.partial" for number, path in enumerate(changed)}
+        for path, copy in copies.items():
+            self._earlier[path].rows.sink_parquet(copy)
+        for path in (*drafts, *copies.values()):
             with path.open("rb+") as written:
                 os.fsync(written.fileno())
+        # A copy has the values of its original, so a kill among these loses nothing, and the next run does the rest.
+        for path, copy in copies.items():
+            shutil.copymode(path, copy)
+            copy.replace(path)
         for path in drafts:
             path.rename(path.with_suffix(".parquet"))
-        if drafts:
-            self._draft.rename(self._folder(run_id))
+        (self._draft / "run").rename(self._folder(run_id))
 
-    def read(self, table: str, column: str, run_id: str | None = None) -> Any:
+    def _first(self, path: Path, column: str) -> Any:
+        with reading(f"{str(path)!r} is damaged, or was not made by a job. Restore it or move it away"):
+            return pl.scan_parquet(path, glob=False).select(column).head(1).collect().item()
+
+    def _files(self, table: str, run_id: str | None = None) -> list[Path]:
+        """The newest first. A run's time is read from its `runs` file, since its other tables may have no rows."""
         folders = [self._folder(run_id)] if run_id else self._runs.glob("*")
         paths = [path for folder in folders if (path := folder / f"{table}.parquet").exists()]
-        scans = [pl.scan_parquet(path, glob=False) for path in paths]
-        latest = max(scans, key=lambda scan: scan.select("run_time").collect().item(), default=None)
-        return None if latest is None else latest.select(column).collect().item()
+        runs = f"{table.rpartition('_')[0]}_runs.parquet"
+        return sorted(paths, key=lambda path: self._first(path.with_name(runs), "run_time"), reverse=True)
 
-    def append(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str] | None = None) -> None:
-        _stamped(table, stamp, rows, columns).sink_parquet(self._draft / f"{table}.partial")
+    def read(self, table: str, column: str, run_id: str | None = None) -> Any:
+        paths = self._files(table, run_id)
+        return self._first(paths[0], column) if paths else None
+
+    def parts(self, table: str) -> list[FramePart]:
+        paths = self._files(table)
+        for path in paths:
+            with reading(f"{str(path)!r} is damaged. Restore it or move it away"):
+                self._earlier[path] = FramePart(pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        return [self._earlier[path] for path in paths]
+
+    @contextmanager
+    def held(self, table: str, rows: Any, columns: Sequence[str]) -> Iterator[FramePart]:
+        chosen = rows.lazy().select(map(named, columns))
+        if isinstance(rows, pl.DataFrame):
+            yield FramePart(chosen)
+            return
+        path = self._draft / f"{table}.held"
+        chosen.sink_parquet(path)
+        yield FramePart(pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        path.unlink()
+
+    def insert(self, table: str, stamp: Stamp, rows: FramePart, columns: Sequence[str]) -> None:
+        # Some readers match the columns of several files by position.
+        newest = next((part.types for path, part in self._earlier.items() if path.stem == table), {})
+        ordered = [*(column for column in newest if column in columns), *(c for c in columns if c not in newest)]
+        marks = {name: pl.lit(value) for name, value in stamp._asdict().items()}
+        stamped = rows.rows.with_columns(**marks).select(*marks, *map(named, ordered))
+        stamped.sink_parquet(self._draft / "run" / f"{table}.partial")

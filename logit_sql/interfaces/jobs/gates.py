@@ -1,12 +1,16 @@
 """The conditions that a model must meet to become the current one."""
 
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 import polars as pl
 
 from logit_sql.api.fit import Fit
 from logit_sql.errors import listing
+from logit_sql.interfaces.jobs.scores import Scores
+
+_UNSCORED_MARGIN = Fraction(5, 100)
 
 
 def quality_failures(fit: Fit, gates: Mapping[str, Any]) -> Iterator[str]:
@@ -42,3 +46,16 @@ def shift_failures(fit: Fit, current: Fit | None, gates: Mapping[str, Any]) -> I
     if worst is not None and shifts[worst] > gates["max_coefficient_shift"]:
         limit = gates["max_coefficient_shift"]
         yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {limit}"
+
+
+def unscored_failures(fit: Fit, scores: Scores, gates: Mapping[str, Any]) -> Iterator[str]:
+    """Over all groups together. A source with no rows counts as wholly unscored."""
+    share = Fraction(scores.n_unscored, scores.n_rows) if scores.n_rows else Fraction(1)
+    if "max_unscored" in gates:
+        if float(share) > gates["max_unscored"]:
+            yield f"max_unscored: {scores.summary}, and the limit is {gates['max_unscored']}"
+        return
+    n, n_dropped = (sum(fit.frame("statistics")[column].drop_nulls()) for column in ("n", "n_dropped"))
+    dropped = Fraction(n_dropped, n + n_dropped)
+    if share > dropped + _UNSCORED_MARGIN or not scores.n_scored:
+        yield f"max_unscored: {scores.summary}, and the fit dropped {float(dropped):.1%} (set this gate to allow more)"

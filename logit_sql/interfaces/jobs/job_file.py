@@ -23,6 +23,7 @@ GATES = {
     "min_n": Argument("number", "the fewest rows"),
     "min_auc": Argument("share", "the least AUC"),
     "max_coefficient_shift": Argument("number", "the most that a coefficient may differ from the current model's"),
+    "max_unscored": Argument("share", "the largest share of the rows to score that may get no score"),
 }
 
 
@@ -111,4 +112,6 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
         source, keep = located(score.pop("source", given["source"])), score.pop("keep", None)
         scoring = Scoring(source, keep, checked_request(options, score))
     gates = checked_arguments(given.get("gates", {}), GATES)
+    if "max_unscored" in gates and scoring is None:
+        raise LogitError("The gate max_unscored counts scored rows. Add score = {}, or remove the gate.")
     return FitStep(given["name"], located(given["source"]), given["formula"], options, gates, scoring)

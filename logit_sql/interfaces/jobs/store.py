@@ -1,12 +1,10 @@
 """Where runs are recorded. Each store publishes a run whole or not at all, one run at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, NamedTuple
-
-from logit_sql.errors import LogitError, listing
+from typing import Any, ClassVar, NamedTuple
 
 
 class Stamp(NamedTuple):
@@ -17,8 +15,51 @@ class Stamp(NamedTuple):
     accepted: bool
 
 
+class StoredType(NamedTuple):
+    native: Any  # its SQL text, or a Polars type
+    family: str | None = None  # number, text, time or instant: a value keeps its meaning only within one
+    faithful: bool = True  # false for a type that blurs or pads values even though they can be cast back
+
+
+class Part(ABC):
+    """Rows whose columns can be changed: a database's table, one run's file, or rows about to be added to those."""
+
+    types: dict[str, StoredType]
+
+    @abstractmethod
+    def count(self, column: str | None = None) -> int:
+        """How many rows there are, or how many have a value in the column."""
+
+    @abstractmethod
+    def tally(self, column: str) -> dict[Any, int]:
+        """How many rows have each value."""
+
+    @abstractmethod
+    def survives(self, column: str, target: StoredType) -> bool:
+        """Whether every value is the same after a cast to the type and back."""
+
+    @abstractmethod
+    def retype(self, column: str, target: StoredType) -> None: ...
+
+    @abstractmethod
+    def rename(self, column: str, name: str) -> None: ...
+
+    @abstractmethod
+    def add(self, column: str, target: StoredType) -> None:
+        """A last column, which is null in every row."""
+
+
 class Store(ABC):
     con: Any = None
+    widest: ClassVar[dict[str, StoredType]]  # by family, the type to try when no column's own holds all values
+    takes_any_column: ClassVar[bool] = False  # whether a run may bring a column of the user's that earlier runs lack
+
+    def located(self, name: str) -> str:
+        """A fit's name as the other methods take it, the same however the job file spells the place."""
+        return name
+
+    def refuse_strangers(self, name: str, signatures: Mapping[str, Sequence[str]]) -> None:  # noqa: B027
+        """Refuse to go on if one of the fit's names is taken. `signatures` has columns that each table always had."""
 
     @abstractmethod
     def transaction(self, names: Sequence[str], run_id: str) -> AbstractContextManager[None]:
@@ -29,8 +70,20 @@ class Store(ABC):
         """One value, from the given run or else the latest; None if there is none."""
 
     @abstractmethod
-    def append(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str] | None = None) -> None:
+    def parts(self, table: str) -> Sequence[Part]:
+        """What is stored of the table, the newest first."""
+
+    def names_in(self, rows: Any) -> list[str]:
         """`rows` is a Polars frame, or what `predict` gives on this store's connection."""
+        return rows.collect_schema().names()
+
+    @abstractmethod
+    def held(self, table: str, rows: Any, columns: Sequence[str]) -> AbstractContextManager[Part]:
+        """Some columns of rows meant for the table, computed once, so that what is checked is what is stored."""
+
+    @abstractmethod
+    def insert(self, table: str, stamp: Stamp, rows: Any, columns: Sequence[str]) -> None:
+        """Add held rows, whose columns have the names and types of the table's."""
 
     def name_current(self, name: str) -> None:  # noqa: B027
         """Give the current model a name that does not change between runs."""
@@ -38,10 +91,3 @@ class Store(ABC):
     def close(self) -> None:
         if self.con is not None:
             self.con.close()
-
-
-def refuse_clashes(table: str, columns: Sequence[str]) -> None:
-    if taken := [name for name in columns if name.lower() in Stamp._fields]:
-        raise LogitError(
-            f"{table} cannot hold the column {listing(taken)}, which marks runs. Rename it or leave it out."
-        )

@@ -1,0 +1,104 @@
+"""Runs in a DuckDB file."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from logit_sql.engines.duckdb_table import kind_of, running
+from logit_sql.errors import DatabaseError, LogitError, listing
+from logit_sql.expr.dialects import DUCKDB
+from logit_sql.expr.to_polars import named
+from logit_sql.interfaces.jobs.retrying import FILE_IS_LOCKED
+from logit_sql.interfaces.jobs.sql_store import SqlStore
+from logit_sql.interfaces.jobs.store import StoredType
+
+_FAMILIES = {"integer": "number", "number": "number", "text": "text", "date": "time", "timestamp": "time"}
+
+
+def _stored_type(name: str) -> StoredType:
+    family = _FAMILIES.get(kind_of(name))
+    return StoredType(name, "instant" if family == "time" and re.search("ZONE|TZ", name) else family, name != "FLOAT")
+
+
+class DuckDBStore(SqlStore):
+    """One process at a time can open the file for writing, so the whole run holds the lock."""
+
+    dialect = DUCKDB
+    widest: ClassVar[dict[str, StoredType]] = {"number": _stored_type("DOUBLE"), "text": _stored_type("VARCHAR")}
+
+    def __init__(self, path: str, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while self.con is None:
+            try:
+                self.con = duckdb.connect(path)
+            except duckdb.Error as error:
+                if not FILE_IS_LOCKED.search(str(error)) or time.monotonic() > deadline:
+                    raise DatabaseError(f"DuckDB: {error}") from error
+                time.sleep(0.2)
+        self._database = self.execute("SELECT current_database()").fetchone()[0]
+
+    def execute(self, query: str) -> Any:
+        with running():
+            return self.con.execute(query)
+
+    def quoted(self, table: str) -> str:
+        # Without the database, a schema that has the file's name would be ambiguous.
+        return f"{DUCKDB.identifier(self._database)}.{super().quoted(table)}"
+
+    def within_view(self, table: str) -> str:
+        # A view looks in its own schema first, and so still works when the file is renamed.
+        return DUCKDB.identifier(table.rpartition(".")[2])
+
+    def schemas(self) -> list[str]:
+        query = "SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()"
+        return [row[0] for row in self.execute(query).fetchall()]
+
+    def kind(self, schema: str, name: str) -> str | None:
+        found = self.execute(
+            f"""SELECT if(table_type = 'VIEW', 'view', 'table') FROM information_schema.tables
+            WHERE table_catalog = current_database() AND table_schema = {DUCKDB.text(schema)}
+            AND lower(table_name) = {DUCKDB.text(name)}"""
+        ).fetchall()
+        return found[0][0] if found else None
+
+    def described(self, source: str) -> dict[str, StoredType]:
+        return {row[0]: _stored_type(row[1]) for row in self.execute(f"DESCRIBE SELECT * FROM {source}").fetchall()}
+
+    def survives(self, table: str, column: str, own: str, target: str) -> bool:
+        changed = f"TRY_CAST(TRY_CAST({column} AS {target}) AS {own}) IS DISTINCT FROM {column}"
+        return not self.execute(f"SELECT 1 FROM {table} WHERE {changed} LIMIT 1").fetchall()
+
+    @contextmanager
+    def transaction(self, names: Sequence[str], run_id: str) -> Iterator[None]:
+        self.execute("BEGIN")
+        yield  # after an error the connection is closed, which rolls back
+        self.execute("COMMIT")
+
+    def names_in(self, rows: Any) -> list[str]:
+        return rows.columns if isinstance(rows, duckdb.DuckDBPyRelation) else super().names_in(rows)
+
+    @contextmanager
+    def selecting(self, rows: Any, columns: Sequence[str]) -> Iterator[str]:
+        spellings = Counter(column.encode().lower() for column in columns)
+        if alike := [column for column in columns if spellings[column.encode().lower()] > 1]:
+            raise LogitError(f"DuckDB cannot tell the columns {listing(alike)} apart. Rename one or leave it out.")
+        if isinstance(rows, pl.LazyFrame):
+            lazy = rows.select(map(named, columns))
+            batches = (batch for frame in lazy.collect_batches() for batch in frame.to_arrow().to_batches())
+            rows = pa.RecordBatchReader.from_batches(lazy.clear().collect().to_arrow().schema, batches)
+        with running():
+            self.con.register("logit_rows", rows)
+        yield f"SELECT {self.listed(columns)} FROM logit_rows"
+        self.con.unregister("logit_rows")
+
+    def scratch(self, table: str, query: str) -> str:
+        # Not a temporary table, which would fill the memory before it went to disk.
+        self.execute(f"CREATE TABLE {self.quoted(table)} AS {query}")
+        return self.quoted(table)

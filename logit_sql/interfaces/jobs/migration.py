@@ -1,0 +1,49 @@
+"""Bringing the tables of an earlier release up to this one, inside the transaction of the run that meets them.
+
+Version 2 added the counts of scored rows to `runs`, and columns to the results. A release that only adds columns
+needs nothing here but a higher version, since a stored table gains whichever of the release's columns it lacks.
+"""
+
+from collections.abc import Mapping
+from itertools import takewhile
+
+from logit_sql.errors import LogitError
+from logit_sql.interfaces.jobs.columns import spelled_in
+from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
+from logit_sql.results.schemas import SCHEMAS, key_names
+
+FORMAT_VERSION = 2
+
+# Columns that each table has had in every version, which tell it from someone else's table of the same name.
+SIGNATURES = {
+    "coefficients": ("term", "estimate"),
+    "statistics": ("model", "log_likelihood"),
+    "warnings": ("code", "message"),
+    "model": ("formula", "model"),
+    "scores": (),
+    "runs": ("failures", "format_version"),
+}
+
+
+def refuse_newer(store: Store, name: str) -> None:
+    if (store.read(f"{name}_runs", "format_version") or 0) > FORMAT_VERSION:
+        raise LogitError(f"The tables of {name} were written by a newer release. Upgrade logit_sql.")
+
+
+def migrate(part: Part, kind: str, own: Mapping[str, StoredType]) -> None:
+    """`own` are the columns that this release gives a table of the kind, whatever the job."""
+    if kind in SCHEMAS:
+        _move_keys_aside(part, kind)
+    for column, stored_type in own.items():
+        if spelled_in(part, column) is None:
+            part.add(column, stored_type)
+
+
+def _move_keys_aside(part: Part, kind: str) -> None:
+    """A group key whose name a new result column has taken gets the name that results now give it."""
+    first_result = SIGNATURES[kind][0]
+    leading = takewhile(lambda column: column.lower() != first_result, part.types)
+    keys = [column for column in leading if column.lower() not in Stamp._fields]
+    for key, name in reversed(list(zip(keys, key_names(keys, kind)))):
+        if key != name:
+            part.rename(key, name)

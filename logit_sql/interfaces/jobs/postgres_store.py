@@ -1,0 +1,117 @@
+"""Runs in a PostgreSQL database."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import psycopg
+
+from logit_sql.engines.postgres_table import execute, running
+from logit_sql.errors import DatabaseError
+from logit_sql.expr.dialects import POSTGRES
+from logit_sql.interfaces.jobs.sql_store import SqlStore
+from logit_sql.interfaces.jobs.store import StoredType
+
+_TYPES = """
+SELECT format_type(t.oid, c.modifier), t.typname::text, t.typcategory::text
+FROM unnest(%s::oid[], %s::int4[]) WITH ORDINALITY AS c(type, modifier, place) JOIN pg_type AS t ON t.oid = c.type
+ORDER BY c.place
+"""
+_FAMILIES = {
+    **dict.fromkeys(("int2", "int4", "int8", "float4", "float8", "numeric"), "number"),
+    **dict.fromkeys(("date", "timestamp"), "time"),
+    "timestamptz": "instant",
+    "uuid": "text",
+}
+_ARRAY_TYPES = {
+    "String": "text",
+    "Float64": "float8",
+    "Int64": "int8",
+    "Boolean": "boolean",
+    "Date": "date",
+    "Datetime": "timestamp",
+}
+
+
+class PostgresStore(SqlStore):
+    dialect = POSTGRES
+    widest: ClassVar[dict[str, StoredType]] = {
+        "number": StoredType("numeric", "number"),
+        "text": StoredType("text", "text"),
+    }
+
+    def __init__(self, url: str, timeout: float) -> None:
+        with running():
+            self.con = psycopg.connect(url, autocommit=True, fallback_application_name="logit_sql")
+        self._timeout = timeout
+
+    def execute(self, query: str) -> Any:
+        return execute(self.con, query)
+
+    def schemas(self) -> list[str]:
+        return [row[0] for row in self.execute("SELECT nspname::text FROM pg_namespace WHERE nspname !~ '^pg_'")]
+
+    def kind(self, schema: str, name: str) -> str | None:
+        query = """SELECT CASE WHEN relkind IN ('r', 'p', 'f') THEN 'table' WHEN relkind = 'v' THEN 'view' ELSE 'object'
+            END FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace WHERE nspname = %s AND relname = %s"""
+        found = execute(self.con, query, [schema, name]).fetchone()
+        return found and found[0]
+
+    def described(self, source: str) -> dict[str, StoredType]:
+        cursor = self.execute(f"SELECT * FROM {source} LIMIT 0")
+        oids = [column.type_code for column in cursor.description]
+        types = execute(self.con, _TYPES, [oids, [cursor.pgresult.fmod(i) for i in range(len(oids))]])
+        return {
+            column.name: StoredType(
+                written, "text" if category in "SE" else _FAMILIES.get(name), name not in ("float4", "bpchar")
+            )
+            for column, (written, name, category) in zip(cursor.description, types)
+        }
+
+    def survives(self, table: str, column: str, own: str, target: str) -> bool:
+        changed = f"CAST(CAST({column} AS {target}) AS {own}) IS DISTINCT FROM {column}"
+        try:
+            with running(), self.con.transaction():
+                return not self.execute(f"SELECT 1 FROM {table} WHERE {changed} LIMIT 1").fetchall()
+        except DatabaseError as error:
+            refusals = psycopg.DataError, psycopg.NotSupportedError, psycopg.errors.CannotCoerce
+            if isinstance(error.__context__, refusals):
+                return False
+            raise
+
+    @contextmanager
+    def transaction(self, names: Sequence[str], run_id: str) -> Iterator[None]:
+        with running(), self.con.transaction():
+            # Each statement must see what the run that held the lock before has committed.
+            self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            self.execute(f"SET LOCAL lock_timeout = {max(1, int(1000 * self._timeout))}")
+            for name in sorted({name.rpartition(".")[2] for name in names}):
+                self.execute(
+                    f"SELECT pg_advisory_xact_lock(hashtext('logit_sql'), hashtext({POSTGRES.text(name)}))::text"
+                )
+            yield
+
+    def names_in(self, rows: Any) -> list[str]:
+        return list(self.described(f"({rows}) AS scored")) if isinstance(rows, str) else super().names_in(rows)
+
+    @contextmanager
+    def selecting(self, rows: Any, columns: Sequence[str]) -> Iterator[str]:
+        if isinstance(rows, str):
+            yield f"SELECT {self.listed(columns)} FROM ({rows}) AS scored"
+            return
+        arrays = []
+        for series in map(rows.get_column, columns):
+            cells = ["NULL" if v is None else '"' + re.sub(r'(["\\])', r"\\\1", str(v)) + '"' for v in series]
+            kind = _ARRAY_TYPES.get(series.dtype.base_type().__name__, "numeric")
+            arrays.append(f"{POSTGRES.text('{' + ','.join(cells) + '}')}::{kind}[]")
+        yield f"SELECT * FROM unnest({', '.join(arrays)}) AS result({self.listed(columns)})"
+
+    def scratch(self, table: str, query: str) -> str:
+        # Either right is enough: to make temporary tables, or to make tables beside the job's.
+        if self.execute("SELECT has_database_privilege(current_database(), 'TEMP')").fetchone()[0]:
+            table = f"pg_temp.{table.rpartition('.')[2]}"
+            self.execute(f"CREATE TEMP TABLE {self.quoted(table)} AS {query}")
+        else:
+            self.execute(f"CREATE UNLOGGED TABLE {self.quoted(table)} AS {query}")
+        return self.quoted(table)
