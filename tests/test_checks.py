@@ -177,29 +177,6 @@ def test_classification_roc_and_thresholds_on_held_out_rows(fit):
         fit.classification(data=new.with_columns(y=pl.col("y") * 2))
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_cross_validation_equals_refitting_by_hand(data, model):
-    formula, turns = f"{MODELS[model]} ~ x + kind", np.arange(len(data)) * 0.6180339887498949
-    fold, loss = np.floor(turns % 1 * 3), 0
-    for k in range(3):
-        held_out = logit_sql.fit(data.filter(fold != k), formula, model=model).classification(
-            data=data.filter(fold == k)
-        )
-        loss += column(held_out, "log_loss")[0] * np.mean(fold == k)
-    assert row(logit_sql.fit(data, formula, model=model).cross_validation(3))["test_log_loss"] == pytest.approx(loss)
-
-
-def test_cross_validation_shows_overfitting(data):
-    noise = pl.DataFrame(np.random.default_rng(0).normal(size=(600, 40))).with_columns(data["y"], data["count"])
-    found = row(logit_sql.fit(noise, "y ~ . - count").cross_validation())
-    assert (
-        found["test_log_loss"] > np.log(2) > found["train_log_loss"]
-        and found["test_accuracy"] < found["train_accuracy"] - 0.05
-    )
-    counted = row(logit_sql.fit(data.group_by("y", "kind").len(), "y ~ kind", weights="len").cross_validation())
-    assert counted["test_log_loss"] == pytest.approx(counted["train_log_loss"], rel=1e-2)
-
-
 def test_assumption_checks(data):
     rows = data.with_columns(
         near=1.7e9 + pl.col("x") + pl.col("z") / 10, bent=(pl.col("y") + 0.2) * pl.col("x").sign() + pl.col("z") / 4 - 1

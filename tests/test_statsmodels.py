@@ -99,8 +99,8 @@ def test_sampling_weights(data, pandas):
     statistics = row(fit.statistics)
     assert (statistics["n"], statistics["lr_statistic"], statistics["aic"]) == (600, None, None)
     with pytest.raises(logit_sql.LogitError, match="sampling_weights"):
-        fit.term_tests()
-    assert column(fit.term_tests("wald"), "statistic") == pytest.approx(column(fit.coefficients, "statistic")[1:] ** 2)
+        fit.term_tests("likelihood_ratio")
+    assert column(fit.term_tests(), "statistic") == pytest.approx(column(fit.coefficients, "statistic")[1:] ** 2)
 
 
 @pytest.mark.parametrize("model", ["logit", "probit"])

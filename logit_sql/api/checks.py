@@ -6,7 +6,17 @@ from typing import NamedTuple
 import polars as pl
 
 from logit_sql.explain import interpretation
-from logit_sql.inference import assumptions, collinearity, effects, nested, performance, publication
+from logit_sql.inference import (
+    assumptions,
+    brant,
+    collinearity,
+    effects,
+    nested,
+    odds,
+    performance,
+    publication,
+    validation,
+)
 from logit_sql.options import Argument
 
 _AT = {"at": Argument("mapping", "values at which to hold predictors")}
@@ -30,7 +40,7 @@ CHECKS = {
     "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),
     "risk_contrasts": Check(effects.risk_contrasts, _AT, True),
     "odds_ratios": Check(
-        effects.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT, True
+        odds.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT, True
     ),
     "effective_level": Check(
         effects.effective_level,
@@ -50,13 +60,13 @@ CHECKS = {
         {f"false_{side}_cost": Argument("number", f"the cost of a false {side}") for side in ("positive", "negative")},
         True,
     ),
-    "cross_validation": Check(performance.cross_validation, {"folds": Argument("count", "the number of folds")}),
+    "cross_validation": Check(validation.cross_validation, {"folds": Argument("count", "the number of folds")}),
     "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
     "correlations": Check(assumptions.correlations, {}, True),
     "outliers": Check(assumptions.outliers, {}, True),
     "linearity": Check(assumptions.linearity),
-    "proportional_odds": Check(assumptions.proportional_odds),
+    "proportional_odds": Check(brant.proportional_odds),
     "sample_size": Check(assumptions.sample_size, {}, True),
     "publication_table": Check(publication.publication_table),
-    "interpret": Check(lambda analysis: interpretation.interpretation_table(analysis.model), {}, True),
+    "interpret": Check(interpretation.interpretation_table, {}, True),
 }

@@ -9,9 +9,9 @@ from logit_sql.design.design import Design
 from logit_sql.design.factors import Factor
 from logit_sql.design.profile import Profile, profile, usable
 from logit_sql.design.sampling import sampling_of
-from logit_sql.design.spec import Spec
+from logit_sql.design.spec import Spec, as_number
 from logit_sql.design.table import Table
-from logit_sql.expr.nodes import ONE, Array, Expr
+from logit_sql.expr.nodes import ONE, Array, Expr, number
 from logit_sql.sums.rows import Coding
 
 
@@ -53,11 +53,21 @@ class Observations:
     def coding(self, extra_inputs: Sequence[Expr] = ()) -> Coding:
         spec, groups = self.design.spec, self.design.groups
         weight = spec.count(self.counted) * spec.sampling_weight
-        inputs = inputs_of(self.design, self.outcome, [weight, spec.sampling_weight, *extra_inputs])
+        inputs = inputs_of(
+            self.design, self.outcome, [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra_inputs]
+        )
         n_rows = int(self.profile.outcome.rows.sum())
         total = float(self.class_weights.sum())
         sampling = sampling_of(self.design, self.outcome, self.profile, self._by_class(self.profile.outcome.rows))
         return Coding(inputs, weight, groups.code, len(groups), n_rows, total, sampling, spec.cluster)
+
+
+def counts_kept_whole(spec: Spec) -> tuple[Expr, ...]:
+    """The events and the trials, where robust errors take each row of counts as the independent unit."""
+    options = spec.options
+    if not options.trials or not options.robust or options.cluster:
+        return ()
+    return as_number(spec.formula.outcome.expr), number(options.trials)
 
 
 def inputs_of(design: Design, outcome: Factor, others: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from matplotlib import ticker
 
 from logit_sql.explain import wording
+from logit_sql.explain.findings import Findings
 from logit_sql.explain.units import sensible_unit, unit_figure
-from logit_sql.explain.wording import figure, interval, ratio_figure, shortened
+from logit_sql.explain.wording import Figures, shortened
 from logit_sql.results.model import OK, Model
 
 INK, FAINT, ALERT = "#1f5fa8", "#6b7280", "#b3261e"
@@ -21,13 +22,22 @@ class Line(NamedTuple):
     values: tuple[float | None, ...] = ()  # the estimate and its interval, on the coefficient's scale
 
 
-def lines_of(model: Model, group: int) -> list[Line]:
-    parameters = [p for p, shown in zip(model.parameters, model.shown[group]) if shown]
-    lines, last_term, last_outcome, odds = [], None, None, model.family.has_odds
-    for parameter, row in zip(parameters, wording.rows_of(model, model.tables["coefficients"], group)):
-        column = parameter.column
-        if not column.term:
-            continue
+def _annotated(lines: list[Line], odds: bool) -> list[Line]:
+    entries = {
+        i: [v if v is None or not odds else math.exp(min(v, 700)) for v in line.values]
+        for i, line in enumerate(lines)
+        if line.values
+    }
+    figures = Figures.resolving(entries.values(), odds)
+    return [
+        line._replace(note=figures.with_interval(*entries[i])) if i in entries else line for i, line in enumerate(lines)
+    ]
+
+
+def lines_of(findings: Findings, group: int) -> list[Line]:
+    model, last_term, last_outcome = findings.model, None, None
+    lines = []
+    for column, row in findings.terms(group, wording.rows_of(model, model.tables["coefficients"], group)):
         if row["outcome"] != last_outcome:
             lines.append(Line(f"{model.outcome.key.label} = {row['outcome']}", kind="heading"))
             last_term, last_outcome = None, row["outcome"]
@@ -39,13 +49,12 @@ def lines_of(model: Model, group: int) -> list[Line]:
         if row["status"] != OK:
             lines.append(Line(row["term"], f"set aside: {row['status'].replace('_', ' ')}", "set aside"))
             continue
-        unit = sensible_unit(model, group, column, row)
+        unit, conditions = sensible_unit(model, group, column, row), findings.effects.conditions(column.term, group)
+        label = row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else "")
+        label += f" at {', '.join(conditions)}" if conditions else ""
         values = tuple(row[name] and row[name] * unit for name in ("estimate", "conf_low", "conf_high"))
-        middle, low, high = (v if v is None or not odds else math.exp(min(v, 700)) for v in values)
-        note = (ratio_figure if odds else figure)(middle) + (
-            f" ({interval(low, high, odds)})" if low is not None else ""
-        )
-        lines.append(Line(row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else ""), note, values=values))
+        lines.append(Line(label, values=values))
+    lines = _annotated(lines, model.family.has_odds)
     if len(lines) > MOST_LINES:
         return [*lines[:MOST_LINES], Line(f"{len(lines) - MOST_LINES:,} more rows are not shown", kind="heading")]
     return lines
@@ -53,7 +62,7 @@ def lines_of(model: Model, group: int) -> list[Line]:
 
 def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     odds = model.family.has_odds
-    # One wild interval must not squeeze the others into a point; it runs off the edge instead.
+    # One wild interval must not squeeze the others into a point; it ends in an arrow at the edge instead.
     reach = max([3.0, *(1.5 * abs(line.values[0] or 0) for line in lines if line.values)])
     ends = [max(-min(reach, 200), min(v, reach, 200)) for line in lines for v in line.values if v is not None]
     low, high = min([0, *ends]), max([0, *ends])
@@ -71,6 +80,9 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
             middle, left, right = line.values
             if left is not None and right is not None:
                 axes.plot([place(left), place(right)], [y, y], color=INK, linewidth=1.6, solid_capstyle="butt")
+                for end, arrow, is_cut in ((left, "<", left < low - margin), (right, ">", right > high + margin)):
+                    if is_cut:
+                        axes.plot(place(end), y, arrow, color=INK, markersize=6, clip_on=False)
             axes.plot(place(middle or 0), y, "s", color=INK, markersize=5)
         elif line.kind == "reference":
             axes.plot(place(0), y, "o", color=FAINT, markerfacecolor="white", markersize=5)

@@ -2,25 +2,27 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from logit_sql.design.design import DesignColumn
-from logit_sql.errors import plural
+from logit_sql.errors import listing, plural
 from logit_sql.explain import wording
+from logit_sql.explain.findings import Findings
 from logit_sql.explain.summary import wrapped
 from logit_sql.explain.units import sensible_unit, unit_figure
 from logit_sql.explain.wording import Row, figure, interval, p_clause, percent, ratio_figure
-from logit_sql.expr.nodes import Array, Expr, const
+from logit_sql.expr.nodes import Expr, const
 from logit_sql.formula.terms import Variable
-from logit_sql.inference.nested import whole_model_wald
+from logit_sql.inference.analysis import Analysis
+from logit_sql.inference.scenarios import indicator_levels
 from logit_sql.results.model import OK, Model
 from logit_sql.results.schemas import result_frame
 
 _HUGE_SAMPLE = 1_000_000
 _MOST_WARNINGS = 10
+FIRST = "Read this first"
 Section = tuple[str, list[str]]
 
 
@@ -35,11 +37,6 @@ def odds_change(ratio: float) -> str:
     return f"about {change:{'.0f' if change >= 1 else '.1g'}}% {'higher' if ratio > 1 else 'lower'} odds"
 
 
-@lru_cache(maxsize=1)
-def _wald_p_values(model: Model) -> Array:
-    return whole_model_wald(model)["p_value"]
-
-
 def _exp(value: float | None, unit: float) -> float | None:
     return None if value is None else math.exp(min(value * unit, 700))
 
@@ -52,13 +49,13 @@ def _log_base(expr: Expr) -> float | None:
 
 
 class _Reader:
-    def __init__(self, model: Model, group: int, tables: dict[str, list[Row]]) -> None:
-        self.model, self.group, self.tables = model, group, tables
+    def __init__(self, findings: Findings, group: int, tables: dict[str, list[Row]]) -> None:
+        model = self.model = findings.model
+        self.findings, self.group, self.tables = findings, group, tables
         (self.statistics,) = tables["statistics"]
         self.label, self.classes = model.outcome.key.label, model.outcome.names
         self.alpha = 1 - model.options.conf_level
-        parameters = [p for p, shown in zip(model.parameters, model.shown[group]) if shown]
-        self.rows = [(p.column, row) for p, row in zip(parameters, tables["coefficients"]) if p.column.term]
+        self.rows = findings.terms(group, tables["coefficients"])
 
     def sections(self) -> list[Section]:
         warnings = self.tables["warnings"]
@@ -66,15 +63,30 @@ class _Reader:
         messages += [f"The warnings table has {len(warnings) - _MOST_WARNINGS:,} more."] * (
             len(warnings) > _MOST_WARNINGS
         )
-        sections = [("Read this first", messages)]
+        sections = [(FIRST, [*self.unequal_cuts(), *messages])]
         if self.model.fitted[self.group]:
             held = ", with the other predictors held constant" * (len(self.model.of_term) > 1)
             sections += [
-                ("The model", [self.what_is_modelled(), *self.overall()]),
+                (
+                    "The model",
+                    [self.what_is_modelled(), *wording.method_lines(self.model, self.group), *self.overall()],
+                ),
                 (f"The predictors{held}", list(self.predictors())),
                 ("How far to trust it", list(self.cautions())),
             ]
         return [section for section in sections if section[1]]
+
+    def unequal_cuts(self) -> Iterator[str]:
+        """A failed Brant test undoes the reading of every odds ratio below it."""
+        overall, *terms = self.tables.get("brant") or [{"flagged": False}]
+        if overall["flagged"]:
+            worst = [row["variable"] for row in terms if row["flagged"]]
+            which = f", most clearly for {listing(worst, 5)}" if worst else ""
+            yield (
+                f"The odds ratios differ between the cuts of {self.label}{which} (Brant's test, "
+                f"{p_clause(overall['p_value'])}), so one figure for each term may mislead. "
+                "See proportional_odds(), or use model='multinomial'."
+            )
 
     @property
     def event(self) -> str:
@@ -91,10 +103,12 @@ class _Reader:
         measure = "odds" if options.model == "logit" else "chance"
         other = "" if options.trials else f" rather than {self.classes[0]}"
         text = f"It describes the {measure} of {self.event}{other}."
-        return text + (
-            f" That happens in {s['n_events']:,} of {plural(s['n'], 'row')} ({percent(s['n_events'] / s['n'])})."
-            if s["n"]
-            else ""
+        if not s["n"]:
+            return text
+        weights = self.model.class_weights[self.group]
+        share = percent(weights[1] / weights.sum()) + " once weighted" * bool(options.sampling_weights)
+        return (
+            f"{text} That happens in {s['n_events']:,} of {plural(s['n'], wording.observation(self.model))} ({share})."
         )
 
     @property
@@ -103,10 +117,8 @@ class _Reader:
 
     def overall(self) -> Iterator[str]:
         s, options = self.statistics, self.model.options
-        p, test = s["lr_p_value"], "likelihood-ratio test"
-        if options.robust and self.model.root is not None:
-            p, test = float(_wald_p_values(self.model)[self.group]), "robust Wald test"
-        if p is not None and not math.isnan(p):
+        test, result = self.findings.overall_test(self.group, s)
+        if (p := result["p_value"]) is not None:
             verdict = "do better than" if p < self.alpha else "have not been shown to do better than"
             yield f"Together, the predictors {verdict} knowing nothing about a row ({test}, {p_clause(p)})."
         if s["accuracy"] is not None:
@@ -114,7 +126,8 @@ class _Reader:
             gain = s["accuracy"] - s["baseline_accuracy"]
             verdict = "no better than" if own == baseline else "better than" if gain > 0 else "worse than"
             majority = f"always guessing the {baseline} majority"
-            yield f"It classifies {own} of these rows correctly, which is {verdict} {majority}."
+            start, rows = "Once weighted, it" if options.sampling_weights else "It", wording.observation(self.model)
+            yield f"{start} classifies {own} of these {rows}s correctly, which is {verdict} {majority}."
 
     def predictors(self) -> Iterator[str]:
         numeric, told = self.model.spec.numeric, set()
@@ -148,24 +161,26 @@ class _Reader:
             and len(parts) == 2
             and all(r["estimate"] for r in parts)
         ):
-            slope, bend = (r["estimate"] for r in parts)
-            what = "odds are" if self.model.family.has_odds else "chance is"
-            text += (
-                f" The fitted {what} {'highest' if bend < 0 else 'lowest'} at {name} = {figure(-slope / (2 * bend))}"
-            )
-            p = parts[1]["p_value"]
-            text += (
-                "." if p is None else f", and the bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
-            )
+            text += self._bend(variables[0], *parts)
         return f"{text} See adjusted_probabilities() at chosen values."
+
+    def _bend(self, variable: Variable, straight: Row, square: Row) -> str:
+        """A parabola's turning point is told only where there are rows on both sides of it."""
+        summary, name, p = self.model.summary, variable.columns[0], square["p_value"]
+        bend = "" if p is None else f" The bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
+        if summary is None:
+            return bend
+        at = self.group, list(self.model.spec.numeric).index(variable)
+        low, high, turn = summary.low[at], summary.high[at], -straight["estimate"] / (2 * square["estimate"])
+        peaks, has_odds = square["estimate"] < 0, self.model.family.has_odds
+        subject = "The fitted odds are" if has_odds else "The fitted chance is"
+        if low < turn < high:
+            return f" {subject} {'highest' if peaks else 'lowest'} at {name} = {figure(turn)}.{bend}"
+        direction = "rising" if (turn >= high) == peaks else "falling"
+        return f" {subject} {direction} over the whole range of {name}, {low:g} to {high:g}.{bend}"
 
     def _reference(self, variable: Variable) -> str:
         return self.model.design.factors[variable].names[self.model.design.references[variable][self.group]]
-
-    def _base(self, variable: Variable) -> str:
-        if variable in self.model.design.factors:
-            return self._reference(variable)
-        return "false" if self.model.spec.schema.kind(variable.label) == "boolean" else "0"
 
     def _level(self, variable: Variable, level: int) -> str:
         return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
@@ -177,15 +192,15 @@ class _Reader:
             sensible_unit(self.model, self.group, column, row),
             {c.variable: c for c in column.choices},
         )
-        size, numbers = 1.0, [v for v in column.term if v not in levels]
+        size, numbers = 1.0, [v for v in column.term if v not in levels and not indicator_levels(self.model, v)]
         for variable in column.term:
             if variable in levels:
                 if levels[variable].contrast:
                     steps.append(
                         f"{self._level(variable, levels[variable].level)} (compared with {self._reference(variable)})"
                     )
-            elif self.model.spec.schema.kind(variable.label) == "boolean":
-                steps.append(f"{variable.label} = true (compared with false)")
+            elif ends := indicator_levels(self.model, variable):
+                steps.append(f"{variable.label} = {ends[1]} (compared with {ends[0]})")
             elif doubling := _log_base(self.model.spec.numeric[variable]):
                 steps.append(f"each doubling of {variable.columns[0]}")
                 size *= doubling
@@ -196,10 +211,9 @@ class _Reader:
         return steps, size
 
     def _conditions(self, column: DesignColumn) -> list[str]:
-        """A term inside an interaction holds only where the interaction's other variables are at their base."""
-        partners = dict.fromkeys(v for term in self.model.of_term if set(column.term) < set(term) for v in term)
-        bases = [f"{v.label} = {self._base(v)}" for v in partners if v not in column.term]
-        return [self._level(c.variable, c.level) for c in column.choices if not c.contrast] + bases
+        """A term inside an interaction holds only at stated values of the interaction's other variables."""
+        own = [self._level(c.variable, c.level) for c in column.choices if not c.contrast]
+        return own + self.findings.effects.conditions(column.term, self.group)
 
     def _target(self, row: Row) -> str:
         if self.model.options.model == "ordinal":
@@ -240,6 +254,8 @@ class _Reader:
             ]
             if row["p_value"] >= self.alpha:
                 doubt = " This is uncertain: the data also fit the other direction, so neither is ruled out."
+        elif self.model.options.profiled:
+            doubt = " odds_ratios() on the fit gives its profile interval at those values." * has_odds
         text = f"{where}{claim} ({', '.join(facts)}).{doubt}"
         return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
 
@@ -252,7 +268,7 @@ class _Reader:
             yield "Accuracy is measured on the rows fitted; cross_validation() estimates it for new rows."
         if model == "probit":
             yield "marginal_effects() turns probit coefficients into percentage points."
-        if model == "ordinal":
+        if model == "ordinal" and not any(self.unequal_cuts()):
             yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
         if (s["n"] or 0) >= _HUGE_SAMPLE:
             yield (
@@ -261,10 +277,13 @@ class _Reader:
             )
 
 
-def sections(model: Model, group: int) -> list[Section]:
-    return _Reader(
-        model, group, {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
-    ).sections()
+def _tables(findings: Findings) -> dict[str, pl.DataFrame]:
+    return findings.model.tables | ({} if findings.brant is None else {"brant": findings.brant})
+
+
+def sections(findings: Findings, group: int) -> list[Section]:
+    own = {name: wording.rows_of(findings.model, table, group) for name, table in _tables(findings).items()}
+    return _Reader(findings, group, own).sections()
 
 
 def _as_text(found: list[Section]) -> str:
@@ -274,20 +293,21 @@ def _as_text(found: list[Section]) -> str:
     )
 
 
-def interpretation(model: Model) -> str:
-    parts = []
+def interpretation(model: Model, analysis: Analysis | None = None) -> str:
+    findings, parts = Findings(model, analysis), []
     for group in wording.shown_groups(model):
         parts += [f"== {wording.printable(model.groups.describe(group))} =="] if model.groups.keys else []
-        parts.append(_as_text(sections(model, group)))
+        parts.append(_as_text(sections(findings, group)))
     return "\n\n".join([*parts, wording.groups_left_out(model)]).strip()
 
 
-def interpretation_table(model: Model) -> pl.DataFrame:
+def interpretation_table(analysis: Analysis) -> pl.DataFrame:
     """A row for every group, however many there are."""
+    model, findings = analysis.model, Findings(analysis.model, analysis)
     n_keys, index = len(model.groups.keys), {row: g for g, row in enumerate(model.groups.frame.rows())}
-    tables: list[dict[str, list[Row]]] = [{name: [] for name in model.tables} for _ in range(len(model.groups))]
-    for name, table in model.tables.items():
+    tables: list[dict[str, list[Row]]] = [{name: [] for name in _tables(findings)} for _ in range(len(model.groups))]
+    for name, table in _tables(findings).items():
         for row in table.to_dicts():
             tables[index[tuple(row.values())[:n_keys]] if n_keys else 0][name].append(row)
-    texts = [_as_text(_Reader(model, group, own).sections()) for group, own in enumerate(tables)]
+    texts = [_as_text(_Reader(findings, group, own).sections()) for group, own in enumerate(tables)]
     return result_frame("interpret", model.groups, np.arange(len(texts)), {"text": texts})

@@ -17,6 +17,7 @@ from matplotlib.rcsetup import cycler
 from logit_sql.design.factors import spelled
 from logit_sql.errors import LogitError
 from logit_sql.explain import wording
+from logit_sql.explain.findings import Findings
 from logit_sql.explain.forest import FAINT, INK, draw_forest, lines_of
 from logit_sql.explain.wording import shortened
 from logit_sql.inference import performance
@@ -111,7 +112,8 @@ def _calibration(analysis: Analysis) -> Panel:
         for colour, name, c in _by_class(model, bins, group):
             axes.vlines(c["predicted"], c["observed_low"], c["observed_high"], color=colour, alpha=0.45)
             (line,) = axes.plot(c["predicted"], c["observed"], "o-", color=colour, markersize=4, linewidth=1)
-            handles.append((line, name or f"tenths of the rows, with {wording.level_label(model)} intervals"))
+            intervals = f", with {wording.level_label(model)} intervals" * bool(np.isfinite(c["observed_low"]).any())
+            handles.append((line, name or f"tenths of the rows{intervals}"))
         top = min(1.02, max(axes.get_xlim()[1], axes.get_ylim()[1]))
         axes.set(
             xlabel="Predicted probability", ylabel="Observed rate", xlim=(-0.02 * top, top), ylim=(-0.02 * top, top)
@@ -177,9 +179,12 @@ PANELS: dict[str, tuple[str, Callable[..., Panel]]] = {
 KIND = Argument("text", "the plot", ("forest", *PANELS))
 
 
-def _finished(figure: Figure, model: Model, title: str, axes: Any, groups: Sequence[int], hidden: int) -> Plot:
+def _finished(
+    figure: Figure, model: Model, title: str, axes: Any, groups: Sequence[int], hidden: int, weights: str | None
+) -> Plot:
     for own, group in zip(axes, groups) if model.groups.keys else ():
         own.set_title(shortened(model.groups.describe(group)), loc="left", fontsize=9)
+    title += f", weighted by {weights}" if weights else ""
     title += f" ({hidden:,} more groups are not shown)" if hidden else ""
     figure.suptitle(
         textwrap.fill(shortened(title, 200), int(11 * figure.get_figwidth())), x=0.01, ha="left", fontweight="bold"
@@ -187,8 +192,8 @@ def _finished(figure: Figure, model: Model, title: str, axes: Any, groups: Seque
     return Plot(figure)
 
 
-def forest_plot(model: Model, groups: Sequence[int], hidden: int = 0) -> Plot:
-    lines = [lines_of(model, group) for group in groups]
+def forest_plot(findings: Findings, groups: Sequence[int], hidden: int = 0) -> Plot:
+    model, lines = findings.model, [lines_of(findings, group) for group in groups]
     heights = [0.24 * len(own) + 0.8 for own in lines]
     longest = max((len(shortened(line.label)) for own in lines for line in own), default=0)
     with _styled():
@@ -196,10 +201,10 @@ def forest_plot(model: Model, groups: Sequence[int], hidden: int = 0) -> Plot:
         axes = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
         for own_axes, own_lines in zip(axes, lines):
             draw_forest(own_axes, model, own_lines)
-        return _finished(figure, model, wording.title(model), axes, groups, hidden)
+        return _finished(figure, model, wording.title(model), axes, groups, hidden, model.options.sampling_weights)
 
 
-def panel_plot(model: Model, title: str, panel: Panel, groups: Sequence[int], hidden: int = 0) -> Plot:
+def panel_plot(analysis: Analysis, title: str, panel: Panel, groups: Sequence[int], hidden: int = 0) -> Plot:
     n_columns = min(len(groups), 2)
     n_rows = -(-len(groups) // n_columns)
     with _styled():
@@ -207,7 +212,7 @@ def panel_plot(model: Model, title: str, panel: Panel, groups: Sequence[int], hi
         axes = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(groups))]
         for own, group in zip(axes, groups):
             panel(own, group)
-        return _finished(figure, model, title, axes, groups, hidden)
+        return _finished(figure, analysis.model, title, axes, groups, hidden, analysis.sampling_weights)
 
 
 def _chosen_groups(model: Model, group: Any) -> list[int]:
@@ -226,6 +231,6 @@ def draw(analysis: Analysis, kind: str, group: Any = None, **arguments: Any) -> 
     groups = _chosen_groups(analysis.model, group)
     shown, hidden = groups[:_MOST_PANELS], len(groups[_MOST_PANELS:])
     if kind == "forest":
-        return forest_plot(analysis.model, shown, hidden)
+        return forest_plot(Findings(analysis.model, analysis), shown, hidden)
     title, prepare = PANELS[kind]
-    return panel_plot(analysis.model, title, prepare(analysis, **arguments), shown, hidden)
+    return panel_plot(analysis, title, prepare(analysis, **arguments), shown, hidden)

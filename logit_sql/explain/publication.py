@@ -6,7 +6,7 @@ import polars as pl
 
 from logit_sql.explain import wording
 from logit_sql.explain.html import Grid, render
-from logit_sql.explain.wording import Row, interval, p_figure, ratio_figure
+from logit_sql.explain.wording import Figures, Row, p_figure
 from logit_sql.results.model import OK, Model
 
 _RATIOS = (
@@ -22,17 +22,22 @@ def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
     header = [
         *(name if name in (keys or []) else name.capitalize() for name in names),
         "Level",
-        *["N", "Events"][: len(counts)],
+        *(name + " (unweighted)" * bool(model.options.sampling_weights) for name in ["N", "Events"][: len(counts)]),
     ]
-    cells = [[*header, f"Crude OR ({level} CI)", "p", f"Adjusted OR ({level} CI)", "p"]]
+    options = model.options
+    method = "clustered " if options.cluster else "robust " if options.robust else "profile " * options.profiled
+    measure = f"{'weighted ' * bool(options.sampling_weights)}OR ({level} {method}CI)"
+    cells = [[*header, f"Crude {measure}", "p", f"Adjusted {measure}", "p"]]
+    figures = Figures.resolving(([row[name] for name in own[:3]] for row in rows for own in _RATIOS), ratios=True)
     before: list[str] = []
     for row in rows:
         now = ["null" if row[name] is None else str(row[name]) for name in names]
+        now[-1] += f" (adjusted at {row['at']})" if row["at"] else ""
         line = ["" if now[: i + 1] == before[: i + 1] else name for i, name in enumerate(now)]
         line += [row["level"] or "", *(f"{row[name]:,}" for name in counts)]
         for ratio, low, high, p in _RATIOS:
             if row[ratio] is not None:
-                line += [f"{ratio_figure(row[ratio])} ({interval(row[low], row[high])})", p_figure(row[p])]
+                line += [figures.with_interval(row[ratio], row[low], row[high]), p_figure(row[p])]
             else:
                 set_aside = row["status"] if ratio == "odds_ratio" and row["status"] not in (OK, None) else ""
                 line += ["reference" if row["is_reference"] else set_aside, ""]

@@ -9,10 +9,11 @@ import polars as pl
 
 from logit_sql.errors import DatabaseError, LogitError, SourceChanged
 from logit_sql.explain import publication, summary, wording
+from logit_sql.explain.findings import Findings
 from logit_sql.explain.html import Grid, render
-from logit_sql.explain.interpretation import sections
-from logit_sql.explain.wording import Row, figure, p_figure
-from logit_sql.inference import assumptions, performance
+from logit_sql.explain.interpretation import FIRST, Section, sections
+from logit_sql.explain.wording import Figures, Row, p_figure
+from logit_sql.inference import assumptions, brant, performance
 from logit_sql.inference.analysis import Analysis
 from logit_sql.inference.collinearity import collinearity
 from logit_sql.inference.publication import publication_table
@@ -27,9 +28,10 @@ class Check(NamedTuple):
     compute: Callable[[Analysis], pl.DataFrame]
     columns: dict[str, str]
     models: tuple[str, ...] = ("logit", "probit", "multinomial", "ordinal")
+    alarm: str = ""  # what to say at the top of the page where a test fails
 
 
-_TEST = {"statistic": "Chi-square", "df": "df", "p_value": "p-value"}
+_TEST = {"statistic": "Statistic", "df": "df", "p_value": "p-value"}
 _CHECKS = [
     Check(
         "Sample size",
@@ -61,6 +63,7 @@ _CHECKS = [
         "Box and Tidwell's test. A small p-value suggests a curve: try a square or a logarithm.",
         assumptions.linearity,
         {"variable": "Predictor", **_TEST, "flagged": "Flag"},
+        alarm="A straight line does not describe every numeric predictor.",
     ),
     Check(
         "Calibration",
@@ -69,12 +72,13 @@ _CHECKS = [
         performance.hosmer_lemeshow,
         _TEST,
         ("logit", "probit"),
+        "Predicted and observed rates differ.",
     ),
     Check(
         "Proportional odds",
         "Brant's test. A small p-value means that a term's odds ratio differs between cuts.",
-        assumptions.proportional_odds,
-        {"variable": "Term", **_TEST},
+        brant.proportional_odds,
+        {"variable": "Term", **_TEST, "flagged": "Flag"},
         ("ordinal",),
     ),
 ]
@@ -95,7 +99,7 @@ def _cell(name: str, value: Any) -> str:
         return ("look" if value else "") if name == "flagged" else "yes" if value else "no"
     if isinstance(value, int | str):
         return value if isinstance(value, str) else f"{value:,}"
-    return p_figure(value) if name == "p_value" else figure(value)
+    return p_figure(value) if name == "p_value" else Figures().number(value)
 
 
 def _check_grid(check: Check, rows: list[Row]) -> Grid | str:
@@ -107,29 +111,40 @@ def _check_grid(check: Check, rows: list[Row]) -> Grid | str:
     return Grid([list(check.columns.values()), *cells], sum(isinstance(rows[0][name], str) for name in check.columns))
 
 
-def _group_view(model: Model, group: int) -> dict[str, Any]:
+def _with_alarms(told: list[Section], results: list[tuple[Check, list[Row]]]) -> list[Section]:
+    alarms = [
+        f"{check.alarm} See {check.title}, under Assumption checks."
+        for check, rows in results
+        if check.alarm and any(row["p_value"] is not None and row["p_value"] < assumptions.SIGNIFICANT for row in rows)
+    ]
+    by_heading: dict[str, list[str]] = {FIRST: [], **dict(told)}
+    by_heading[FIRST] += alarms
+    return [(heading, items) for heading, items in by_heading.items() if items]
+
+
+def _group_view(findings: Findings, group: int) -> dict[str, Any]:
+    model = findings.model
     found = {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
     (statistics,) = found["statistics"]
     tables = [summary.coefficient_cells(model, found["coefficients"], odds) for odds in (model.family.has_odds, False)]
-    facts = [] if statistics["n"] is None else [summary.size_line(statistics)]
+    facts = [] if statistics["n"] is None else [summary.size_line(model, statistics)]
     return {
         "name": model.groups.describe(group),
         "fitted": model.fitted[group],
         "tables": [Grid(cells, cells[0].index("term") + 1) for cells in tables],
-        "facts": [
-            line for line in (*facts, *summary.fit_lines(model, group, statistics), summary.method_line(model)) if line
-        ],
+        "facts": facts + (summary.fit_lines(findings, group, statistics) if model.fitted[group] else []),
         "warnings": [warning["message"] for warning in found["warnings"][:_MOST_ROWS]],
     }
 
 
 def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
     described = {"title": wording.title(model), "formula": model.spec.formula.text, "has_odds": model.family.has_odds}
-    return render(template, groups=views, left_out=wording.groups_left_out(model), **described)
+    return render(template, groups=views, first=FIRST, left_out=wording.groups_left_out(model), **described)
 
 
 def notebook_view(model: Model) -> str:
-    return _page("notebook.html", model, [_group_view(model, group) for group in wording.shown_groups(model)])
+    findings = Findings(model)
+    return _page("notebook.html", model, [_group_view(findings, group) for group in wording.shown_groups(model)])
 
 
 def report(analysis: Analysis) -> str:
@@ -138,19 +153,24 @@ def report(analysis: Analysis) -> str:
     def image(plot: plots.Plot) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(plot.to_bytes("svg")).decode()
 
-    model, views = analysis.model, []
-    checks = [(c, _attempt(partial(c.compute, analysis))) for c in _CHECKS if model.options.model in c.models]
+    def result(check: Check) -> pl.DataFrame | str:
+        found = findings.brant if check.compute is brant.proportional_odds else None
+        return _attempt(partial(check.compute, analysis)) if found is None else found
+
+    model, findings, views = analysis.model, Findings(analysis.model, analysis), []
+    checks = [(check, result(check)) for check in _CHECKS if model.options.model in check.models]
     panels = {title: _attempt(partial(prepare, analysis)) for title, prepare in plots.PANELS.values()}
     crude = _attempt(partial(publication_table, analysis)) if model.family.has_odds and model.of_term else None
     for group in wording.shown_groups(model):
-        view = _group_view(model, group) | {"sections": sections(model, group)}
+        rows = partial(wording.rows_of, model, group=group)
+        results = [(check, rows(found)) for check, found in checks if not isinstance(found, str)]
+        view = _group_view(findings, group) | {"sections": _with_alarms(sections(findings, group), results)}
         if model.fitted[group]:
-            rows = partial(wording.rows_of, model, group=group)
             drawn = {title: panel for title, panel in panels.items() if not isinstance(panel, str)}
             view |= {
-                "forest": image(plots.forest_plot(model, [group])) if model.of_term else None,
+                "forest": image(plots.forest_plot(findings, [group])) if model.of_term else None,
                 "plots": {
-                    title: image(plots.panel_plot(model, title, panel, [group])) for title, panel in drawn.items()
+                    title: image(plots.panel_plot(analysis, title, panel, [group])) for title, panel in drawn.items()
                 },
                 "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),
                 "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,

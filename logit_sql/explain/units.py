@@ -4,13 +4,15 @@ import math
 
 from logit_sql.design.design import DesignColumn
 from logit_sql.explain.wording import Row
+from logit_sql.inference.scenarios import indicator_levels
 from logit_sql.results.model import Model
 
 
 def sensible_unit(model: Model, group: int, column: DesignColumn, row: Row) -> float:
     """A power of ten near the predictor's spread, which its standard error gives away."""
     size = abs(row["estimate"] or 0)
-    if len(column.choices) == len(column.term) or not size:
+    numbers = [v for v in column.term if v in model.spec.numeric and not indicator_levels(model, v)]
+    if not numbers or not size:
         return 1
     shares = model.class_weights[group] / model.class_weights[group].sum()
     if not row["std_error"]:
@@ -19,7 +21,7 @@ def sensible_unit(model: Model, group: int, column: DesignColumn, row: Row) -> f
         n = model.tables["statistics"]["n"][group]
         spread = 1 / (row["std_error"] * math.sqrt(n * (1 - (shares**2).sum()) / 2))
     unit = 10.0 ** round(math.log10(spread))
-    continuous = any(model.spec.schema.kind(v.label) not in ("integer", "boolean") for v in column.term)
+    continuous = any(model.spec.schema.kind(v.label) != "integer" for v in numbers)
     too_small, too_large = size < 0.01 and unit > 1, size > 4 and unit < 1 and continuous
     return unit if too_small or too_large else 1
 

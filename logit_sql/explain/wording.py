@@ -2,14 +2,15 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from logit_sql.results.model import Model
 
 MOST_GROUPS_SHOWN = 10
+_MOST_DECIMALS = 10
 MODEL_NAMES = {
     "logit": "Logistic regression",
     "probit": "Probit regression",
@@ -49,7 +50,40 @@ def ratio_figure(value: float | None) -> str:
 
 def interval(low: float | None, high: float | None, ratio: bool = True) -> str:
     shown = ratio_figure if ratio else figure
-    return "" if low is None and high is None else f"{shown(low) or '?'} to {shown(high) or '?'}"
+    return _between(shown(low), shown(high))
+
+
+def _between(low: str, high: str) -> str:
+    return f"{low or '?'} to {high or '?'}" if low or high else ""
+
+
+class Figures(NamedTuple):
+    """The numbers of one table, all with the same decimals."""
+
+    decimals: int = 3
+
+    @classmethod
+    def resolving(cls, entries: Iterable[Sequence[float | None]], ratios: bool) -> "Figures":
+        """With the decimals to show two digits of the narrowest interval. An entry is an estimate and its ends."""
+        needed = [3]
+        for middle, low, high in entries:
+            if middle is not None and not (ratios and middle < 0.5):
+                width = abs(middle - ratios) if low is None or high is None else high - low
+                needed += [1 - math.floor(math.log10(width))] if 0 < width < 1 else []
+        return cls(min(max(needed), _MOST_DECIMALS))
+
+    def number(self, value: float | None) -> str:
+        if value is None:
+            return ""
+        in_reach = value == 0 or 10.0**-self.decimals <= abs(value) < 1e6
+        return f"{value:,.{self.decimals}f}" if in_reach else f"{value:.{self.decimals}e}"
+
+    def interval(self, low: float | None, high: float | None) -> str:
+        return _between(self.number(low), self.number(high))
+
+    def with_interval(self, middle: float | None, low: float | None, high: float | None) -> str:
+        ends = self.interval(low, high)
+        return self.number(middle) + (f" ({ends})" if ends else "")
 
 
 def p_figure(p: float | None) -> str:
@@ -78,6 +112,32 @@ def title(model: Model) -> str:
     if model.options.model == "ordinal":
         return f"{name} of {label} ({' < '.join(classes)})"
     return f"{name} of {label} (baseline {classes[model.outcome.reference]})"
+
+
+def method_lines(model: Model, group: int) -> list[str]:
+    """How the rows are weighted, and how the intervals are found."""
+    options, lines = model.options, []
+    if options.weights:
+        lines.append(f"Each row of the source is counted {options.weights} times.")
+    if options.sampling_weights:
+        lines.append(f"Estimates and shares are weighted by {options.sampling_weights}; counts of rows are not.")
+    if options.cluster and model.n_clusters is not None:
+        count = model.n_clusters[group]
+        lines.append(
+            f"Standard errors are clustered by {options.cluster} ({count:,.0f} clusters; t on {count - 1:,.0f} df)."
+        )
+    elif options.cluster:
+        lines.append(f"Standard errors are clustered by {options.cluster}. Fit the model again for t intervals.")
+    elif options.robust:
+        lines.append(f"Standard errors are robust ({options.vcov or 'for sampling weights'}).")
+    elif options.profiled:
+        lines.append(f"Intervals are from the {'penalised ' * options.firth}profile likelihood.")
+    return lines
+
+
+def observation(model: Model) -> str:
+    """What n counts."""
+    return "trial" if model.options.trials else "row"
 
 
 def rows_of(model: Model, frame: pl.DataFrame, group: int) -> list[Row]:

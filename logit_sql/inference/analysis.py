@@ -9,16 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from logit_sql.design.factors import Groups
-from logit_sql.design.observations import inputs_of
+from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.profile import profile, usable
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing, plural
-from logit_sql.expr.nodes import ONE, Expr, floor, is_null, number, walk
+from logit_sql.expr.nodes import ONE, Expr, columns_in, is_null, walk, where
 from logit_sql.inference.fitting import Fitted, chosen_rows, fit_table, with_hints
+from logit_sql.inference.folds import row_draw
 from logit_sql.inference.tables import Evidence
+from logit_sql.options import Options
 from logit_sql.results.model import Model
 from logit_sql.results.scoring import check_columns
 from logit_sql.sums.aggregates import Total
@@ -29,6 +31,19 @@ CHANGED = (
     "The source has changed since the fit, so this needs data: pass the rows that were fitted as data=, "
     "or fit the model again."
 )
+_WHY_UNSCORED = "a missing value, an unseen level or group, or a perfect prediction (separation)"
+_MOST_NAMED = 100
+
+
+def robust_option(options: Options) -> str | None:
+    """The option that makes the errors robust."""
+    return next((name for name in ("cluster", "sampling_weights", "vcov") if getattr(options, name)), None)
+
+
+def design_option(options: Options) -> str | None:
+    """The option under which a count of events does not have the binomial variance."""
+    option = robust_option(options)
+    return option if option != "vcov" else "trials and vcov" if options.trials else None
 
 
 class Analysis:
@@ -38,8 +53,14 @@ class Analysis:
         """Without `fitted`, the source holds rows that the model may not have seen."""
         self.model, self._fitted, self._source, self._cleanup = model, fitted, source, cleanup
         self._verified = fitted is None
-        self.spec = model.spec  # how this source's rows are weighted
-        self.n_folds = 0
+        self._spec = model.spec  # how this source's rows are weighted
+        self._draw: Expr | None = None
+        self.unscored = np.zeros(len(model.groups))  # the held-out rows that were left out, once they are read
+        self._n_unscored = 0.0  # with those of groups that the model lacks
+
+    @property
+    def has_own_rows(self) -> bool:
+        return self._fitted is not None and self._source is not None
 
     @property
     def fitted(self) -> Fitted:
@@ -58,13 +79,23 @@ class Analysis:
     @property
     def per_weight(self) -> Expr:
         """What turns a row's weight into its count."""
-        return ONE if self.spec.sampling_weight == ONE else 1 / self.spec.sampling_weight
+        # Held-out rows may lack the weights, which shows once they are opened.
+        weight = self._spec.sampling_weight if self.rows.coding.weight != ONE else ONE
+        return ONE if weight == ONE else 1 / weight
 
     @property
-    def fold(self) -> Expr:
-        """Multiples of the golden ratio deal rows out evenly, whatever their order."""
-        turns = number(self.spec.schema.prefix + "row") * 0.6180339887498949
-        return floor((turns - floor(turns)) * self.n_folds)
+    def sampling_weights(self) -> str | None:
+        """The column that weights these rows, once they are opened."""
+        return self._spec.options.sampling_weights
+
+    @property
+    def _row_number(self) -> str:
+        return self.model.spec.schema.prefix + "row"
+
+    def with_draws(self) -> Expr:
+        """Give each row a uniform number, for drawing folds. Call it before the rows are opened."""
+        self._draw = row_draw(self.model.design, self._row_number)
+        return self._draw
 
     @cached_property
     def rows(self) -> Rows:
@@ -78,8 +109,12 @@ class Analysis:
         table, counted = self._held_out(table) if held_out else self._own(table)
         # Effects need the columns that transforms are made of.
         extra = [node for node in walk([*spec.numeric.values(), spec.offset]) if node.op == "number"]
-        if self.n_folds:
-            table, extra = table.numbered(spec.schema.prefix + "row", spec.columns), [*extra, self.fold]
+        if self._draw is not None:
+            extra.append(self._draw)
+            if self._row_number in columns_in([self._draw]):
+                table = table.numbered(
+                    self._row_number, [*spec.columns, *[spec.side_column] * bool(spec.options.trials)]
+                )
         if not held_out and counted == self.fitted.observations.counted:
             coding = self.fitted.observations.coding(extra)
         else:
@@ -90,7 +125,7 @@ class Analysis:
         observations, spec = self.fitted.observations, self.model.spec
         if any(table.schema.kind(name) != spec.schema.kind(name) for name in spec.columns):
             raise SourceChanged
-        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted and not self.n_folds)
+        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted and self._draw is None)
         return replace(observations, counted=counted).used(table), counted
 
     def _held_out(self, table: Table) -> tuple[Table, bool]:
@@ -101,34 +136,52 @@ class Analysis:
             check_columns(
                 model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
             )
-        spec = self.spec = Spec(
-            model.spec.formula, replace(options, subset=None, cluster=None, **weights), table.schema
-        )
+        plain = replace(options, subset=None, cluster=None, **weights)
+        spec = self._spec = Spec(model.spec.formula, plain, table.schema)
         table, counted, _ = chosen_rows(table, spec)
-        found = profile(table, spec, counted, careful=True)
-        values = found.outcome.levels
-        as_fitted = [str(value) for value in values] if model.outcome.key.kind == "text" else values
-        if unknown := [value for value in as_fitted if value not in model.outcome.levels]:
+        self._refuse_unknown_outcomes(table, counted)
+        scored = usable(spec, counted) & ~is_null(model.guarded_predictors[0])
+        if model.at_limit is not None:  # a probability of exactly 0 or 1 is no forecast for a new row
+            scored &= ~model.at_limit
+        self._count_unscored(table, counted, scored)
+        return table.where(scored), counted
+
+    def _refuse_unknown_outcomes(self, table: Table, counted: bool) -> None:
+        outcome, spec = self.model.outcome, self._spec
+        profile(table, spec, counted, careful=True)  # refuses infinite values and faulty counts, as a fit does
+        strangers = table.where(usable(spec, counted) & is_null(outcome.code))
+        (found,) = strangers.aggregate([Grouping([spec.outcome.expr], [("sum", ONE)])], _MOST_NAMED)
+        if found.height:
+            values = spec.outcome.ordered(map(spec.outcome.plain, found.to_series()))
             raise LogitError(
-                f"The outcome {model.outcome.key.label!r} has the values {listing(unknown)}, which the model "
-                f"does not know; it has {listing(model.outcome.names)}. Recode them or leave those rows out."
+                f"The outcome {outcome.key.label!r} has the values {listing(map(spec.outcome.name, values))}, which "
+                f"the model does not know; it has {listing(outcome.names)}. Recode them or leave those rows out."
             )
-        self._given = found.outcome.counts.sum() + found.dropped.sum()
-        return table.where(usable(spec, counted)).where(~is_null(model.guarded_predictors[0])), counted
+
+    def _count_unscored(self, table: Table, counted: bool, scored: Expr) -> None:
+        count, group = self._spec.count(counted, of_incomplete_rows=True), self.groups.code
+        # A row with zero weight is no observation, so it is not one that was left out.
+        lost = where(scored, 0, where(self._spec.incomplete | usable(self._spec, counted), count, 0))
+        (found,) = table.aggregate([Grouping([] if group is None else [group], [("sum", lost)])])
+        known = found.drop_nulls()
+        self.unscored[0 if group is None else known.to_series().cast(int).to_numpy()] = (
+            known[:, -1].sum() if group is None else known[:, -1].to_numpy()
+        )
+        self._n_unscored = float(found[:, -1].sum())
 
     def _counted_again(self, table: Table, counted: bool, extra: Sequence[Expr]) -> Coding:
-        count = self.spec.count(counted)
-        weight = count * self.spec.sampling_weight
-        (sums,) = table.aggregate([Grouping([], [("sum", ONE), ("sum", count), ("sum", weight)])])
-        n_rows, n, total = sums.fill_null(0).row(0)
-        if self._fitted is None:
-            if not n:
-                raise LogitError("There are no rows that the model can score: each has an unseen level or group.")
-            if n < self._given:
-                message = f"{plural(self._given - n, 'row')} with a missing value or an unseen level were left out."
-                warnings.warn(message, LogitWarning, stacklevel=2)
-        inputs = inputs_of(self.model.design, self.model.outcome, [weight, self.spec.sampling_weight, *extra])
-        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, self.spec.cluster)
+        spec = self._spec
+        weight = spec.count(counted) * spec.sampling_weight
+        (sums,) = table.aggregate([Grouping([], [("sum", ONE), ("sum", weight)])])
+        n_rows, total = sums.fill_null(0).row(0)
+        if self._fitted is None and not n_rows:
+            raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
+        if self._n_unscored:
+            message = f"The check left out {plural(self._n_unscored, 'row')} with {_WHY_UNSCORED}."
+            warnings.warn(message, LogitWarning, stacklevel=2)
+        others = [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra]
+        inputs = inputs_of(self.model.design, self.model.outcome, others)
+        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster)
 
     def run(self, steps: Steps[T]) -> T:
         """The first pass over a fit's own source also shows that its rows are still the same."""
@@ -136,6 +189,9 @@ class Analysis:
             return self.rows.run(steps)
         self._verified = True
         return self.rows.run(together([self._verify(), steps]))[1]
+
+    def verify(self) -> None:
+        self.run(together([]))
 
     def _verify(self) -> Steps[None]:
         estimate, fitted = self.evidence.estimate, self.model.fitted
@@ -146,7 +202,7 @@ class Analysis:
 
     def other_model(self, formula: str) -> Model:
         """Another formula on the same source, with the same options."""
-        self.run(together([]))
+        self.verify()
         assert self._source is not None
         options = replace(self.model.options, reference={}, ci=None)
         with self._source.open(Needs.of(formula, options)) as table:
@@ -156,10 +212,4 @@ class Analysis:
         if self.model.options.model not in models:
             raise LogitError(
                 f"{what} does not apply to a {self.model.options.model} model, only to {' and '.join(models)}."
-            )
-
-    def refuse_sampling_weights(self, what: str, remedy: str = "") -> None:
-        if self.model.options.sampling_weights:
-            raise LogitError(
-                f"{what} rests on the likelihood, so it does not apply with sampling_weights. {remedy}".strip()
             )

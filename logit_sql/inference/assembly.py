@@ -4,10 +4,12 @@ import numpy as np
 
 from logit_sql.design.design import Design
 from logit_sql.design.observations import Observations
+from logit_sql.errors import LogitError, plural
 from logit_sql.expr.nodes import Array
 from logit_sql.families import Family
-from logit_sql.inference.covariance import working_root
+from logit_sql.inference.covariance import FEWEST_CLUSTERS, covariance_of
 from logit_sql.inference.tables import Evidence, coefficient_table
+from logit_sql.options import Options
 from logit_sql.results.model import OK, SEPARATED, Model
 from logit_sql.solve.likelihood import Estimate
 from logit_sql.solve.problem import Problem
@@ -23,27 +25,44 @@ def group_status(observations: Observations, family: Family) -> Array:
     return status
 
 
+def _too_few_units(options: Options, count: float) -> LogitError:
+    if not options.cluster:
+        return LogitError(
+            f"With trials, robust errors take each row of counts as one cluster. The data has {plural(count, 'row')}, "
+            f"and at least {FEWEST_CLUSTERS} are needed. Use plain errors, or give one row for each trial."
+        )
+    return LogitError(
+        f"The cluster column {options.cluster!r} has {'one value' if count == 1 else plural(count, 'value')} in the "
+        f"rows used, and clustered errors need at least {FEWEST_CLUSTERS}. Enter it as a predictor instead."
+    )
+
+
 def assembled(
     design: Design, observations: Observations, problem: Problem, found: Estimate, null: Array, rows: Rows
 ) -> tuple[Model, Evidence]:
     """The model and its coefficient table. `design` is that of the observations, or a part of it."""
     options, status = design.spec.options, group_status(observations, problem.family)
+    root, plain_root, n_units = covariance_of(found, rows, design.spec, observations.class_counts.sum(axis=1))
+    if n_units is not None:
+        if not design.groups.keys and n_units[0] < FEWEST_CLUSTERS:
+            raise _too_few_units(options, n_units[0])
+        status[(status == OK) & (n_units < FEWEST_CLUSTERS)] = "too_few_clusters"
     fitted = (status == OK) & found.converged
     status[(status == OK) & ~fitted] = "not_converged"
     status[fitted & found.separated.any(axis=1)] = SEPARATED
-    root = working_root(found, rows, options, design.spec.sampling_weight, observations.class_counts.sum(axis=1))
     model = Model(
         design,
         observations.outcome,
         observations.class_weights,
         found.basis.to_model(found.theta) * fitted[:, None],
-        found.basis.root_to_model(root),
+        root,
         [found.basis.to_model(drift) for drift in found.drifts],
         fitted,
         problem.free & ~found.problem.free,
         found.separated & fitted[:, None],
-        found.basis.root_to_model(found.factored.root()) if options.robust else None,
+        plain_root,
+        n_clusters=n_units if options.cluster else None,
     )
-    evidence = Evidence(problem, found, null, status, observations.class_counts, observations.profile.dropped)
+    evidence = Evidence(problem, found, null, status, observations.class_counts, observations.profile.dropped, n_units)
     model.tables["coefficients"] = coefficient_table(model, evidence, rows)
     return model, evidence

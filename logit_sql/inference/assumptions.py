@@ -1,28 +1,24 @@
 """Checks on the predictors and on the form of the model."""
 
-from dataclasses import replace
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from logit_sql.design.design import term_label
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, Strand, indicator, log, pick
-from logit_sql.families.base import Logistic
-from logit_sql.families.binary import Logit
 from logit_sql.inference.analysis import Analysis
 from logit_sql.inference.convert import minimum_sample_size
-from logit_sql.inference.covariance import working_root
-from logit_sql.inference.distributions import quadratic_test, ratio, stacked
+from logit_sql.inference.covariance import covariance_of
+from logit_sql.inference.distributions import chi_square, ratio, stacked
 from logit_sql.inference.fitting import estimate
+from logit_sql.inference.scenarios import indicator_levels
+from logit_sql.inference.tables import penalised_ratio
+from logit_sql.inference.wald import joint_test
 from logit_sql.inference.warnings import limiting_count
 from logit_sql.results.model import family_of
 from logit_sql.results.schemas import grid_frame, group_frame
-from logit_sql.solve.basis import find_basis
-from logit_sql.solve.likelihood import maximum_likelihood
-from logit_sql.solve.linalg import diagonal
+from logit_sql.solve.linalg import any_of, diagonal
 from logit_sql.solve.problem import Problem
 from logit_sql.sums.aggregates import Cross, Gram, Least, Total
 from logit_sql.sums.rows import Steps, ask, together
@@ -38,6 +34,8 @@ def sample_size(analysis: Analysis) -> pl.DataFrame:
     counts = model.class_weights
     if model.options.binary:
         counts = np.column_stack([n - statistics["n_events"].to_numpy(), statistics["n_events"].to_numpy()])
+    elif model.options.sampling_weights:  # precision comes from rows, whatever their weights
+        counts = analysis.evidence.class_counts
     fewest, slopes = limiting_count(model, counts)
     rate = np.where(model.family.present.sum(axis=1) > 1, ratio(fewest, counts.sum(axis=1)), np.nan)
     minimum = minimum_sample_size(slopes, np.minimum(rate, 0.5))
@@ -74,6 +72,7 @@ def correlations(analysis: Analysis) -> pl.DataFrame:
         "other_term": names[b],
         "correlation": r,
         "flagged": np.abs(r) >= HIGH_CORRELATION - 1e-12,
+        "n_unscored": analysis.unscored[:, None],
     }
     return grid_frame("correlations", analysis.groups, design.in_group[:, a] & design.in_group[:, b], columns)
 
@@ -81,7 +80,7 @@ def correlations(analysis: Analysis) -> pl.DataFrame:
 def standardised(analysis: Analysis) -> tuple[dict[str, Expr], Array, Array]:
     """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
     model, group = analysis.model, analysis.groups.code
-    numeric = {v.label: e for v, e in model.spec.numeric.items() if model.spec.schema.kind(v.label) != "boolean"}
+    numeric = {v.label: e for v, e in model.spec.numeric.items() if not indicator_levels(model, v)}
     centre = np.zeros((len(model.groups), len(numeric)))
     for _ in range(2):  # the second time about the means, if the sums have cancelled
         values = [expr - pick(group, c) if c.any() else expr for expr, c in zip(numeric.values(), centre.T)]
@@ -112,6 +111,7 @@ def outliers(analysis: Analysis) -> pl.DataFrame:
         "std_dev": spreads,
         "n_flagged": n_flagged,
         "flagged": n_flagged > 0,
+        "n_unscored": analysis.unscored[:, None],
     }
     columns["max_abs_z"] = np.where(spreads > 0, -farthest, np.nan)
     return grid_frame("outliers", analysis.groups, np.ones(means.shape, bool), columns)
@@ -143,80 +143,16 @@ def linearity(analysis: Analysis) -> pl.DataFrame:
     found = analysis.run(
         estimate(Problem(family, layout, slots, categorical, free, problem.offset), analysis.rows, model.options)
     )
-    n = analysis.evidence.class_counts.sum(axis=1)
-    root = found.basis.root_to_model(working_root(found, analysis.rows, model.options, model.spec.sampling_weight, n))
-    theta, usable = (
-        found.basis.to_model(found.theta),
-        found.problem.free & found.converged[:, None] & ~found.separated,
-    )
-    tests = []
-    for at in (np.flatnonzero(family.columns == size + j) for j in range(len(numeric))):
-        tests.append(quadratic_test(theta[:, at], root[:, :, at].swapaxes(1, 2) @ root[:, :, at], usable[:, at]))
+    usable = found.problem.free & found.converged[:, None] & ~found.separated
+    bends = [np.flatnonzero(family.columns == size + j) for j in range(len(numeric))]
+    if model.options.firth:
+        ratios = analysis.run(together([penalised_ratio(found, at, any_of(usable[:, at])) for at in bends]))
+        tests = [chi_square(statistic, usable[:, at].sum(axis=1)) for statistic, at in zip(ratios, bends)]
+    else:
+        root = covariance_of(found, analysis.rows, model.spec, analysis.evidence.class_counts.sum(axis=1)).root
+        theta = found.basis.to_model(found.theta)
+        tests = [joint_test(model, theta[:, at], root[:, :, at], usable[:, at]) for at in bends]
     columns: dict[str, Any] = stacked(tests) | {"variable": list(numeric), "shift": shift}
     columns["flagged"] = columns.get("p_value", shift) < SIGNIFICANT
     # A predictor with two values cannot bend, so it has no row.
     return grid_frame("linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns)
-
-
-def proportional_odds(analysis: Analysis) -> pl.DataFrame:
-    """Brant's test: whether a separate logit at each cut has the same slopes."""
-    analysis.refuse_unless(("ordinal",), "proportional_odds")
-    analysis.refuse_sampling_weights("proportional_odds")
-    model, whole = analysis.model, analysis.evidence.problem
-    n_groups, n_cuts, size = len(model.groups), model.family.n_classes - 1, len(model.design.columns)
-    has_cut = model.family.estimable()[:, :n_cuts] & model.fitted[:, None]
-
-    def binary(j: int) -> Logit:
-        counts = np.column_stack([part.sum(axis=1) for part in np.hsplit(model.class_weights, [j + 1])])
-        return Logit(indicator(model.outcome.code > j), model.groups.code, counts, 0, size, True)
-
-    basis = analysis.run(
-        find_basis(replace(whole, family=binary(0), free=model.design.in_group & model.fitted[:, None]))
-    )
-
-    def share(problem: Problem) -> Array:
-        """Each cut starts from its own null model."""
-        return np.nan_to_num(ratio(problem.family.counts[:, 1:], problem.family.counts.sum(axis=1, keepdims=True)))
-
-    problems = [
-        replace(basis.problem, family=binary(j), free=basis.problem.free & has_cut[:, [j]]) for j in range(n_cuts)
-    ]
-    fits = analysis.run(
-        together(
-            [
-                maximum_likelihood(
-                    p, analysis.rows, basis=replace(basis, problem=p, outcome_sums=basis.gram[:, 0] * share(p))
-                )
-                for p in problems
-            ]
-        )
-    )
-    pairs = list(combinations_with_replacement(range(n_cuts), 2))
-    wanted = [
-        Gram(Logistic.at(fits[j].logits[0]).tail * Logistic.at(-fits[m].logits[0]).tail, basis.problem.layout)
-        for j, m in pairs
-    ]
-    breads = [basis.root_to_model(root).swapaxes(1, 2) @ root for root in (fit.factored.root() for fit in fits)]
-    covariance = np.zeros((n_groups, n_cuts, size, n_cuts, size))
-    for (j, m), gram in zip(pairs, analysis.run(ask(wanted))):
-        covariance[:, j, :, m] = breads[j] @ basis.problem.gather_matrix({(0, 0): gram}) @ breads[m].swapaxes(1, 2)
-        covariance[:, m, :, j] = covariance[:, j, :, m].swapaxes(1, 2)
-    first = np.eye(n_cuts)[has_cut.argmax(axis=1)]
-    against_first = np.eye(n_cuts) - first[:, None]
-    differences = against_first @ np.stack([basis.to_model(fit.theta) for fit in fits], axis=1)
-    covariance = np.einsum("gaj,gjpmq,gbm->gapbq", against_first, covariance, against_first, optimize=True)
-    usable = (has_cut & (first == 0))[:, :, None] & basis.problem.free[:, None]
-    doubtful = np.any(
-        [(fit.separated | ~fit.converged[:, None]) & has_cut[:, [j]] for j, fit in enumerate(fits)], axis=0
-    )
-
-    def test(columns: Array) -> dict[str, Array]:
-        used = usable[:, :, columns] & ~doubtful[:, columns].any(axis=1)[:, None, None]
-        part = covariance[:, :, columns][..., columns].reshape(n_groups, used[0].size, used[0].size)
-        return quadratic_test(differences[:, :, columns].reshape(n_groups, -1), part, used.reshape(n_groups, -1))
-
-    tests = {"(Overall)": np.arange(1, size)} | {
-        term_label(t): model.family.columns[at] for t, at in model.of_term.items()
-    }
-    columns = stacked([test(at) for at in tests.values()]) | {"variable": list(tests)}
-    return grid_frame("proportional_odds", model.groups, np.ones((n_groups, len(tests)), bool), columns)

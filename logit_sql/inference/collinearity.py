@@ -13,16 +13,18 @@ from logit_sql.solve.linalg import Factored, diagonal
 HIGH_VIF = 10
 
 
-def covariance(model: Model) -> Array:
-    if model.root is None:
+def _plain_covariance(model: Model) -> Array:
+    """Collinearity is a matter of the predictors, so robust errors play no part."""
+    root = model.root if model.plain_root is None else model.plain_root
+    if root is None:
         raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
-    return model.root.swapaxes(1, 2) @ model.root
+    return root.swapaxes(1, 2) @ root
 
 
 def inflation(model: Model) -> tuple[Array, Array]:
     """(groups, terms): each term's GVIF, and its degrees of freedom."""
     slopes = model.sound & ~model.family.constants
-    factored = Factored(covariance(model), slopes)
+    factored = Factored(_plain_covariance(model), slopes)
     root = factored.root() / np.where(factored.kept, factored.scale, 1)[:, None]
     correlation, inverse = factored.unit, root.swapaxes(1, 2) @ root
     diagonal(inverse)[~factored.kept] = 1

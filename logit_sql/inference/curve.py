@@ -5,11 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import ONE, Array, Layout, Strand, floor, indicator, integer, least
+from logit_sql.expr.nodes import ONE, Array, Layout, Strand, floor, greatest, indicator, integer, least
 from logit_sql.inference.analysis import Analysis
 from logit_sql.inference.distributions import ratio
 from logit_sql.inference.effects import probability_with_interval
-from logit_sql.inference.scenarios import Predictor, Scenario, averaged, find_predictor, predictors_of, reported_classes
+from logit_sql.inference.scenarios import (
+    Predictor,
+    Scenario,
+    averaged,
+    find_predictor,
+    is_indicator,
+    predictors_of,
+    reported_classes,
+)
+from logit_sql.results.model import Model
 from logit_sql.sums.aggregates import Cross, Least
 from logit_sql.sums.rows import ask
 
@@ -26,19 +35,22 @@ class Curve(NamedTuple):
     observed: Array  # (groups, classes, bins)
 
 
-def _default_predictor(analysis: Analysis) -> Predictor:
+def _default_predictor(model: Model) -> Predictor:
     """The first continuous predictor, else the first of any kind."""
-    kinds = {"number": 0, "integer": 0}
-    known = predictors_of(analysis.model)
+    known = predictors_of(model)
     if not known:
         raise LogitError("The model has no predictor to plot along.")
-    return min(known, key=lambda p: 2 if p.factor else kinds.get(analysis.model.spec.schema.kind(p.name) or "", 1))
+    return min(known, key=lambda p: 2 if p.factor else is_indicator(model, p))
 
 
 def curve(analysis: Analysis, variable: str | None = None) -> Curve:
     model = analysis.model
-    predictor = find_predictor(model, variable) if variable else _default_predictor(analysis)
-    if predictor.factor is None:
+    predictor = find_predictor(model, variable) if variable else _default_predictor(model)
+    levels: list[str] | None
+    if is_indicator(model, predictor):
+        levels = ["false", "true"] if model.spec.schema.kind(predictor.name) == "boolean" else ["0", "1"]
+        in_bin, x, n_bins = integer(least(greatest(predictor.expr, 0), 1)), np.arange(2.0), 2
+    elif predictor.factor is None:
         lows, minus_highs = analysis.run(ask([Least(predictor.expr), Least(-predictor.expr)]))
         low, high = lows.min(), -minus_highs.min()
         width = (high - low) / _BINS or 1

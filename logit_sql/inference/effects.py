@@ -1,8 +1,8 @@
-"""What the coefficients mean for probabilities and odds. Standard errors come from the delta method."""
+"""What the coefficients mean for probabilities. Standard errors come from the delta method."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,10 @@ from scipy.special import expit, logit
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import Array, walk
 from logit_sql.expr.rewrite import derivative
-from logit_sql.families import Multinomial, Ordinal
 from logit_sql.families.binary import Binary
 from logit_sql.formula.terms import Term
 from logit_sql.inference.analysis import Analysis
-from logit_sql.inference.distributions import exponentiated, ratio, stacked, wald
+from logit_sql.inference.distributions import exponentiated, ratio, stacked
 from logit_sql.inference.scenarios import (
     Measure,
     Predictor,
@@ -23,25 +22,37 @@ from logit_sql.inference.scenarios import (
     averaged,
     class_labels,
     find_predictor,
+    indicator_levels,
+    is_indicator,
     predictors_of,
     scenarios,
-    without_rows,
 )
-from logit_sql.options import Argument
+from logit_sql.inference.wald import wald
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import SCHEMAS, grid_frame
 from logit_sql.sums.kernel import evaluated
-from logit_sql.sums.rows import Steps, together
 
 At = Mapping[str, Any] | None
 Item = tuple[dict[str, Any], dict[str, Array]]  # a row's labels, and its numbers in each group
 
 
-def _table(name: str, model: Model, items: Sequence[Item], shown: Sequence[Array] | None = None) -> pl.DataFrame:
+class Change(NamedTuple):
+    name: str
+    before: Scenario
+    after: Scenario
+    shown: Array  # the groups that have both ends
+    known: Array  # the groups whose coefficients determine it
+
+
+def effect_table(
+    name: str, analysis: Analysis, items: Sequence[Item], shown: Sequence[Array] | None = None
+) -> pl.DataFrame:
+    model = analysis.model
     columns = {
         key: values for key, values in stacked([numbers for _, numbers in items]).items() if key in SCHEMAS[name]
     }
     columns |= {key: [labels[key] for labels, _ in items] for key in (items[0][0] if items else ())}
+    columns |= {"n_unscored": analysis.unscored[:, None]} if "n_unscored" in SCHEMAS[name] else {}
     mask = np.stack(shown, axis=1) if shown else np.ones((len(model.groups), len(items)), bool)
     has_class = model.family.present
     for i, outcome in enumerate(columns.get("outcome", ())):
@@ -50,7 +61,7 @@ def _table(name: str, model: Model, items: Sequence[Item], shown: Sequence[Array
 
 
 def _inference(model: Model, measure: Measure) -> dict[str, Array]:
-    return wald(measure.value, measure.std_error(model), model.options.conf_level)
+    return wald(model, measure.value, measure.std_error(model))
 
 
 def _as_ratio(model: Model, log_ratio: Measure) -> dict[str, Array]:
@@ -59,7 +70,7 @@ def _as_ratio(model: Model, log_ratio: Measure) -> dict[str, Array]:
     return columns | {"std_error": columns["std_error"] * columns["estimate"]}
 
 
-def _involves(model: Model, term: Term, predictor: Predictor) -> bool:
+def involves(model: Model, term: Term, predictor: Predictor) -> bool:
     if predictor.factor is not None:
         return predictor.factor in term
     return predictor.expr in walk(model.spec.numeric[v] for v in term if v in model.spec.numeric)
@@ -68,14 +79,14 @@ def _involves(model: Model, term: Term, predictor: Predictor) -> bool:
 def _determined(model: Model, predictor: Predictor, level: int | None = None) -> Array:
     """The groups in which no coefficient of the predictor, or of its level, was set aside."""
     own = [
-        _involves(model, p.column.term, predictor)
+        involves(model, p.column.term, predictor)
         and all(c.level == level for c in p.column.choices if c.variable == predictor.factor)
         for p in model.parameters
     ]
     return ~((model.separated | model.aliased) & own).any(axis=1)
 
 
-def _level_changes(
+def level_changes(
     model: Model, base: Scenario, predictor: Predictor
 ) -> tuple[Scenario, list[tuple[str, Scenario, Array]]]:
     """The reference scenario, and for each other level its name, its scenario and the groups that have it."""
@@ -88,6 +99,24 @@ def _level_changes(
     return base.setting(predictor, references), [other for other in others if other[2].any()]
 
 
+def _steps(model: Model, base: Scenario, predictor: Predictor) -> list[Change]:
+    """A factor's changes from its reference level, or an indicator's from 0 to 1. A continuous column has none."""
+    if predictor.factor is not None:
+        reference, others = level_changes(model, base, predictor)
+        return [
+            Change(name, reference, own, has, _determined(model, predictor, own.settings[predictor]))
+            for name, own, has in others
+        ]
+    if not is_indicator(model, predictor):
+        return []
+    off, on = base.setting(predictor, 0.0), base.setting(predictor, 1.0)
+    return [Change(predictor.name, off, on, np.ones(len(model.groups), bool), _determined(model, predictor))]
+
+
+def _ends(changes: Sequence[Change]) -> list[Scenario]:
+    return list(dict.fromkeys(end for change in changes for end in (change.before, change.after)))
+
+
 def _only_scenario(model: Model, at: At) -> Scenario:
     first, *more = scenarios(model, at)
     if more:
@@ -97,28 +126,23 @@ def _only_scenario(model: Model, at: At) -> Scenario:
 
 def marginal_effects(analysis: Analysis, at: At = None) -> pl.DataFrame:
     model, base = analysis.model, _only_scenario(analysis.model, at)
-    everywhere = np.ones(len(model.groups), bool)
-    procedures: list[Steps[list[Measure]]] = []
-    rows: list[tuple[str, int, int | None, Array, Array]] = []  # name, procedure, its baseline, shown, known
-    for predictor in predictors_of(model):
-        if predictor.factor is None:
-            rows.append((predictor.name, len(procedures), None, everywhere, _determined(model, predictor)))
-            procedures.append(base.mean_slopes(predictor))
-            continue
-        reference, others = _level_changes(model, base, predictor)
-        start = len(procedures)
-        procedures.append(reference.mean_probabilities())
-        for name, scenario, has in others:
-            rows.append(
-                (name, len(procedures), start, has, _determined(model, predictor, scenario.settings[predictor]))
-            )
-            procedures.append(scenario.mean_probabilities())
-    found, items, shown = averaged(analysis, [base], procedures), [], []
-    for (term, own, baseline, has, known), (k, outcome) in product(rows, enumerate(class_labels(model))):
-        measure = found[own][k] if baseline is None else found[own][k].minus(found[baseline][k])
-        items.append(({"term": term, "outcome": outcome}, _inference(model, measure.known_where(known))))
+    steps = {predictor: _steps(model, base, predictor) for predictor in predictors_of(model)}
+    continuous = [predictor for predictor, own in steps.items() if predictor.factor is None and not own]
+    ends = _ends([change for own in steps.values() for change in own])
+    procedures = [*map(base.mean_slopes, continuous), *(end.mean_probabilities() for end in ends)]
+    found = averaged(analysis, [base] if continuous else ends, procedures)
+    slopes, means = dict(zip(continuous, found)), dict(zip(ends, found[len(continuous) :]))
+    effects = []  # name, a measure for each class, shown, known
+    for predictor, own in steps.items():
+        if predictor in slopes:
+            everywhere = np.ones(len(model.groups), bool)
+            effects.append((predictor.name, slopes[predictor], everywhere, _determined(model, predictor)))
+        effects += [(c.name, list(map(Measure.minus, means[c.after], means[c.before])), c.shown, c.known) for c in own]
+    items, shown = [], []
+    for (term, measures, has, known), (k, outcome) in product(effects, enumerate(class_labels(model))):
+        items.append(({"term": term, "outcome": outcome}, _inference(model, measures[k].known_where(known))))
         shown.append(has)
-    return _table("marginal_effects", model, items, shown)
+    return effect_table("marginal_effects", analysis, items, shown)
 
 
 def probability_with_interval(model: Model, measure: Measure) -> dict[str, Array]:
@@ -139,27 +163,17 @@ def adjusted_probabilities(analysis: Analysis, at: At = None) -> pl.DataFrame:
         for scenario, measures in zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen]))
         for outcome, measure in zip(class_labels(model), measures)
     ]
-    return _table("adjusted_probabilities", model, items)
+    return effect_table("adjusted_probabilities", analysis, items)
 
 
 def risk_contrasts(analysis: Analysis, at: At = None) -> pl.DataFrame:
-    model, comparisons = analysis.model, []
+    model, everywhere = analysis.model, np.ones(len(analysis.groups), bool)
     first, *others = scenarios(model, at)
-    everywhere = np.ones(len(model.groups), bool)
-    if others:
-        comparisons = [(f"{s.describe()} vs {first.describe()}", first, s, everywhere, everywhere) for s in others]
-    for predictor in [] if others else predictors_of(model):
-        if predictor.factor is not None:
-            reference, levels = _level_changes(model, first, predictor)
-            comparisons += [
-                (n, reference, s, has, _determined(model, predictor, s.settings[predictor])) for n, s, has in levels
-            ]
-        elif model.spec.schema.kind(predictor.name) == "boolean":
-            off, on = first.setting(predictor, 0), first.setting(predictor, 1)
-            comparisons.append((predictor.name, off, on, everywhere, _determined(model, predictor)))
+    comparisons = [Change(f"{s.describe()} vs {first.describe()}", first, s, everywhere, everywhere) for s in others]
+    comparisons = comparisons or [change for p in predictors_of(model) for change in _steps(model, first, p)]
     if not comparisons:
         raise LogitError("The model has no categorical predictor. Name values to compare, as in at={'x': [0, 1]}.")
-    chosen = list(dict.fromkeys(s for comparison in comparisons for s in comparison[1:3]))
+    chosen = _ends(comparisons)
     found = dict(zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen])))
     items, shown = [], []
     for (term, before, after, has, known), (k, outcome) in product(comparisons, enumerate(class_labels(model))):
@@ -168,82 +182,12 @@ def risk_contrasts(analysis: Analysis, at: At = None) -> pl.DataFrame:
         for measure, numbers in (("difference", _inference(model, a.minus(b))), ("ratio", _as_ratio(model, log_ratio))):
             items.append(({"term": term, "measure": f"risk_{measure}", "outcome": outcome}, numbers))
             shown.append(has)
-    return _table("risk_contrasts", model, items, shown)
+    return effect_table("risk_contrasts", analysis, items, shown)
 
 
-def _is_linear_in(model: Model, predictor: Predictor) -> bool:
+def is_linear_in(model: Model, predictor: Predictor) -> bool:
     slopes = [derivative(strand.value, predictor.expr) for strand in model.design.layout.strands]
     return predictor.expr not in walk([*slopes, model.spec.offset])
-
-
-def _within_partners(model: Model, base: Scenario, predictor: Predictor) -> list[Scenario]:
-    """A scenario for each level of the factors that the predictor interacts with."""
-    terms = [term for term in model.of_term if _involves(model, term, predictor)]
-    open_ones = [
-        other
-        for other in predictors_of(model)
-        if other not in base.settings and any(_involves(model, term, other) for term in terms)
-        if other != predictor or (predictor.factor is None and not _is_linear_in(model, predictor))
-        if other == predictor or other.expr not in walk([predictor.expr])
-    ]
-    if numeric := [other.name for other in open_ones if other.factor is None]:
-        raise LogitError(
-            f"The odds ratio of {predictor.name!r} depends on the value of {listing(numeric)}. "
-            f"Choose it, as in at={{{numeric[0]!r}: 1}}, or name another predictor with variable=."
-        )
-    levels = [range(len(model.design.factors[other.factor].levels)) for other in open_ones if other.factor]
-    return [Scenario(model, base.settings | dict(zip(open_ones, chosen))) for chosen in product(*levels)]
-
-
-def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after: Scenario) -> list[Measure]:
-    """One for each equation. Terms without the predictor cancel, so any value will do for theirs."""
-    rest = {p: 0 if p.factor else 1.0 for p in predictors_of(model)}
-    rest |= {Predictor("", node): 1.0 for node in walk([model.spec.offset]) if node.op == "number"}
-    ends = [
-        Scenario(model, {p: v for p, v in rest.items() if p.expr not in {q.expr for q in s.settings}} | s.settings)
-        for s in (before, after)
-    ]
-    (low, _), (high, _) = without_rows(model, together([s.mean_row() for s in ends]))
-    change = np.where([_involves(model, c.term, predictor) for c in model.design.columns], high - low, 0)
-    family, measures = model.family, []
-    n_predictors = family.n_classes - 1
-    for a in range(n_predictors if isinstance(family, Multinomial) else 1):
-        by_predictor = np.zeros((len(change), n_predictors, change.shape[1]))
-        by_predictor[:, a] = -change if isinstance(family, Ordinal) else change
-        gradient = family.score_gradient(by_predictor)
-        lacking = (model.aliased | model.separated | ~family.estimable()) & (gradient != 0)
-        known = before.possible & after.possible & ~lacking.any(axis=1)
-        measures.append(Measure((gradient * model.theta).sum(axis=1), gradient).known_where(known))
-    return measures
-
-
-def odds_ratios(analysis: Analysis, variable: str | None = None, per: At = None, at: At = None) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "multinomial", "ordinal"), "An odds ratio")
-    model, family = analysis.model, analysis.model.family
-    units = {find_predictor(model, n): Argument("number", "").checked("per", unit) for n, unit in (per or {}).items()}
-    if factors := [predictor.name for predictor in units if predictor.factor]:
-        raise LogitError(f"The option per applies to numeric predictors, and {factors[0]!r} is categorical.")
-    outcomes = [model.outcome.names[k] for k in family.compared] if isinstance(family, Multinomial) else [None]
-    items, shown = [], []
-    for predictor in [find_predictor(model, variable)] if variable else list(units) or predictors_of(model):
-        for base in (s for given in scenarios(model, at) for s in _within_partners(model, given, predictor)):
-            unit = None if predictor.factor else float(units.get(predictor, 1))
-            if unit is None:
-                before, changes = _level_changes(model, base, predictor)
-            else:
-                before = base.setting(predictor, base.settings.get(predictor, 0.0))
-                changes = [
-                    (predictor.name, base.setting(predictor, before.settings[predictor] + unit), model.fitted | True)
-                ]
-            for term, after, has in changes:
-                for outcome, measure in zip(outcomes, _log_odds_ratios(model, predictor, before, after)):
-                    found = _as_ratio(model, measure)
-                    numbers = {"odds_ratio": found["estimate"], "p_value": found["p_value"]}
-                    numbers |= {f"odds_ratio_{end}": found[f"conf_{end}"] for end in ("low", "high")}
-                    where = base.describe(predictor if predictor.factor else None)
-                    items.append(({"term": term, "at": where, "per": unit, "outcome": outcome}, numbers))
-                    shown.append(has)
-    return _table("odds_ratios", model, items, shown)
 
 
 def effective_level(
@@ -252,22 +196,26 @@ def effective_level(
     analysis.refuse_unless(("logit", "probit"), "effective_level")
     model, family = analysis.model, analysis.model.family
     assert isinstance(family, Binary)
-    numeric = [v.label for v in model.spec.numeric]
+    numeric = [v.label for v in model.spec.numeric if not indicator_levels(model, v)]
     if variable is None and len(numeric) != 1:
         raise LogitError(f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}.")
     predictor = find_predictor(model, variable or numeric[0])
+    if is_indicator(model, predictor):
+        raise LogitError(f"{predictor.name!r} has only two values, and none between them. Use risk_contrasts().")
     inside = {node for node in walk([predictor.expr]) if node.op == "number"}
     elsewhere = [e for e in model.spec.numeric.values() if e != predictor.expr and inside & set(walk([e]))]
-    if predictor.factor or not _is_linear_in(model, predictor) or (elsewhere and predictor.expr.op != "number"):
+    if predictor.factor or not is_linear_in(model, predictor) or (elsewhere and predictor.expr.op != "number"):
         raise LogitError(
             f"The model is not a straight line in {predictor.name!r}, so no single value is defined. Name a term "
             f"that it is linear in (it has {listing(numeric)}), or try values with adjusted_probabilities()."
         )
     bases, target = list(scenarios(model, at)), float(family.quantile(np.array(probability)))
+    if predictor in bases[0].settings:
+        raise LogitError(f"effective_level finds the value of {predictor.name!r}, so at cannot set it. Leave it out.")
     ends = [base.setting(predictor, x) for base in bases for x in (0.0, 1.0)]
     rows, items = averaged(analysis, ends, [end.mean_row() for end in ends]), []
     for base, (at_zero, offset), (at_one, _) in zip(bases, rows[::2], rows[1::2]):
-        rate = np.where([_involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0)
+        rate = np.where([involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0)
         slope = (rate * model.theta).sum(axis=1)
         x = ratio(target - offset - (at_zero * model.theta).sum(axis=1), slope)
         gradient = -ratio(at_zero + x[:, None] * rate, slope[:, None])
@@ -279,4 +227,4 @@ def effective_level(
         items.append(
             ({"variable": predictor.name, "at": base.describe(predictor), "probability": probability}, numbers)
         )
-    return _table("effective_level", model, items)
+    return effect_table("effective_level", analysis, items)

@@ -1,5 +1,6 @@
 """Tests of a model against smaller ones."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -10,39 +11,32 @@ from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.families.binary import Binary
 from logit_sql.formula.terms import Term
-from logit_sql.inference.analysis import Analysis
-from logit_sql.inference.collinearity import covariance
-from logit_sql.inference.distributions import chi_square, quadratic_test, stacked
+from logit_sql.inference.analysis import Analysis, robust_option
+from logit_sql.inference.distributions import chi_square, stacked
 from logit_sql.inference.tables import penalised_ratio
+from logit_sql.inference.wald import wald_test, whole_model_wald
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import grid_frame, group_frame
 from logit_sql.solve.likelihood import maximum_likelihood
-from logit_sql.solve.linalg import Factored
+from logit_sql.solve.linalg import Factored, any_of
 from logit_sql.solve.refit import refit
 from logit_sql.sums.aggregates import Cross, Gram
 from logit_sql.sums.rows import Steps, ask, together
 
 
-def wald_test(model: Model, at: Array, matrix: Array) -> dict[str, Array]:
-    """That the parameters `at` are all zero. A separated one leaves the test without a value."""
-    used = model.sound[:, at] & ~model.separated[:, at].any(axis=1, keepdims=True)
-    return quadratic_test(model.theta[:, at], matrix[:, at[:, None], at], used)
-
-
-def whole_model_wald(model: Model) -> dict[str, Array]:
-    return wald_test(model, np.flatnonzero(~model.family.constants), covariance(model))
-
-
 def term_tests(analysis: Analysis, test: str | None = None) -> pl.DataFrame:
     model, terms = analysis.model, list(analysis.model.of_term)
-    test = test or ("wald" if model.options.cluster else "likelihood_ratio")
+    test = test or ("wald" if model.options.robust else "likelihood_ratio")
+    # Type II: a term is tested in the model without the interactions that contain it.
+    above = [frozenset(other for other in terms if set(term) < set(other)) for term in terms]
     if test == "wald":
-        matrix = covariance(model)
-        results = [wald_test(model, at, matrix) for at in model.of_term.values()]
+        results = [wald_test(model, model.of_term[t], _parameters_of(model, larger)) for t, larger in zip(terms, above)]
     else:
-        analysis.refuse_sampling_weights("A likelihood-ratio test", "Use test='wald'.")
-        # Type II: a term is tested in the model without the interactions that contain it.
-        above = [frozenset(other for other in terms if set(term) < set(other)) for term in terms]
+        if option := robust_option(model.options):
+            raise LogitError(
+                f"A likelihood-ratio test does not apply with {option}, since it ignores robust errors. "
+                "Use test='wald'."
+            )
         pairs = [(larger, larger | {term}) for term, larger in zip(terms, above)]
         wanted = list(dict.fromkeys(dropped for pair in pairs for dropped in pair))
         refits = together([_without(analysis, dropped) for dropped in wanted], analysis.evidence.at_once)
@@ -54,17 +48,20 @@ def term_tests(analysis: Analysis, test: str | None = None) -> pl.DataFrame:
     return grid_frame("term_tests", model.groups, np.ones((len(model.groups), len(terms)), bool), columns)
 
 
+def _parameters_of(model: Model, terms: Collection[Term]) -> Array:
+    return np.flatnonzero([parameter.column.term in terms for parameter in model.parameters])
+
+
 def _without(analysis: Analysis, terms: frozenset[Term]) -> Steps[tuple[Array, Array]]:
     """The objective without some terms, and the number of parameters left."""
     model, estimate = analysis.model, analysis.evidence.estimate
     dropped = np.zeros(model.theta.shape[1], bool)
-    for term in terms:
-        dropped[model.of_term[term]] = True
+    dropped[_parameters_of(model, terms)] = True
     left = (estimate.problem.free & ~dropped).sum(axis=1)
     if not dropped.any():
         return estimate.summit.value, left
     if model.options.firth:
-        statistic = yield from penalised_ratio(model, estimate, np.flatnonzero(dropped))
+        statistic = yield from penalised_ratio(estimate, np.flatnonzero(dropped), any_of(model.sound[:, dropped]))
         return estimate.summit.value - statistic / 2, left
     return (yield from refit(analysis.evidence.problem, estimate, dropped, analysis.rows))
 
@@ -94,7 +91,7 @@ def _score_test(analysis: Analysis) -> Steps[dict[str, Array]]:
 def omnibus_tests(analysis: Analysis) -> pl.DataFrame:
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     tests = {"wald": whole_model_wald(model)}
-    if not model.options.sampling_weights:
+    if not model.options.robust:
         likelihood_ratio = {name: statistics[f"lr_{name}"].to_numpy() for name in ("statistic", "df", "p_value")}
         tests = {"likelihood_ratio": likelihood_ratio, **tests, "score": analysis.run(_score_test(analysis))}
     shown = np.ones((len(model.groups), len(tests)), bool)
@@ -114,10 +111,10 @@ def same_rows(a: Model, b: Model) -> bool:
 
 def _refuse_unless_nested(small: Model, large: Model) -> None:
     for model in (small, large):
-        if model.options.sampling_weights or model.options.firth or model.root is None:
+        if model.options.firth or model.root is None:
             raise LogitError(
-                "compare needs two plain likelihoods, which sampling_weights, firth and published coefficients "
-                "do not give. Use term_tests() on the larger model."
+                "compare does not apply to firth fits, whose penalties differ, or to published coefficients. "
+                "Use term_tests() on the larger model."
             )
     facts: dict[str, list[object]] = {
         "model": [m.options.model for m in (small, large)],
@@ -128,6 +125,10 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
     for name, (a, b) in facts.items():
         if a != b:
             raise LogitError(f"The models are not nested: they differ in {name} ({a} and {b}).")
+    for name in ("cluster", "vcov", "sampling_weights"):
+        own, other = (getattr(model.options, name) for model in (small, large))
+        if own != other:
+            raise LogitError(f"The models differ in {name} ({own!r} and {other!r}). Fit both with the same.")
     available = {frozenset(term) for term in large.design.terms}
     as_factors = {term[0].expr for term in large.design.terms if len(term) == 1 and term[0].role == "categorical"}
     for term in small.design.terms:
@@ -144,17 +145,34 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
         )
 
 
+def _robust_comparison(small: Model, large: Model, df: Array) -> dict[str, Array]:
+    """The Wald test of the terms that only the larger model has."""
+    shared = {frozenset(term) for term in small.design.terms}
+    added = _parameters_of(large, [term for term in large.design.terms if frozenset(term) not in shared])
+    test = wald_test(large, added)
+    # The counts differ where the added terms recode some of the smaller model, as C(x) does x.
+    recoded = ((large.shown & ~large.aliased)[:, added].sum(axis=1) != df) & ~np.isnan(df)
+    if recoded.any() and recoded[large.fitted].all():
+        raise LogitError(
+            "With robust errors, compare tests the terms that the larger model adds, and these recode terms of the "
+            "smaller one. Write the larger formula as the smaller plus further terms, as in x + C(x)."
+        )
+    return {name: np.where(recoded | np.isnan(df), np.nan, values) for name, values in test.items()}
+
+
 def compare_models(small: Model, large: Model) -> pl.DataFrame:
     _refuse_unless_nested(small, large)
 
     def both(name: str) -> Array:
         return np.array([model.tables["statistics"][name].to_numpy() for model in (small, large)], float)
 
-    columns = chi_square(2 * np.diff(both("log_likelihood"), axis=0)[0], np.diff(both("n_parameters"), axis=0)[0])
+    gain, df = (np.diff(both(name), axis=0)[0] for name in ("log_likelihood", "n_parameters"))
+    robust = large.options.robust
+    columns = _robust_comparison(small, large, df) if robust else chi_square(2 * gain, df)
     columns |= {
         f"{name}_{size}": values for name in ("aic", "bic") for size, values in zip(("small", "large"), both(name))
     }
-    return group_frame("compare", large.groups, columns)
+    return group_frame("compare", large.groups, columns | {"test": "wald" if robust else "likelihood_ratio"})
 
 
 def compare_with(analysis: Analysis, smaller: str | None = None) -> pl.DataFrame:

@@ -1,22 +1,19 @@
 """How well the probabilities match and rank the outcomes. A class of several is judged against the rest."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
-from logit_sql.expr.nodes import ONE, Array, Expr, floor, greatest, indicator, total
-from logit_sql.families.base import FAR, most_likely
-from logit_sql.inference.analysis import Analysis
-from logit_sql.inference.closing import is_right
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, Array, Expr, greatest, indicator, total
+from logit_sql.families.base import FAR, predicted_class
+from logit_sql.inference.analysis import Analysis, design_option
 from logit_sql.inference.distributions import chi_square, ratio, stacked
-from logit_sql.inference.fitting import estimate
 from logit_sql.inference.ranking import EVENTS, EXPECTED, WEIGHT, Ranking, ranking
 from logit_sql.inference.scenarios import class_labels, reported_classes
 from logit_sql.options import Argument
+from logit_sql.results.intervals import normal_critical_value
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import grid_frame, group_frame, result_frame
-from logit_sql.results.scoring import critical_value
 from logit_sql.sums.aggregates import Total
 from logit_sql.sums.rows import Steps, ask, together
 
@@ -34,10 +31,22 @@ def _quantile_parts(ranked: Ranking, n_parts: int) -> tuple[Array, Array]:
     return np.concatenate([[0], lasts[:-1] + 1]), lasts
 
 
+def _were_fitted(analysis: Analysis) -> Steps[Array]:
+    """For each group, whether the rows are those of the fit. Given as data=, they show by their likelihood."""
+    if analysis.has_own_rows:
+        return np.ones(len(analysis.groups), bool)
+    (value,) = yield from ask([Total(analysis.model.log_likelihood())])
+    return np.isclose(value, analysis.model.tables["statistics"]["log_likelihood"].to_numpy(), rtol=1e-9, atol=0)
+
+
 def hosmer_lemeshow(analysis: Analysis, bins: int = 10) -> pl.DataFrame:
     analysis.refuse_unless(("logit", "probit"), "hosmer_lemeshow")
-    analysis.refuse_sampling_weights("hosmer_lemeshow", "Use calibration().")
-    (ranked,) = analysis.run(_rankings(analysis, bins))
+    if option := design_option(analysis.model.options):
+        raise LogitError(
+            f"hosmer_lemeshow does not apply with {option}: it takes the rows to be independent and equally weighted. "
+            "Use calibration()."
+        )
+    (ranked,), were_fitted = analysis.run(together([_rankings(analysis, bins), _were_fitted(analysis)]))
     firsts, _ = _quantile_parts(ranked, bins)
     n, events, expected, _ = np.add.reduceat(ranked.entries.sums, firsts).T
     group, n_groups = ranked.entries.group[firsts], ranked.n_groups
@@ -45,9 +54,10 @@ def hosmer_lemeshow(analysis: Analysis, bins: int = 10) -> pl.DataFrame:
     misfit = np.divide(
         (events - expected) ** 2, np.maximum(variance, 1e-100), where=np.abs(events - expected) > 1e-50, out=0 * n
     )
-    df = np.maximum(np.bincount(group, minlength=n_groups) - 2, 0) * analysis.model.fitted
+    spent = 2 * were_fitted  # held-out rows had no part in the fit
+    df = np.maximum(np.bincount(group, minlength=n_groups) - spent, 0) * analysis.model.fitted
     columns = chi_square(np.bincount(group, misfit, n_groups), df) | {"n": np.bincount(group, n, n_groups)}
-    return group_frame("hosmer_lemeshow", analysis.groups, columns)
+    return group_frame("hosmer_lemeshow", analysis.groups, columns | {"n_unscored": analysis.unscored})
 
 
 def _by_class(analysis: Analysis, table: str, parts: list[tuple[Array, dict[str, Array]]]) -> pl.DataFrame:
@@ -58,11 +68,11 @@ def _by_class(analysis: Analysis, table: str, parts: list[tuple[Array, dict[str,
     order = order[(analysis.model.fitted[group] & analysis.model.family.present[group, classes])[order]]
     columns = {name: np.concatenate([part[1][name] for part in parts])[order] for name in parts[0][1]}
     columns["outcome"] = np.repeat(np.array(class_labels(analysis.model), object), [len(p[0]) for p in parts])[order]
-    return result_frame(table, analysis.groups, group[order], columns)
+    return result_frame(table, analysis.groups, group[order], columns | {"n_unscored": analysis.unscored[group[order]]})
 
 
 def wilson_interval(rate: Array, n: Array, conf_level: float) -> tuple[Array, Array]:
-    z = critical_value(conf_level)
+    z = normal_critical_value(conf_level)
     middle, half = (rate + z * z / (2 * n), z * np.sqrt(np.maximum(rate * (1 - rate), 0) / n + (z / (2 * n)) ** 2))
     return np.maximum((middle - half) / (1 + z * z / n), 0), np.minimum((middle + half) / (1 + z * z / n), 1)
 
@@ -75,7 +85,7 @@ def calibration(analysis: Analysis, bins: int = 10) -> pl.DataFrame:
         group, p = (ranked.entries.group[firsts], ranked.entries.sums[:, EXPECTED] / ranked.entries.sums[:, WEIGHT])
         columns = {"bin": 1 + np.arange(len(group)) - np.searchsorted(group, group), "low": p[firsts], "high": p[lasts]}
         columns |= {"n": n, "predicted": expected / weight, "observed": events / weight}
-        if not analysis.model.options.sampling_weights:
+        if not design_option(analysis.model.options):
             ends = wilson_interval(events / weight, n, analysis.model.options.conf_level)
             columns |= dict(zip(("observed_low", "observed_high"), ends))
         parts.append((group, columns))
@@ -132,7 +142,9 @@ def best_threshold(analysis: Analysis, false_positive_cost: float = 1, false_neg
     best = best[analysis.model.fitted[group[best]]]
     columns = {"threshold": threshold, "cost": cost, "false_positives": false, "false_negatives": missed}
     chosen = {name: values[best] for name, values in columns.items()} | {"theoretical_threshold": in_theory}
-    return result_frame("best_threshold", analysis.groups, group[best], chosen)
+    return result_frame(
+        "best_threshold", analysis.groups, group[best], chosen | {"n_unscored": analysis.unscored[group[best]]}
+    )
 
 
 def _area(ranked: Ranking) -> dict[str, Array]:
@@ -143,13 +155,13 @@ def _area(ranked: Ranking) -> dict[str, Array]:
     return {"auc": area, "auc_error_bound": ratio(tied * (not ranked.exact), pairs)}
 
 
-def _losses(model: Model) -> dict[str, Expr]:
+def losses_of(model: Model) -> dict[str, Expr]:
     p, observed = model.probabilities(), model.outcome.code
     errors = [greatest(p[k], 1e-100) - indicator(observed.equals(k)) for k in reported_classes(model)]
     return {"log_loss": -model.log_likelihood(), "brier": total(error * error for error in errors)}
 
 
-def _mean_loss(sums: Array, weight: Array) -> Array:
+def mean_loss(sums: Array, weight: Array) -> Array:
     """A row that was given no chance at all has an infinite log loss."""
     return np.where((sums >= 0.5 * FAR) & (sums > 100 * weight), np.inf, ratio(sums, weight))
 
@@ -158,12 +170,10 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
     model, classes = analysis.model, reported_classes(analysis.model)
     if threshold is not None:
         analysis.refuse_unless(("logit", "probit"), "threshold")
-    p, observed, losses = model.probabilities(), model.outcome.code, _losses(model)
+    p, observed, losses = model.probabilities(), model.outcome.code, losses_of(model)
     if model.options.binary:
         threshold = 0.5 if threshold is None else threshold
-        predicted = indicator(p[1] > threshold * (1 + 1e-12))  # a probability equal to it but for rounding is not above
-    else:
-        predicted = most_likely(p)
+    predicted = predicted_class(p, threshold)
     overall = [ONE, analysis.per_weight, indicator(predicted.equals(observed)), *losses.values()]
     cells = [
         [
@@ -178,7 +188,7 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
     weight, n, right, *lost = sums
     shares = [actual for _, actual, _ in by_class] + [weight - by_class[0][1]] * model.options.binary
     common = {"accuracy": ratio(right, weight), "baseline_accuracy": ratio(np.max(shares, axis=0), weight)}
-    common |= {name: _mean_loss(values, weight) for name, values in zip(losses, lost)}
+    common |= {name: mean_loss(values, weight) for name, values in zip(losses, lost)}
     rows = []
     for (called, actual, hit), ranked in zip(by_class, rankings):
         rejected = weight - called - actual + hit
@@ -191,35 +201,9 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
         row |= {"sensitivity": ratio(hit, actual), "specificity": ratio(rejected, weight - actual)}
         row |= {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | _area(ranked) | common
         rows.append({name: np.where(model.fitted, values, np.nan) for name, values in row.items()} | {"n": n})
-    columns = stacked(rows) | {"outcome": class_labels(model), "threshold": threshold}
-    return grid_frame("classification", model.groups, model.family.present[:, classes] | model.options.binary, columns)
-
-
-def cross_validation(analysis: Analysis, folds: int = 5) -> pl.DataFrame:
-    model, problem = analysis.model, analysis.evidence.problem
-    analysis.n_folds = folds
-    count = analysis.rows.coding.weight * analysis.per_weight
-
-    def measures(scored: Model, share: Expr) -> Steps[list[Array]]:
-        values = (*_losses(scored).values(), is_right(scored.family, scored.probabilities()))
-        return ask([Total(value * share) for value in values])
-
-    def one_fold(number: int) -> Steps[list[Array]]:
-        # A row that stands for several is dealt out to the folds one observation at a time.
-        wait = number - analysis.fold + folds * indicator(analysis.fold > number)
-        held_out = (floor((count - 0.5 - wait) / folds) + 1) / count
-        found = yield from estimate(replace(problem, share=1 - held_out), analysis.rows, model.options)
-        theta, drifts = found.basis.to_model(found.theta), [found.basis.to_model(d) for d in found.drifts]
-        sums = yield from measures(replace(model, theta=theta, drifts=drifts), held_out)
-        return [np.where(found.converged, values, np.nan) for values in sums]
-
-    steps = together([measures(model, ONE), *map(one_fold, range(folds))], analysis.evidence.at_once)
-    train, *tests = analysis.run(steps)
-    weight = np.where(model.fitted, model.class_weights.sum(axis=1), np.nan)
-    columns = {
-        f"{part}_{name}": _mean_loss(values, weight)
-        for part, sums in (("train", train), ("test", np.sum(tests, axis=0)))
-        for name, values in zip(("log_loss", "brier", "accuracy"), sums)
+    columns = stacked(rows) | {
+        "outcome": class_labels(model),
+        "threshold": threshold,
+        "n_unscored": analysis.unscored[:, None],
     }
-    known = {name: model.tables["statistics"][name] for name in ("n", "baseline_accuracy")}
-    return group_frame("cross_validation", model.groups, columns | known | {"folds": folds})
+    return grid_frame("classification", model.groups, model.family.present[:, classes] | model.options.binary, columns)

@@ -1,18 +1,21 @@
 """The table of a paper: counts, and crude beside adjusted odds ratios."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from logit_sql.design.design import Design, term_label
-from logit_sql.expr.nodes import Array, indicator
+from logit_sql.expr.nodes import ONE, Array, Layout, Strand, fold, indicator, integer
 from logit_sql.families import Multinomial
 from logit_sql.formula.terms import Term
 from logit_sql.inference.analysis import Analysis
 from logit_sql.inference.assembly import assembled
+from logit_sql.inference.conditional import NUMBERS, ConditionalEffects
+from logit_sql.inference.distributions import exponentiated
 from logit_sql.inference.fitting import estimate
+from logit_sql.inference.scenarios import indicator_levels
 from logit_sql.results.model import Model, family_of, problem_of
 from logit_sql.results.schemas import grid_frame
 from logit_sql.sums.aggregates import Cross
@@ -46,64 +49,76 @@ def _crude_models(analysis: Analysis) -> dict[Term, Model]:
 
 
 class _Lookup:
-    """A model's coefficient table, by term name and class."""
+    """A model's odds ratios, by term name and class."""
 
-    def __init__(self, model: Model) -> None:
-        self.index = {(p.name, p.outcome): j for j, p in enumerate(model.parameters)}
-        self.grids: dict[str, Array] = {}
-        for name in (*_ADJUSTED, "status"):
-            grid = self.grids[name] = np.full(
-                (len(model.groups), len(self.index) + 1), *((None, object) if name == "status" else (np.nan,))
-            )
-            grid[:, :-1][model.shown] = model.tables["coefficients"][name].to_numpy()
+    def __init__(self, model: Model, grids: dict[str, Array]) -> None:
+        self.index, self.grids = {(p.name, p.outcome): j for j, p in enumerate(model.parameters)}, grids
 
-    def get(self, column: str, name: str, outcome: str | None) -> Array:
-        return self.grids[column][:, self.index.get((name, outcome), -1)]
+    def get(self, column: str, name: str | None, outcome: str | None) -> Array:
+        grid, at = self.grids[column], self.index.get((name or "", outcome))
+        if at is None:
+            return np.full(len(grid), None if column == "status" else np.nan)
+        return grid[:, at] if column in ("status", "p_value") else exponentiated(grid[:, at])
+
+
+class _Entry(NamedTuple):
+    """A row of the table, for each equation."""
+
+    name: str | None  # of its coefficient
+    level: str | None
+    cell: int  # in the term's strand
+    is_reference: Array
+    shown: Array
+
+
+def _entries(model: Model, term: Term) -> tuple[Strand, list[_Entry]]:
+    """A strand whose cells hold the rows to count, and the term's entries."""
+    design, every = model.design, np.ones(len(model.groups), bool)
+    variable, start = term[0], design.starts[term]
+    if len(term) == 1 and (levels := indicator_levels(model, variable)):
+        entries = [_Entry(None, levels[0], 0, every, every), _Entry(variable.label, levels[1], 1, ~every, every)]
+        return Strand(ONE, integer(model.spec.numeric[variable]), 2), entries
+    own = [(j, column) for j, column in enumerate(design.columns) if column.term == term]
+    if len(term) == 1 and variable in design.factors:
+        contrast, references = any(column.choices[0].contrast for _, column in own), design.references[variable]
+        entries = [
+            _Entry(f"{variable.label}[{level}]", level, i, (references == i) & contrast, design.present[variable][:, i])
+            for i, level in enumerate(design.factors[variable].names)
+        ]
+    else:
+        entries = [_Entry(c.name, c.level, c.slot - start, ~every, design.in_group[:, j]) for j, c in own]
+    switches = [model.spec.numeric[v] for v in term if indicator_levels(model, v)]
+    strand = design.layout.strands[design.layout.starts.index(start)]
+    return strand._replace(value=fold("mul", switches or [ONE])), entries
 
 
 def publication_table(analysis: Analysis) -> pl.DataFrame:
     analysis.refuse_unless(("logit", "multinomial", "ordinal"), "A table of odds ratios")
-    model, design, family = analysis.model, analysis.model.design, analysis.model.family
-    adjusted, crude = (_Lookup(model), {term: _Lookup(found) for term, found in _crude_models(analysis).items()})
-    classes = family.compared if isinstance(family, Multinomial) else [1]
-    levels_only = replace(
-        design.layout, strands=tuple(s._replace(value=analysis.per_weight) for s in design.layout.strands)
-    )
-    weights = [indicator(model.outcome.code > -1), *(indicator(model.outcome.code.equals(k)) for k in classes)]
-    n, *events = analysis.run(ask([Cross(weight, levels_only) for weight in weights]))
+    model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
+    crude = {term: _Lookup(found, ConditionalEffects(found).grids) for term, found in _crude_models(analysis).items()}
+    adjusted, classes = _Lookup(model, effects.grids), family.compared if isinstance(family, Multinomial) else [1]
+    terms = {term: _entries(model, term) for term in model.of_term}
+    layout = Layout(tuple(strand for strand, _ in terms.values()))
+    weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
+    n, *events = analysis.run(ask([Cross(weight * analysis.per_weight, layout) for weight in weights]))
     nothing, every = np.full(len(model.groups), np.nan), np.ones(len(model.groups), bool)
 
-    entries = []  # term, name, level, slot, the groups where it is the reference, the groups that show it
-    for term in model.of_term:
-        if len(term) == 1 and term[0] in design.factors:
-            (variable,), start = term, design.starts[term]
-            contrast = any(c.choices[0].contrast for c in design.columns if c.term == term)
-            for i, level in enumerate(design.factors[variable].names):
-                is_reference = (design.references[variable] == i) & contrast
-                entries.append(
-                    (term, f"{variable.label}[{level}]", level, start + i, is_reference, design.present[variable][:, i])
-                )
-        else:
-            own = [(j, c) for j, c in enumerate(design.columns) if c.term == term]
-            entries += [(term, c.name, c.level, c.slot, ~every, design.in_group[:, j]) for j, c in own]  # type: ignore[misc]
     rows: list[dict[str, Any]] = []
     for k, class_events in zip(classes, events):
         outcome = model.outcome.names[k] if isinstance(family, Multinomial) else None
         has_equation = family.present[:, k] & (family.baselines != k) if isinstance(family, Multinomial) else every
-        for term, name, level, slot, is_reference, shown in entries:
-            row = {
-                "variable": term_label(term),
-                "level": level,
-                "outcome": outcome,
-                "shown": shown & model.fitted & has_equation,
-            }
-            row |= {"is_reference": is_reference, "n": n[:, slot]}
-            row["n_events"] = nothing if model.options.model == "ordinal" else class_events[:, slot]
-            row |= {column: adjusted.get(column, name, outcome) for column in (*_ADJUSTED, "status")}
-            row |= {
-                c: crude[term].get(a, name, outcome) if term in crude else nothing for c, a in zip(_CRUDE, _ADJUSTED)
-            }
-            rows.append(row)
+        for (term, (_, entries)), start in zip(terms.items(), layout.starts):
+            at = np.array([", ".join(effects.conditions(term, g)) or None for g in range(len(every))], object)
+            for name, level, cell, is_reference, shown in entries:
+                row = {"variable": term_label(term), "level": level, "outcome": outcome, "at": at}
+                row |= {"shown": shown & model.fitted & has_equation, "is_reference": is_reference}
+                row["n"] = n[:, start + cell]
+                row["n_events"] = nothing if model.options.model == "ordinal" else class_events[:, start + cell]
+                row["status"] = adjusted.get("status", name, outcome)
+                for number, own, alone in zip(NUMBERS, _ADJUSTED, _CRUDE):
+                    row[own] = adjusted.get(number, name, outcome)
+                    row[alone] = crude[term].get(number, name, outcome) if term in crude else nothing
+                rows.append(row)
     columns: dict[str, Any] = {
         name: np.stack([row[name] for row in rows], axis=1)
         if isinstance(first, np.ndarray)

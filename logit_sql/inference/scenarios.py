@@ -59,6 +59,23 @@ def predictors_of(model: Model) -> list[Predictor]:
     return list(found.values())
 
 
+def indicator_levels(model: Model, variable: Variable) -> tuple[str, str] | None:
+    """The names of the two values of a Boolean or 0/1 variable, which changes by a step and has no slope."""
+    numeric = model.spec.numeric
+    if variable not in numeric:
+        return None
+    if variable.expr.op == "column" and model.spec.schema.kind(variable.expr.value) == "boolean":
+        return "false", "true"
+    return ("0", "1") if model.summary and model.summary.indicator[list(numeric).index(variable)] else None
+
+
+def is_indicator(model: Model, predictor: Predictor) -> bool:
+    if predictor.factor is not None:
+        return False
+    variables = [variable for variable, expr in model.spec.numeric.items() if expr == predictor.expr]
+    return any(indicator_levels(model, v) for v in variables) or model.spec.schema.kind(predictor.name) == "boolean"
+
+
 def _numbers_in(exprs: Sequence[Expr]) -> list[Expr]:
     return [node for node in walk(exprs) if node.op == "number"]
 
@@ -92,7 +109,12 @@ class Measure(NamedTuple):
     def std_error(self, model: Model) -> Array:
         if model.root is None:
             return np.full(len(self.value), np.nan)
-        return np.where(np.isnan(self.value), np.nan, np.linalg.norm(times(model.root, self.gradient), axis=1))
+        size = np.linalg.norm(times(model.root, self.gradient), axis=1)
+        unknown = np.isnan(self.value)
+        if model.plain_root is not None:  # the clusters may say nothing about this direction
+            unknown |= size < 1e-9 * (np.linalg.norm(model.root, axis=1) * np.abs(self.gradient)).sum(axis=1)
+            unknown |= (size == 0) & self.gradient.any(axis=1)
+        return np.where(unknown, np.nan, size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,11 @@ import polars as pl
 
 from logit_sql.expr.nodes import Array
 from logit_sql.families import Ordinal
-from logit_sql.inference.distributions import chi_square, exponentiated, ratio, wald
+from logit_sql.inference.distributions import chi_square, exponentiated, ratio
+from logit_sql.inference.wald import wald, whole_model_wald
+from logit_sql.results.intervals import normal_critical_value
 from logit_sql.results.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.results.schemas import grid_frame, group_frame
-from logit_sql.results.scoring import critical_value
 from logit_sql.solve.likelihood import Estimate
 from logit_sql.solve.linalg import any_of
 from logit_sql.solve.problem import Problem
@@ -28,6 +29,7 @@ class Evidence:
     status: Array
     class_counts: Array
     dropped: Array
+    n_units: Array | None  # the clusters or rows of counts that robust errors rest on
 
     @property
     def at_once(self) -> int:
@@ -36,43 +38,46 @@ class Evidence:
         return int(np.clip(2e6 // (n_groups * max(size, self.problem.layout.width) ** 2), 1, 64))
 
 
-def penalised_ratio(model: Model, estimate: Estimate, parameters: Array) -> Steps[Array]:
+def penalised_ratio(estimate: Estimate, parameters: Array, groups: Array) -> Steps[Array]:
     """The penalised likelihood-ratio statistic for holding some parameters at zero."""
-    groups = any_of(model.sound[:, parameters])
     if not groups.any():
         return np.full(len(groups), np.nan)
     held = yield from penalised_maximum_without(estimate, parameters, groups)
-    return 2 * (estimate.summit.value - held)
+    return np.where(groups, 2 * (estimate.summit.value - held), np.nan)
 
 
-def _profiled(model: Model, evidence: Evidence, rows: Rows) -> dict[str, Array]:
-    options, estimate = model.options, evidence.estimate
-    wanted = np.flatnonzero(model.sound.any(axis=0)).tolist()
-    drop = 0.5 * critical_value(options.conf_level) ** 2
-    searches = {
-        column: [profile_limit(estimate, options.firth, j, side, drop, model.sound[:, j]) for j in wanted]
-        for column, side in (("conf_low", -1), ("conf_high", 1))
-    }
-    if options.firth:
-        searches["p_value"] = [penalised_ratio(model, estimate, np.array([j])) for j in wanted]
-    found = iter(rows.run(together([s for column in searches.values() for s in column], evidence.at_once)))
-    columns = {column: np.full(model.theta.shape, np.nan) for column in searches}
-    for values in columns.values():
-        for j in wanted:
-            values[:, j] = np.where(model.sound[:, j], next(found), np.nan)
-    if options.firth:
-        test = chi_square(columns["p_value"], np.ones(1))
-        columns |= {"p_value": test["p_value"], "statistic": np.sign(model.theta) * np.sqrt(test["statistic"])}
+def profiled(model: Model, estimate: Estimate, parameter: int, value: Array, groups: Array) -> Steps[dict[str, Array]]:
+    """One parameter's profile interval and, with Firth's penalty, its test."""
+    firth, drop = model.options.firth, 0.5 * normal_critical_value(model.options.conf_level) ** 2
+    searches = [profile_limit(estimate, firth, parameter, side, drop, groups) for side in (-1, 1)]
+    searches += [penalised_ratio(estimate, np.array([parameter]), groups)] if firth else []
+    low, high, *ratios = np.where(groups, (yield from together(searches)), np.nan)
+    columns = {"conf_low": low, "conf_high": high}
+    if firth:
+        test = chi_square(ratios[0], np.ones(1))
+        columns |= {"p_value": test["p_value"], "statistic": np.sign(value) * np.sqrt(test["statistic"])}
     return columns
+
+
+def coefficient_grid(model: Model, name: str) -> Array:
+    """A column of the coefficient table, as (groups, parameters)."""
+    values = model.tables["coefficients"][name]
+    grid = np.full(model.theta.shape, np.nan) if values.dtype.is_numeric() else np.full(model.theta.shape, None)
+    grid[model.shown] = values.to_numpy()
+    return grid
 
 
 def coefficient_table(model: Model, evidence: Evidence | None = None, rows: Rows | None = None) -> pl.DataFrame:
     family, parameters = model.family, model.parameters
     std_error = np.zeros(model.theta.shape) if model.root is None else np.sqrt((model.root**2).sum(axis=1))
     estimate = np.where(model.sound, model.theta, np.nan)
-    columns = wald(estimate, np.where(model.sound & (std_error > 0), std_error, np.nan), model.options.conf_level)
+    columns = wald(model, estimate, np.where(model.sound & (std_error > 0), std_error, np.nan))
     if evidence and rows and model.options.profiled:
-        columns |= _profiled(model, evidence, rows)
+        wanted = np.flatnonzero(model.sound.any(axis=0)).tolist()
+        searches = [profiled(model, evidence.estimate, j, estimate[:, j], model.sound[:, j]) for j in wanted]
+        for j, profile in zip(wanted, rows.run(together(searches, max(evidence.at_once // 3, 1)))):
+            for name, values in profile.items():
+                columns[name][:, j] = values
     if family.has_odds:
         thresholds = family.constants & isinstance(family, Ordinal)
         for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
@@ -102,7 +107,8 @@ def likelihood_ratio(model: Model, evidence: Evidence, rows: Rows) -> dict[str, 
     estimate, slopes = evidence.estimate, ~model.family.constants
     df = np.where(model.fitted, (estimate.problem.free & slopes).sum(axis=1), np.nan)
     if model.options.firth:
-        return chi_square(rows.run(penalised_ratio(model, estimate, np.flatnonzero(slopes))), df)
+        groups = any_of(model.sound[:, slopes])
+        return chi_square(rows.run(penalised_ratio(estimate, np.flatnonzero(slopes), groups)), df)
     return chi_square(2 * (estimate.log_likelihood - evidence.null_log_likelihood), df)
 
 
@@ -123,6 +129,7 @@ def statistics_table(model: Model, evidence: Evidence, rows: Rows, weight_predic
         "converged": model.fitted,
         "iterations": estimate.summit.iterations,
         "status": evidence.status,
+        "n_clusters": model.n_clusters,
     }
     if not options.sampling_weights:
         value, null = estimate.log_likelihood * if_fitted, evidence.null_log_likelihood * if_fitted
@@ -137,4 +144,7 @@ def statistics_table(model: Model, evidence: Evidence, rows: Rows, weight_predic
             "r2_cox_snell": cox_snell,
             "r2_nagelkerke": ratio(cox_snell, -np.expm1(ratio(2 * null, n))),
         }
+    if options.robust:  # the likelihood ratio is then no chi-square, so it has no p-value
+        columns |= {f"wald_{name}": values * if_fitted for name, values in whole_model_wald(model).items()}
+        columns["lr_p_value"] = None
     return group_frame("statistics", model.groups, columns | {"passes": rows.passes})

@@ -12,22 +12,25 @@ from logit_sql.design.design import term_label
 from logit_sql.design.factors import spelled
 from logit_sql.design.profile import Profile
 from logit_sql.errors import listing, plural
-from logit_sql.expr.nodes import ONE, Array, Layout, Strand, indicator
+from logit_sql.expr.nodes import Array
 from logit_sql.families import Multinomial, Ordinal
 from logit_sql.inference.collinearity import inflation, is_high
 from logit_sql.inference.convert import EVENTS_PER_PARAMETER
+from logit_sql.inference.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
+from logit_sql.inference.separation import separation_messages
 from logit_sql.inference.tables import Evidence
 from logit_sql.results.model import Model
 from logit_sql.results.schemas import result_frame
 from logit_sql.solve.linalg import any_of
-from logit_sql.sums.aggregates import Cross
-from logit_sql.sums.rows import Rows, ask
+from logit_sql.sums.rows import Rows
 
 Finding = tuple[int | np.integer, str, str | None, str]  # group, code, term, message
 
 _FAILURES = {
     "one_outcome": "The outcome has only one value, so no model was fitted.",
     "too_few_rows": "There are no more rows than parameters, so no model was fitted. Use fewer terms or larger groups.",
+    "too_few_clusters": f"There are fewer than {FEWEST_CLUSTERS} clusters or rows of counts, too few for robust "
+    "errors, so no estimates are given. Use larger groups.",
     "not_converged": "The fit did not converge, so no estimates are given. Look for extreme values or a huge offset, "
     "or use fewer terms.",
 }
@@ -36,9 +39,10 @@ _FAILURES = {
 def warning_table(model: Model, evidence: Evidence, profile: Profile, rows: Rows) -> pl.DataFrame:
     findings = [
         *((int(g), evidence.status[g], None, _FAILURES[evidence.status[g]]) for g in np.flatnonzero(~model.fitted)),
-        *_separation(model, rows),
+        *((g, "separation", term, message) for g, term, message in separation_messages(model, rows)),
         *_aliasing(model, evidence),
         *_missing(profile),
+        *_doubtful_errors(model, evidence),
         *_few_events(model, evidence),
         *_collinearity(model),
         *_changed_levels(model),
@@ -50,50 +54,25 @@ def warning_table(model: Model, evidence: Evidence, profile: Profile, rows: Rows
     )
 
 
-def _described(model: Model, j: int) -> str:
-    parameter = model.parameters[j]
-    return parameter.name + ("" if parameter.outcome is None else f" for the outcome {parameter.outcome!r}")
-
-
-def _class_counts_by_level(model: Model, rows: Rows) -> Array:
-    """(classes, groups, levels of all factors in turn)."""
-    layout = Layout(tuple(Strand(ONE, f.code, len(f.levels)) for f in model.design.factors.values()))
-    wanted = [Cross(indicator(model.outcome.code.equals(k)), layout) for k in range(model.family.n_classes)]
-    return np.array(rows.run(ask(wanted, any_of(model.separated))))
-
-
-def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
-    if not model.separated.any():
+def _doubtful_errors(model: Model, evidence: Evidence) -> Iterator[Finding]:
+    if not model.options.robust or model.root is None:
         return
-    factors, classes, label = model.design.factors, model.outcome.names, model.outcome.key.label
-    levels = [(variable, name) for variable, factor in factors.items() for name in factor.names]
-    counts = _class_counts_by_level(model, rows) if factors else np.zeros((len(classes), len(model.groups), 0))
-    lacks = (counts == 0) & (counts.sum(axis=0) > 0) & model.family.present.T[:, :, None]
-    if isinstance(model.family, Ordinal):
-        lacks &= (counts > 0).sum(axis=0) == 1
-    remedy = "Merge levels, drop the term" + (
-        ", or use firth=True." if model.options.model == "logit" else " or add data."
-    )
-    for g in np.flatnonzero(any_of(model.separated)):
-        involved = np.flatnonzero(model.separated[g]).tolist()
-        names = list(dict.fromkeys(model.parameters[j].name for j in involved if not model.family.constants[j]))
-        variables = {variable for j in involved for variable in model.parameters[j].column.term}
-        culprits = [(levels[i], classes[k]) for k, i in zip(*np.nonzero(lacks[:, g])) if levels[i][0] in variables]
-        for j in involved:
-            own = [c for c in culprits if c[0][1] == model.parameters[j].column.level] or culprits
-            if own:
-                (variable, level), absent = own[0]
-                cause = f"no row with {variable.label} = {level!r} has {label} = {absent!r}"
-            else:
-                which = f"a combination of {listing(names, 5)}" if len(names) > 1 else listing(names) or "the model"
-                cause = f"{which} predicts {label} perfectly in some or all rows"
-            name = model.parameters[j].name
-            yield (
-                g,
-                "separation",
-                name,
-                f"{_described(model, j)} has no finite estimate: {cause} (separation). {remedy}",
+    units = f"clusters of {model.options.cluster}" if model.options.cluster else "rows of counts"
+    if evidence.n_units is not None:
+        for g in np.flatnonzero(model.fitted & (evidence.n_units < ENOUGH_CLUSTERS)):
+            message = (
+                f"The standard errors rest on {evidence.n_units[g]:.0f} {units}. With fewer than {ENOUGH_CLUSTERS} "
+                "they tend to be too small, so treat a p-value near your threshold as unproven."
             )
+            yield g, "few_clusters", None, message
+    lacking = model.sound & ~model.root.any(axis=1)
+    for g in np.flatnonzero(any_of(lacking)):
+        names = list(dict.fromkeys(model.parameters[j].name for j in np.flatnonzero(lacking[g])))
+        message = (
+            f"There is no robust standard error for {listing(names, 5)}: the model fits the total of each of the "
+            f"{'rows' if evidence.n_units is None else units} involved exactly. Drop the term that tells them apart."
+        )
+        yield g, "no_std_error", names[0] if len(names) == 1 else None, message
 
 
 def _aliasing(model: Model, evidence: Evidence) -> Iterator[Finding]:
@@ -139,7 +118,7 @@ def _few_events(model: Model, evidence: Evidence) -> Iterator[Finding]:
     counts, options = evidence.class_counts, model.options
     fewest, slopes = limiting_count(model, counts)
     remedy = "Use fewer terms or more data" + (
-        ", or firth=True." if options.model == "logit" and not options.firth else "."
+        ", or firth=True." if options.model == "logit" and not (options.firth or options.robust) else "."
     )
 
     @cache  # thousands of groups share a few messages
@@ -180,13 +159,15 @@ def _collinearity(model: Model) -> Iterator[Finding]:
 
 
 def _changed_levels(model: Model) -> Iterator[Finding]:
-    chosen = [(v.label, f, model.design.references[v]) for v, f in model.design.factors.items() if model.groups.keys]
+    design = model.design
+    chosen = [(v.label, factor, design.references[v], design.present[v]) for v, factor in design.factors.items()]
     if isinstance(model.family, Multinomial):
-        chosen.append((model.outcome.key.label, model.outcome, model.family.baselines))
-    for label, factor, references in chosen:
+        chosen.append((model.outcome.key.label, model.outcome, model.family.baselines, model.family.present))
+    for label, factor, references, present in chosen:
         for g in np.flatnonzero(model.fitted & (references != factor.reference)):
-            usual, used = factor.names[factor.reference], factor.names[references[g]]
-            yield (g, "reference", label, f"No row has {label} = {usual!r}, so the reference level is {used!r}.")
+            usual, used = f"{label} = {factor.names[factor.reference]!r}", factor.names[references[g]]
+            cause = f"The rows with {usual} lack an outcome" if present[g, factor.reference] else f"No row has {usual}"
+            yield (g, "reference", label, f"{cause}, so the reference level is {used!r}.")
     if len(model.options.levels) > len(model.outcome.levels):
         known = {name.casefold() for name in model.outcome.names}
         empty = listing(spelled(v) for v in model.options.levels if spelled(v).casefold() not in known)

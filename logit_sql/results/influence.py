@@ -29,6 +29,14 @@ def variance(model: Model, root: Array) -> Expr:
     return squares(model.design.layout, model.problem.spread(root, model.problem.placements[0]), model.groups.code)
 
 
+def _relative_weight(model: Model) -> Expr:
+    """A sampling weight over the mean of those fitted, since their scale means nothing."""
+    if not model.options.sampling_weights:
+        return ONE
+    n, weight = model.tables["statistics"]["n"].to_numpy(), model.class_weights.sum(axis=1)
+    return model.spec.sampling_weight * pick(model.groups.code, n / np.where(weight > 0, weight, 1))
+
+
 def influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
     """For one observation, or with trials for the row's whole count."""
     family, spec = model.family, model.spec
@@ -46,6 +54,6 @@ def influence(model: Model, drifts: list[list[Expr]]) -> list[Expr]:
     assert root is not None
     leverage = curvature * variance(model, root)
     size = pick(model.groups.code, np.maximum((model.shown & ~model.aliased).sum(axis=1), 1))
-    cook = pearson * pearson * spec.sampling_weight * leverage / (size * (1 - leverage) * (1 - leverage))
+    cook = pearson * pearson * _relative_weight(model) * leverage / (size * (1 - leverage) * (1 - leverage))
     sign = 1 - 2 * indicator(residual < 0)
     return [residual, pearson, sign * sqrt(greatest(2 * trials * deviance, 0)), leverage, finite(cook)]

@@ -1,0 +1,64 @@
+"""Wald intervals and tests, with a fit's own covariance and degrees of freedom."""
+
+import numpy as np
+from scipy.special import fdtrc, ndtr, stdtr
+
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import Array
+from logit_sql.inference.distributions import chi_square, ratio
+from logit_sql.results.intervals import covariance_df, critical_values
+from logit_sql.results.model import Model
+
+_SINGULAR = 1e-7  # the share of a standard error that earlier values leave, below which it is noise
+_NONE = np.zeros(0, int)
+
+
+def wald(model: Model, estimate: Array, std_error: Array) -> dict[str, Array]:
+    """The test and interval of each estimate. The first axis is the groups."""
+    by_group, df = (-1, *[1] * (estimate.ndim - 1)), covariance_df(model)
+    statistic, margin = ratio(estimate, std_error), critical_values(model).reshape(by_group) * std_error
+    tail = ndtr(-np.abs(statistic)) if df is None else stdtr(df.reshape(by_group), -np.abs(statistic))
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "statistic": statistic,
+        "p_value": 2 * tail,
+        "conf_low": estimate - margin,
+        "conf_high": estimate + margin,
+    }
+
+
+def joint_test(model: Model, values: Array, root: Array, used: Array, n_given: int = 0) -> dict[str, Array]:
+    """That the `used` values are all zero, where their covariance is root'root.
+
+    The first `n_given` are not tested, but taken to be zero. A singular covariance gives no test.
+    """
+    sizes = np.linalg.norm(root, axis=1)
+    scale = used / np.where(used & (sizes > 0), sizes, np.inf)
+    stand_ins = np.eye(used.shape[1]) * ~used[:, None]
+    columns = np.concatenate([np.nan_to_num(root) * scale[:, None], stand_ins], axis=1)
+    upper = np.asarray(np.linalg.qr(columns, mode="r"))
+    regular = (np.abs(np.einsum("gii->gi", upper)) > _SINGULAR).all(axis=1)
+    upper[~regular] = np.eye(used.shape[1])
+    independent = np.linalg.solve(upper.swapaxes(1, 2), (np.where(used, values, 0) * scale)[..., None])[..., 0]
+    size, df = used[:, n_given:].sum(axis=1), covariance_df(model)
+    if df is not None:
+        regular &= used.sum(axis=1) <= df
+    test = chi_square((independent[:, n_given:] ** 2).sum(axis=1), np.where(regular | (size == 0), size, np.nan))
+    if df is not None:  # Hotelling's T-squared, which for one value is the t test
+        left = np.maximum(df - size + 1, 1)
+        test["p_value"] = fdtrc(size, left, test["statistic"] * left / (df * np.maximum(size, 1)))
+    return test
+
+
+def wald_test(model: Model, at: Array, given: Array = _NONE) -> dict[str, Array]:
+    """That the parameters `at` are zero, if those `given` are. A separated one leaves the test without a value."""
+    if model.root is None:
+        raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
+    both = np.concatenate([given, at])
+    used = model.sound[:, both] & ~model.separated[:, both].any(axis=1, keepdims=True)
+    return joint_test(model, model.theta[:, both], model.root[:, :, both], used, len(given))
+
+
+def whole_model_wald(model: Model) -> dict[str, Array]:
+    return wald_test(model, np.flatnonzero(~model.family.constants))
