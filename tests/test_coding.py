@@ -103,9 +103,9 @@ def test_warnings_reach_python_at_the_callers_line(data):
     }
 
 
-def test_levels_that_differ_by_case_or_spaces(data):
-    rows = data.with_columns(kind=pl.when("flag").then(pl.col("kind").str.to_uppercase() + " ").otherwise("kind"))
-    with pytest.raises(LogitError, match=r"'A ' and 'a'.*lower\(trim\(kind\)\).*C\(kind\)"):
+def test_levels_that_differ_by_case(data):
+    rows = data.with_columns(kind=pl.when("flag").then(pl.col("kind").str.to_uppercase()).otherwise("kind"))
+    with pytest.raises(LogitError, match=r"'A' and 'a'.*lower\(kind\).*C\(kind\)"):
         logit_sql.fit(rows, "y ~ kind")
     merged = logit_sql.fit(rows, "y ~ lower(trim(kind))", reference={"kind": "b"})
     assert_same(

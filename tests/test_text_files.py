@@ -49,7 +49,7 @@ def test_variants(tmp_path, variant):
 @pytest.mark.parametrize("gap", ["NA", "", " ", "N/A", "#N/A", "null", "NaN"])
 def test_gaps_are_counted(tmp_path, gap):
     fit = fit_text(tmp_path, CLEAN + f"1,{gap},a,true,1,x\n0,1,{gap},true,1,x\n{gap},{gap},{gap},{gap},{gap},x\n")
-    assert_same(fit.coefficients, logit_sql.fit(ROWS, FORMULA).coefficients)
+    assert_same(fit.coefficients, logit_sql.fit(ROWS, FORMULA).coefficients, ignore=["n_dropped"])
     assert row(fit.statistics)["n_dropped"] == 3
     assert "2 rows" in row(fit.warnings, code="missing", term="x")["message"]
 
@@ -97,9 +97,9 @@ def test_thousands_or_decimals(tmp_path, separator, mark):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (CLEAN + "1,0,5,a,true,1,x\n", "Row 152 .* more fields"),
+        (CLEAN + "1,0,5,a,true,1,x\n", "Line 152 .* more fields"),
         (CLEAN + "1,1.2.3,a,true,1,x\n", "'x' is text.*'1.2.3'"),
-        (CLEAN + '1,0.5,"a,true,1,x\n' + LINES[0], "stray quote"),
+        (CLEAN + '1,0.5,"a,true,1,x,y\n' + LINES[0], "Line 152 .* stray quote"),
         (CLEAN + "1,0.5,a,true,?,x\n", r"'count' is text.*'\?'"),
         (CLEAN + ",,,,(visits),\n", r"'count' is text.*'\(visits\)'"),
         (CLEAN + "1,0.5,é,true,1,x\n1,0.5,e\u0301,true,1,x\n", "same text with other characters"),
@@ -134,7 +134,7 @@ def test_a_named_sheet_with_gaps_and_a_title(tmp_path):
         for i, cells in enumerate([["Results"], [], rows.columns, *rows.rows(), [], [1, "NA", "a", True, 1]]):
             sheet.write_row(i, 0, cells)
     fit = logit_sql.fit(tmp_path / "book.xlsx", FORMULA, sheet="Data")
-    assert_same(fit.coefficients, logit_sql.fit(rows, FORMULA).coefficients, 1e-12)
+    assert_same(fit.coefficients, logit_sql.fit(rows, FORMULA).coefficients, 1e-12, ignore=["n_dropped"])
     assert row(fit.statistics)["n_dropped"] == 1
     with pytest.raises(LogitError, match="'Notes', 'Data'"):
         logit_sql.fit(tmp_path / "book.xlsx", FORMULA, sheet="data ")

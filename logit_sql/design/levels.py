@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from logit_sql import limits
-from logit_sql.design.factors import Factor, Key, loosely, to_number
+from logit_sql.design.factors import Factor, Key, loosely, spelled, to_number
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError, listing
 from logit_sql.formula.terms import Variable
 
 _MANY = 20
 _EVENT_WORDS = ("yes", "y", "true")
+_PLACEHOLDER = re.compile(r"\W*|#.*[!?]|\\N|\.[a-z]|(?i:<?na>?|#?n/a|<?null>?|nan)")
+_MISSING_REMEDY = "If those mean missing, list them in null_values (in a table, make them null)"
 
 
 class NotBinary(LogitError):
@@ -40,23 +42,31 @@ class TooManyLevels(LogitError):
         )
 
 
+def _is_number(level: str) -> bool:
+    return any(map(str.isdigit, level)) and to_number(re.sub(r"[,\s%$€£]", "", level)) is not None
+
+
 def _misread_numbers(key: Key, levels: Sequence[Any], odd_cell: str | None = None) -> str | None:
     """`odd_cell` is what made a file's column text; it may be in a row that is not used, such as one of units."""
     if key.kind != "text" or key.declared:
         return None
-    odd = [level for level in levels if to_number(re.sub(r"[,\s%$€£]", "", level)) is None]
+    odd = [level for level in levels if not _is_number(level)]
+    n_numbers = len(levels) - len(odd)
+    if not odd and odd_cell is not None and odd_cell not in levels:
+        odd, placeholders = [odd_cell], [odd_cell]
+    else:
+        placeholders = list(filter(_PLACEHOLDER.fullmatch, odd))
+    # A value with a digit, such as 3+ or <5, shows that the numbers are categories too.
+    words = [level for level in odd if level not in placeholders and not any(map(str.isdigit, level))]
     nearly_all = len(levels) > _MANY and len(odd) <= 0.1 * len(levels)
-    odd = odd or ([] if odd_cell is None or odd_cell in levels else [odd_cell])
-    only_placeholders = odd and all(re.fullmatch(r"\W+|#.*[!?]", level) or level not in levels for level in odd)
-    if not nearly_all and not (only_placeholders and len(set(levels) - set(odd)) > 1):
+    only_words = odd and len(placeholders) + len(words) == len(odd) and n_numbers >= max(3 if words else 2, len(words))
+    if not nearly_all and not only_words:
         return None
-    culprits = (
-        f"except {listing(odd, 5)}. Correct or blank those, and store"
-        if odd
-        else f"such as {listing(levels[:3])}. Store"
-    )
-    remedy = f"it as numbers; or write C({key.label}) if they are codes."
-    return f"{key.label!r} is text, but its values are numbers, {culprits} {remedy}"
+    if odd:
+        culprits = f"except {listing(odd, 5)}. {_MISSING_REMEDY}, or else correct or remove them"
+    else:
+        culprits = f"such as {listing(levels[:3])}. Store it as numbers, in one unit"
+    return f"{key.label!r} is text, but its values are numbers, {culprits}; or write C({key.label}) if they are codes."
 
 
 def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any]) -> None:
@@ -66,14 +76,14 @@ def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any])
     for level in levels:
         if (twin := seen.setdefault(loosely(level), level)) == level:
             continue
-        if twin.strip().lower() != level.strip().lower():
+        if twin.lower() != level.lower():
             raise LogitError(
                 f"{key.label!r} has the levels {twin!a} and {level!a}, which spell the same text with other "
                 f"characters. Use one spelling, or write C({variable.source}) to keep them apart."
             )
         raise LogitError(
-            f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case or spaces. "
-            f"Write lower(trim({variable.source})) to merge them, or C({variable.source}) to keep them apart."
+            f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case. "
+            f"Write lower({variable.source}) to merge them, or C({variable.source}) to keep them apart."
         )
 
 
@@ -88,7 +98,16 @@ def predictor(spec: Spec, variable: Variable, levels: Sequence[Any], n: float) -
                 f"so it looks like an identifier. Leave it out, or write C({variable.source}) to fit it anyway."
             )
     _refuse_near_duplicates(variable, key, levels)
-    return _with_reference(Factor(key, tuple(levels)), spec.reference(variable))
+    return _with_reference(Factor(key, tuple(levels)), _labelled(spec, variable, spec.reference(variable)))
+
+
+def _labelled(spec: Spec, variable: Variable, value: Any) -> Any:
+    """An option may name a value label by its code."""
+    if value is None or variable.expr.op != "column":
+        return value
+    found = spec.schema[variable.expr.value]
+    labels = {} if spelled(value) in found.declared else dict(zip(found.codes, found.declared))
+    return labels.get(spelled(value), value)
 
 
 def _with_reference(factor: Factor, reference: object) -> Factor:
@@ -107,16 +126,48 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
     if len(levels) < 2 or len(levels) > (2 if options.binary else limits.CLASSES):
         raise wrong_class_count(spec, factor.names)
     if options.binary:
-        event = _default_event(factor) if options.event is None else factor.position(options.event, "event")
+        if options.event is None:
+            event = _default_event(factor, _labelled(spec, variable, 0), _labelled(spec, variable, 1))
+        else:
+            event = factor.position(_labelled(spec, variable, options.event), "event")
         return replace(factor, levels=(levels[1 - event], levels[event]))
+    if variable.role != "categorical" and not options.levels:
+        _refuse_placeholders(factor)
     if options.model == "multinomial":
-        return _with_reference(factor, spec.reference(variable))
-    return _in_ordinal_order(factor, options.levels)
+        return _with_reference(factor, _labelled(spec, variable, spec.reference(variable)))
+    has_order = factor.key.kind != "text" or (bool(factor.key.declared) and spec.schema[variable.columns[0]].ordered)
+    return _in_ordinal_order(factor, [_labelled(spec, variable, value) for value in options.levels], has_order)
+
+
+def _refuse_placeholders(classes: Factor) -> None:
+    placeholders = [name for name in classes.names if name in (".", "?", "\\N", "<NA>")]  # + and - may be grades
+    if placeholders and not classes.key.declared:
+        label = classes.key.label
+        raise LogitError(f"{_with_placeholders(label, placeholders)} Write C({label}) to fit them as classes.")
+    if message := _misread_numbers(classes.key, classes.levels):
+        raise LogitError(message)
+
+
+def _with_placeholders(label: str, placeholders: Sequence[str]) -> str:
+    return f"The outcome {label!r} holds {listing(placeholders)} among its values. {_MISSING_REMEDY}."
 
 
 def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
     label, binary = spec.outcome.label, spec.options.binary
     count = f"{len(names):,}" if len(names) <= limits.LEVELS else f"more than {limits.LEVELS:,}"
+    odd = [name for name in names if not _is_number(name)]
+    # Beside 0 and 1, any word is a stray; beside yes and no, only a sign such as ? is.
+    strays = odd if len(names) - len(odd) == 2 and not any(c.isdigit() for c in "".join(odd)) else []
+    strays = strays or list(filter(_PLACEHOLDER.fullmatch, odd))
+    if binary and strays and len(names) - len(strays) == 2:
+        return LogitError(_with_placeholders(label, strays))
+    if binary and len(names) > 2 and spec.outcome.kind == "number" and all(0 <= float(name) <= 1 for name in names):
+        total = spec.options.weights or "n"
+        return LogitError(
+            f"The outcome {label!r} holds proportions, such as {listing(names[1:4])}. Give the count of events as the "
+            f"outcome and what it is out of as trials, as in 'events ~ x' with trials={total!r}"
+            + (" in place of weights." if spec.options.weights else ".")
+        )
     if len(names) == 1:
         message = f"The outcome {label!r} has only the value {names[0]!r} in the rows used, and a model needs two."
     elif binary:
@@ -129,7 +180,10 @@ def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
     return NotBinary(message) if binary else LogitError(message)
 
 
-def _default_event(factor: Factor) -> int:
+def _default_event(factor: Factor, zero: Any, one: Any) -> int:
+    """`zero` and `one` are the value labels of those codes, where they have any."""
+    if set(factor.names) == {zero, one}:
+        return factor.names.index(one)
     names = [loosely(name) for name in factor.names]
     if set(names) in ({"0", "1"}, {"-1", "1"}):
         return names.index("1")
@@ -142,11 +196,11 @@ def _default_event(factor: Factor) -> int:
     )
 
 
-def _in_ordinal_order(factor: Factor, given: Sequence[Any]) -> Factor:
+def _in_ordinal_order(factor: Factor, given: Sequence[Any], has_order: bool) -> Factor:
     if not given:
-        if factor.key.kind == "text" and not factor.key.declared:
+        if not has_order:
             raise LogitError(
-                f"The outcome {factor.key.label!r} is text, so its order is unknown. "
+                f"The outcome {factor.key.label!r} is text or an unordered category, so its order is unknown. "
                 f"Give levels from low to high; its values are {listing(factor.names, limits.CLASSES)}."
             )
         return factor

@@ -47,7 +47,7 @@ def _orders(table: pa.Table) -> dict[str, Sequence[Any]]:
 def _unique_names(names: Sequence[str], needs: Needs) -> list[str]:
     if twice := needs.used([name for name, count in Counter(names).items() if count > 1]):
         raise LogitError(f"The data has two columns named {listing(twice)}. Rename one.")
-    return list(dict.fromkeys(names))
+    return needs.shown(list(dict.fromkeys(names)))
 
 
 def from_table(table: pa.Table, needs: Needs) -> PolarsTable:
@@ -61,23 +61,39 @@ def from_table(table: pa.Table, needs: Needs) -> PolarsTable:
     return PolarsTable.of(to_frame(used), names, native=with_new_columns).declaring(_orders(used))
 
 
+def _plain(series: Any) -> Any:
+    """A pandas column in a type that Polars has: dense, with bins and periods as named levels."""
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, pd.IntervalDtype | pd.PeriodDtype):
+        series = series.astype("category").cat.as_ordered()
+    if series.dtype == "category" and isinstance(series.cat.categories.dtype, pd.IntervalDtype | pd.PeriodDtype):
+        series = series.cat.rename_categories(str)
+    return series
+
+
 def from_pandas(frame: Any, needs: Needs) -> PolarsTable:
     spelled = [str(name) for name in frame.columns]
     names = _unique_names(spelled, needs)
-    columns, orders = {}, {}
+    columns, orders, unordered = {}, {}, []
     for name in replace(needs, carry_others=False).read(names):
-        series = frame.iloc[:, spelled.index(name)]
+        series = _plain(frame.iloc[:, spelled.index(name)])
         try:
             columns[name] = pa.array(series, from_pandas=series.dtype != float)
         except (pa.ArrowException, OverflowError) as error:
             raise LogitError(f"The column {name!r} mixes types: {first_line(error)}. Give it one type.") from error
         if series.dtype == "category":
-            orders[name] = series.cat.categories.tolist()
+            categories = series.cat.categories
+            orders[name] = categories.tolist()
+            if not series.cat.ordered and not (categories.dtype.kind in "iuf" and categories.is_monotonic_increasing):
+                unordered.append(name)
 
     def with_new_columns(lazy: pl.LazyFrame) -> Any:
         return frame.assign(**{s.name: s.to_numpy() for s in lazy.collect()[:, len(columns) :]})
 
-    return PolarsTable.of(to_frame(pa.table(columns)), names, native=with_new_columns).declaring(orders)
+    return PolarsTable.of(to_frame(pa.table(columns)), names, native=with_new_columns).declaring(orders, unordered)
 
 
 def from_dataset(dataset: Any, needs: Needs) -> PolarsTable:

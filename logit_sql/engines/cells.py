@@ -1,91 +1,223 @@
-"""Giving types to columns of text cells, from a CSV file or a spreadsheet. Every row has a say."""
+"""What a column of text cells, from a text file or a sheet, can be read as. Every row has a say."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import polars as pl
 
+from logit_sql.design.factors import spelled, to_number
 from logit_sql.errors import LogitError
-from logit_sql.expr.to_polars import named
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan"]
+PADDING = " \t\r\n\u00a0"
+
+_PROBE = 50  # cells that usually show what a column is not
+_CURRENCY = "$€£¥₹"
+_OTHER_MARK = {".": ",", ",": "."}
+_GROUPING = " \u00a0\u202f'’"  # between thousands, whatever the decimal mark
 
 
-def _number_pattern(point: str, group: str) -> str:
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
-    return rf"^[-+]?(?:(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
+def _whole(mark: str) -> str:
+    """Digits in groups of three or, as in India, of two and then three."""
+    groups = [f"(?:[{between}][0-9]{{3}})+" for between in (_OTHER_MARK[mark], _GROUPING)]
+    if mark == ".":
+        groups.append("(?:,[0-9]{2})+,[0-9]{3}")
+    return f"[1-9][0-9]{{0,2}}(?:{'|'.join(groups)})"
 
 
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+def _number_pattern(mark: str) -> str:
+    digits = rf"(?:[0-9]+|{_whole(mark)})(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    return rf"^[-+]?(?:(?:{digits})(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
 
 
-class Reading(NamedTuple):
-    """What all the cells of a column can be read as."""
-
-    integer: bool
-    point: bool
-    comma: bool
-    boolean: bool
-    marked: str | None  # the first cell with a point or a comma
-    code_like: bool  # leading zeros or many digits, which a number would lose
-    empty: bool
-    odd: str | None  # the first cell that is not a number
+_NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
 
 
-def cleaned(name: str) -> pl.Expr:
-    cell = named(name).str.strip_chars()
-    return pl.when(~cell.is_in(MISSING)).then(cell).alias(name)
+def _style_patterns(mark: str, decimals: int) -> list[str]:
+    """Ways of writing numbers, in each of which a number has only one spelling."""
+    whole, fraction = rf"(?:0|[1-9][0-9]{{0,14}}|{_whole(mark)})", rf"[{mark}][0-9]*[1-9]"
+    scientific = rf"[1-9](?:[{mark}][0-9]+)?[eE][-+][0-9]+|(?i:inf)"
+    endings = (f"(?:{fraction})?", f"(?:{fraction}|[{mark}]0)", f"[{mark}][0-9]{{{decimals}}}")
+    return [f"^-?(?:{whole}{ending}|{scientific})$" for ending in endings]
 
 
-def readings(frame: pl.DataFrame | pl.LazyFrame, names: Sequence[str]) -> dict[str, Reading]:
-    def facts(cell: pl.Expr) -> list[pl.Expr]:
-        return [
-            (cell.cast(pl.Int64, strict=False).is_null() == cell.is_null()).all(),
-            cell.str.contains(_NUMBER["."]).all(),
-            cell.str.contains(_NUMBER[","]).all(),
-            cell.str.contains("^(?i:true|false)$").all(),
-            cell.filter(cell.str.contains("[.,]")).first(),
-            cell.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16,}$)").any(),
-            cell.is_null().all(),
-            cell.filter(~cell.str.contains(_NUMBER["."]) & ~cell.str.contains(_NUMBER[","])).first(),
-        ]
-
-    exprs = [fact for name in names for fact in facts(named(name))]
-    small = isinstance(frame, pl.DataFrame) and frame.height < 20_000
-    query = frame.lazy().select(expr.alias(str(i)) for i, expr in enumerate(exprs))
-    row = query.collect(engine="in-memory" if small else "streaming").row(0) if names else ()
-    size = len(Reading._fields)
-    return {name: Reading(*row[i * size : (i + 1) * size]) for i, name in enumerate(names)}
+def missing_marks(null_values: Sequence[Any] | None, usual: Sequence[str], levels: Collection[str]) -> list[str]:
+    """The cells that mean missing. A blank always does, and one of a model's `levels` never."""
+    marks = usual if null_values is None else [spelled(value).strip(PADDING) for value in null_values]
+    return ["", *(mark for mark in marks if mark not in levels)]
 
 
-def evident_mark(found: Collection[Reading]) -> set[str]:
+def without_marks(values: pl.Series, marks: Sequence[str]) -> pl.Series:
+    """Text is trimmed first. Numbers are compared by value, so that -999 is also -999.0."""
+    if values.dtype == pl.String:
+        values = values.str.strip_chars(PADDING)
+        return values.set(values.is_in(marks), None)
+    numbers = [number for number in map(to_number, marks) if number is not None and number == number]
+    if numbers and values.dtype.is_numeric():
+        return values.set(values.cast(pl.Float64).is_in(numbers), None)
+    return values
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Facts about some cells, which merge with those about the column's other cells."""
+
+    kinds: frozenset[str] = frozenset()  # integer, boolean, and the decimal marks with which all are numbers
+    styles: frozenset[str] = frozenset()  # for codes, the patterns that all follow
+    units: frozenset[str] = frozenset()  # % or currency signs, and "" for a number without one
+    marked: str | None = None  # the first number with a point or a comma
+    odd: str | None = None  # the first cell that is not a number
+    long: bool = False  # whether a whole number has more digits than a double holds
+    empty: bool = False
+
+    def merged(self, later: "Reading") -> "Reading":
+        if self.empty or later.empty:
+            return later if self.empty else self
+        return Reading(
+            self.kinds & later.kinds,
+            self.styles & later.styles,
+            self.units | later.units,
+            self.marked or later.marked,
+            self.odd or later.odd,
+            self.long or later.long,
+        )
+
+    @property
+    def marks(self) -> frozenset[str]:
+        """The decimal marks with which the cells are numbers on one scale."""
+        mixed = len(self.units - {""}) > 1 or self.units >= {"%", ""}
+        return frozenset() if mixed else self.kinds & {".", ","}
+
+    @property
+    def ambiguous(self) -> bool:
+        return self.marked is not None and len(self.marks) == 2
+
+    def form(self, is_code: bool, file_marks: Collection[str], usual_mark: str | None) -> str:
+        """The narrowest form that all the cells have: text, boolean, integer, a decimal mark, or unsettled."""
+        if self.empty:
+            return "."
+        if "boolean" in self.kinds:
+            return "boolean"
+        if not self.marks or (is_code and not self.styles):
+            return "text"
+        if "integer" in self.kinds:
+            return "integer"
+        if self.marked is None:
+            return "text" if self.long else "."  # an identifier too long for an integer would be rounded
+        for marks in (self.marks, file_marks):
+            if len(marks) == 1:
+                return next(iter(marks))
+        in_english = "," in self.marked and not self.units.isdisjoint("$£¥₹")
+        return "." if usual_mark and (usual_mark in self.marked or in_english) else "unsettled"
+
+
+def evident_marks(readings: Iterable[Reading]) -> set[str]:
     """The decimal marks that some column can only be read with."""
-    return {"." if r.point else "," for r in found if r.marked and r.point != r.comma}
+    return {mark for found in readings if found.marked and len(found.marks) == 1 for mark in found.marks}
 
 
-def typed(name: str, found: Reading, marks: set[str], usual_mark: str | None, used: bool) -> pl.Expr:
-    """The column as the narrowest type that all its cells have. `marks` are those evident in the file."""
-    cell = named(name)
-    if found.empty:
-        return cell.cast(pl.Float64)
-    if found.boolean:
-        return cell.str.to_lowercase() == "true"
-    if not (found.point or found.comma) or (found.code_like and not used):
-        return cell
-    if found.integer:
-        return cell.cast(pl.Int64)
-    if not found.marked and found.code_like:
-        return cell  # identifiers too long for an integer would be rounded
-    mark = "." if found.point else ","
-    if found.point and found.comma and found.marked:
-        if len(marks) == 1:
-            (mark,) = marks
-        elif usual_mark is None or usual_mark not in found.marked:
-            if not used:
-                return cell
-            raise LogitError(
-                f"In the column {name!r}, {found.marked!r} could have a decimal mark or a thousands separator. "
-                "Say which mark is the decimal one: decimal='.' or decimal=','."
-            )
-    grouping = "," if mark == "." else "."
-    return cell.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True).cast(pl.Float64)
+def unsettled(name: str, found: Reading) -> LogitError:
+    return LogitError(
+        f"In the column {name!r}, {found.marked!r} could have a decimal mark or a thousands separator. "
+        "Say which mark is the decimal one: decimal='.' or decimal=','."
+    )
+
+
+def _all_match(cells: pl.Series, pattern: str) -> bool:
+    return all(part.str.contains(pattern).all() for part in (cells.head(_PROBE), cells))
+
+
+def _first(cells: pl.Series, test: pl.Expr) -> str | None:
+    """`test` is of the column 'cell'."""
+    for part in (cells.head(_PROBE), cells):
+        if (found := part.to_frame("cell").filter(test)).height:
+            return found.item(0, 0)
+    return None
+
+
+class Cells:
+    """One column of a batch of rows."""
+
+    def __init__(self, raw: pl.Series, missing: Sequence[str]) -> None:
+        self._raw, self._missing = raw, missing
+
+    @cached_property
+    def _text(self) -> pl.Series:
+        return without_marks(self._raw, self._missing)
+
+    @cached_property
+    def _plain(self) -> pl.Series | None:
+        """The numbers, if all are written as programs write them. This is the quick way for most columns."""
+        has_fraction = self._raw.head(_PROBE).str.contains(".", literal=True).any()
+        for dtype in (pl.Float64,) if has_fraction else (pl.Int64, pl.Float64):
+            numbers = self._raw.cast(dtype, strict=False)
+            if not numbers.null_count() and not (dtype == pl.Float64 and numbers.is_nan().any()):
+                return numbers
+            numbers = self._text.cast(dtype, strict=False)
+            if numbers.null_count() == self._text.null_count():
+                return numbers
+        return None
+
+    @cached_property
+    def _units(self) -> pl.Series:
+        return self._text.str.extract(f"([%{_CURRENCY}])").fill_null("")
+
+    @cached_property
+    def _bare(self) -> pl.Series:
+        """Without a unit, and with a plain minus sign."""
+        cells = self._text
+        if not cells.str.contains(f"[%{_CURRENCY}(−]").any():
+            return cells
+        cells = cells.str.replace("−", "-", literal=True)
+        cells = cells.str.replace(rf"^\((.*[.,{_CURRENCY}].*)\)$", "-$1")  # as accountants write a debt
+        cells = cells.str.replace(rf"^[{_CURRENCY}]\s*\((.*)\)$", "-$1")
+        cells = cells.str.replace(rf"^([-+]?)[{_CURRENCY}]\s*", "$1")
+        return cells.str.replace(rf"\s*[%{_CURRENCY}]$", "")
+
+    def reading(self, is_code: bool) -> Reading:
+        if len(self._raw) > _PROBE:
+            probed = Cells(self._raw.head(_PROBE), self._missing).reading(False)
+            if probed.odd and not probed.kinds:
+                return probed
+        plain = self._plain
+        if plain is not None and plain.null_count() == len(plain):
+            return Reading(empty=True)
+        units = frozenset([""] if plain is not None and (plain != 0).any() else [])
+        if plain is not None and plain.dtype == pl.Int64:
+            shortest = is_code and _all_match(self._text, "^(?:0|-?[1-9][0-9]*)$")
+            styles = frozenset(_style_patterns(mark, 0)[0] for mark in ".," if shortest)
+            return Reading(frozenset({"integer", ".", ","}), styles, units)
+
+        cells = self._bare if plain is None else self._raw if not plain.null_count() else self._text
+        marks = {mark for mark in ".," if (mark == "." and plain is not None) or self._all_numbers(mark)}
+        if not marks:
+            odd = _first(cells, ~pl.col("cell").str.contains("|".join(_NUMBER.values())))
+            return Reading(frozenset(["boolean"] if _all_match(cells, "^(?i:true|false)$") else []), odd=odd)
+        if plain is None:  # zero is the same in every unit
+            units = frozenset(self._units.filter(cells.str.contains("[1-9]")).unique())
+        marked = _first(cells, pl.col("cell").str.contains("[.,]"))
+        long = marked is None and bool(cells.str.contains("[0-9]{16}").any())
+        return Reading(frozenset(marks), self._styles(marks) if is_code else frozenset(), units, marked, long=long)
+
+    def _all_numbers(self, mark: str) -> bool:
+        parts = (Cells(self._raw.head(_PROBE), self._missing), self)
+        return all(part._bare.str.contains(_NUMBER[mark]).all() for part in parts)
+
+    def _styles(self, marks: Collection[str]) -> frozenset[str]:
+        first = self._text.drop_nulls()[0]
+        patterns = [p for mark in marks for p in _style_patterns(mark, len(first.partition(mark)[2]))]
+        return frozenset(pattern for pattern in patterns if _all_match(self._text, pattern))
+
+    def as_form(self, form: str) -> pl.Series:
+        if form in ("text", "unsettled"):
+            return self._text
+        if form == "boolean":
+            return self._text.str.to_lowercase() == "true"
+        if form != "," and self._plain is not None:
+            numbers = self._plain if form == "integer" else self._plain.cast(pl.Float64)
+        else:
+            digits = self._bare.str.replace_all(f"[{_OTHER_MARK[form]}{_GROUPING}]", "")
+            numbers = digits.str.replace(",", ".", literal=True).cast(pl.Float64)
+        return without_marks(numbers, self._missing)

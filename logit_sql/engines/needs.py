@@ -1,15 +1,23 @@
 """Which of a source's columns a job reads, as far as that is known before the source is opened."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from logit_sql.engines.polars_table import condition_expr
-from logit_sql.errors import LogitError
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.nodes import columns_in, walk
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.formula.parser import parse
+from logit_sql.formula.terms import Formula
 from logit_sql.options import Options
+
+# What pandas and R call the row labels that they saved without a name, when they read them back.
+_ROW_LABELS = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -18,24 +26,68 @@ class Needs:
     all_others: bool = False  # whether the model may use any column
     carry_others: bool = False  # whether unused columns pass through to the output
     fitted: Mapping[str, ColumnType] = field(default_factory=dict)  # when scoring, the columns as the fit read them
+    codes: tuple[str, ...] = ()  # columns whose values only name levels, groups or clusters
+    numbers: tuple[str, ...] = ()  # columns that are computed with
+    attended: tuple[str, ...] = ()  # columns that a subset chooses rows by, or that the formula takes out
 
     @classmethod
     def of(cls, formula: str, options: Options) -> "Needs":
         # One stand-in column keeps terms such as a:. from vanishing.
         parsed = parse(formula, ["."])
-        names = [*parsed.mentions, *options.columns, *subset_columns(options.subset)]
-        return cls(tuple(dict.fromkeys(names)), parsed.has_dot)
+        in_subset, numbers = subset_columns(options.subset), _computed_with(parsed, options)
+        return cls(
+            tuple(dict.fromkeys([*parsed.mentions, *options.columns, *in_subset])),
+            parsed.has_dot,
+            codes=_codes(parsed, options, numbers),
+            numbers=numbers,
+            attended=(*in_subset, *(parsed.mentions.keys() - parsed.columns)),
+        )
 
     @property
     def text(self) -> list[str]:
         """The columns that stay text even if they look like numbers."""
         return [name for name, found in self.fitted.items() if found.kind == "text"]
 
+    @cached_property
+    def _fitted_schema(self) -> Schema:
+        return Schema(dict(self.fitted))
+
+    def as_fitted(self, name: str) -> ColumnType | None:
+        return self._fitted_schema[name] if self._fitted_schema.find(name) else None
+
+    def levels(self, name: str) -> tuple[str, ...]:
+        """Those that the model knows."""
+        return (self.as_fitted(name) or UNREAD).declared
+
+    def shown(self, names: Sequence[str], first_is_unnamed: bool = False) -> list[str]:
+        """The columns less any unnamed row labels, which a dot in the formula must not take in."""
+        if self.carry_others or not self.all_others:
+            return list(names)
+        labels = {name for i, name in enumerate(names) if _ROW_LABELS.fullmatch(name) or (first_is_unnamed and not i)}
+        hidden = labels - set(matching(self.names, names))
+        return [name for name in names if name not in hidden]
+
     def used(self, names: Sequence[str]) -> list[str]:
         return list(names) if self.all_others else matching(self.names, names)
 
     def read(self, names: Sequence[str]) -> list[str]:
         return list(names) if self.carry_others else self.used(names) or list(names[:1])
+
+
+def _computed_with(formula: Formula, options: Options) -> tuple[str, ...]:
+    exprs = [variable.expr for variable in (formula.outcome, *formula.predictors, *formula.offsets)]
+    counts = [options.weights, options.sampling_weights, options.trials]
+    events = formula.outcome.columns if options.trials else []
+    return (*columns_in([node for node in walk(exprs) if node.op == "number"]), *filter(None, counts), *events)
+
+
+def _codes(formula: Formula, options: Options, numbers: Sequence[str]) -> tuple[str, ...]:
+    codes, amounts = [*options.group_by, *filter(None, [options.cluster])], list(numbers)
+    for variable in (formula.outcome, *formula.predictors):
+        is_class = variable is formula.outcome and options.model == "multinomial"
+        (codes if variable.role == "categorical" or is_class else amounts).extend(variable.columns)
+    also_amounts = matching(amounts, codes)
+    return tuple(name for name in codes if name not in also_amounts)
 
 
 def subset_columns(subset: Any) -> list[str]:
@@ -48,3 +100,11 @@ def matching(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
     schema = Schema(dict.fromkeys(names, UNREAD))
     found = set(map(schema.find, wanted))
     return [name for name in names if name in found]
+
+
+def same_columns(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[str]:
+    """How one of several files spells the columns that are read from all."""
+    schema = Schema(dict.fromkeys(names, UNREAD))
+    if lacking := [name for name in wanted if schema.find(name) is None]:
+        raise LogitError(f"The file {str(path)!r} lacks the columns {listing(lacking)}, which others have.")
+    return list(map(schema.resolve, wanted))

@@ -1,6 +1,6 @@
 """Polars as an engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -38,8 +38,24 @@ def column_type(dtype: Any) -> ColumnType:
 def reading(what: str = "The data could not be read") -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        if "rt64" in str(error):
+            raise LogitError(
+                f"The data has more than {2**32 - 2:,} rows, the most that this build of Polars counts. "
+                "Run pip install 'polars[rt64]', or pass the data as a DuckDB relation."
+            ) from error
         raise LogitError(f"{what}: {first_line(error)}") from error
+
+
+@contextmanager
+def unchanging(verify: Callable[[], None]) -> Iterator[None]:
+    """`verify` raises if the source has changed, which is then the cause of whatever else went wrong."""
+    try:
+        yield
+    except (Exception, pl.exceptions.PanicException):
+        verify()
+        raise
+    verify()
 
 
 def condition_expr(condition: Any) -> pl.Expr:
@@ -70,6 +86,7 @@ class PolarsTable(Table):
     row_number: str | None = None  # a column that only coded rows have
     row_groups: Callable[[], list[int]] | None = None  # where each starts, in Parquet files
     native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
+    verify: Callable[[], None] = lambda: None  # raises if the files behind the rows have changed
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, all_names: Sequence[str] = (), **fields: Any) -> "PolarsTable":
@@ -79,20 +96,40 @@ class PolarsTable(Table):
         schema = Schema(dict.fromkeys(all_names, UNREAD) | types)
         return cls(frame.lazy(), schema, frame.height if isinstance(frame, pl.DataFrame) else None, **fields)
 
-    def declaring(self, orders: Mapping[str, Sequence[Any]]) -> "PolarsTable":
+    def declaring(self, orders: Mapping[str, Sequence[Any]], unordered: Collection[str] = ()) -> "PolarsTable":
         """With level orders that the frame's own types have lost. Such columns are categorical."""
         types = {
             name: ColumnType(
-                "text", "Categorical", tuple(dict.fromkeys(pl.Series(levels).cast(pl.String).drop_nulls()))
+                "text",
+                "Categorical",
+                tuple(dict.fromkeys(pl.Series(levels).cast(pl.String).drop_nulls())),
+                ordered=name not in unordered,
             )
             for name, levels in orders.items()
         }
         as_text = [named(name).cast(pl.String) for name in orders if self.schema[name].kind != "text"]
-        return replace(self, lazy=self.lazy.with_columns(as_text), schema=Schema(self.schema.types | types))
+        return replace(self, lazy=self.lazy.with_columns(as_text)).describing(types)
+
+    def describing(self, types: Mapping[str, ColumnType]) -> "PolarsTable":
+        return replace(self, schema=Schema({**self.schema.types, **types}))
+
+    def trimmed(self) -> "PolarsTable":
+        """Known to have no padding around its text."""
+        text = {name: found for name, found in self.schema.types.items() if found.kind == "text"}
+        return self.describing({name: replace(found, padded=False) for name, found in text.items()})
+
+    def showing(self, names: Sequence[str]) -> "PolarsTable":
+        return replace(self, schema=Schema({name: self.schema.types[name] for name in names}))
 
     @property
     def _engine(self) -> Literal["in-memory", "streaming"]:
         return "in-memory" if self.height is not None and self.height <= _SMALL else "streaming"
+
+    @contextmanager
+    def _scanning(self) -> Iterator[None]:
+        self.verify()
+        with reading(), unchanging(self.verify):
+            yield
 
     def _staged(self, exprs: Sequence[Expr]) -> tuple[pl.LazyFrame, list[pl.Expr]]:
         stages, finals = staged(exprs, self.schema.prefix)
@@ -133,24 +170,26 @@ class PolarsTable(Table):
             by = [rendered[key].alias(f"k{i}") for i, key in enumerate(keys)]
             query = lazy.group_by(by).agg(sums) if keys else lazy.select(sums)
             queries.append(query if most_rows is None or self._engine == "in-memory" else query.head(most_rows))
-        with reading():
+        with self._scanning():
             # Sharing one scan pays for a file, but only adds a stage for rows that are in memory.
             shared = pl.QueryOptFlags(comm_subplan_elim=self.height is None)
             return pl.collect_all(queries, engine=self._engine, optimizations=shared)
 
     def head(self, columns: Sequence[str], n_rows: int) -> pl.DataFrame:
-        with reading():
+        with self._scanning():
             return self.lazy.select(map(named, columns)).head(n_rows).collect(engine=self._engine)
 
     def counted(self, columns: Sequence[str], name: str, most_rows: int) -> pl.DataFrame:
-        with reading():
-            return self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
+        with self._scanning():
+            found = self.lazy.group_by(map(named, columns)).len(name).head(most_rows).collect(engine=self._engine)
+        # Groups come in any order, and the order of a sum shows in its last bits.
+        return found.sort(map(named, columns))
 
     def _coded(
         self, batches: Callable[[pl.LazyFrame], Iterable[pl.DataFrame]], exprs: Sequence[Expr]
     ) -> Iterator[pl.DataFrame]:
         wanted = [expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema))]
-        with reading():
+        with self._scanning():
             if self.height is not None:
                 query = (self.lazy.with_row_index(self.row_number) if self.row_number else self.lazy).select(wanted)
                 yield from [query.collect(engine="in-memory")] if self.height <= _SMALL else query.collect_batches()
@@ -168,7 +207,8 @@ class PolarsTable(Table):
         borrowed = doubles if self.height is not None and not self.filtered else 0
         skim = None
         if coding.sampling and self.row_groups and not self.filtered:
-            starts = self.row_groups()
+            with self._scanning():
+                starts = self.row_groups()
             if len(starts) >= 3 * _SLICES and coding.sampling.share < 0.05:
                 skim = partial(self._coded, partial(_slices, starts, int(coding.n_rows * coding.sampling.share)))
         return block_source(partial(self._coded, pl.LazyFrame.collect_batches), coding, borrowed, skim)

@@ -9,7 +9,15 @@ from typing import Any
 import polars as pl
 
 from logit_sql.design.table import Table
-from logit_sql.engines.files import names_file, open_files
+from logit_sql.engines.files import (
+    WITH_NULL_VALUES,
+    could_name_table,
+    data_files,
+    file_format,
+    finds_files,
+    names_file,
+    open_files,
+)
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.sql_table import is_query
@@ -40,6 +48,26 @@ class Source:
             self.statements = getattr(table, "statements", [])
             yield table
 
+    def refuse_unused_options(self) -> None:
+        """For a fit to call. Rows that are scored or held out later may come from any kind of source."""
+        path = self._path()
+        if self.options.null_values is not None and (path is None or data_files(path)[1] not in WITH_NULL_VALUES):
+            raise LogitError(
+                "The option null_values applies to text, xlsx, Stata, SPSS and SAS files. In other data, turn "
+                "those values into nulls first, or leave their rows out with subset."
+            )
+
+    def _path(self) -> str | None:
+        """The data as a path, glob or folder, if that is what it is."""
+        data = self.data
+        if self.con is None:
+            return os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        if library(self.con) != "duckdb" or not isinstance(data, str):
+            return None
+        if could_name_table(data):  # such as raw.csv, or orders beside a folder of that name
+            return data if file_format(data) and finds_files(data) else None
+        return data if names_file(data) or finds_files(data) else None
+
     def _open(self, needs: Needs) -> AbstractContextManager[Table]:
         data, con = self.data, self.con
         if con is not None:
@@ -61,17 +89,16 @@ class Source:
         data = self.data
         if isinstance(data, Table):
             return data
-        is_file = isinstance(data, str) and names_file(data)
-        if library(data) == "duckdb" or (self.con is not None and not is_file):
+        if (path := self._path()) is not None:
+            return open_files(path, needs, self.options)
+        if library(data) == "duckdb" or self.con is not None:
             from logit_sql.engines.duckdb_table import DuckDBTable, relation_of
 
             return DuckDBTable.of(relation_of(data, self.con), self.options.pushdown)
-        if isinstance(data, str | os.PathLike):
-            return open_files(os.fspath(data), needs, self.options)
-        if isinstance(data, pl.DataFrame):
-            return PolarsTable.of(data, native=pl.LazyFrame.collect)
-        if isinstance(data, pl.LazyFrame):
-            return PolarsTable.of(data)
+        if isinstance(data, pl.DataFrame | pl.LazyFrame):
+            native = pl.LazyFrame.collect if isinstance(data, pl.DataFrame) else pl.LazyFrame.lazy
+            table = PolarsTable.of(data, native=native)
+            return table.showing(needs.shown(list(table.schema.types)))
         from logit_sql.engines import arrow
 
         kind = type(data).__name__

@@ -21,6 +21,7 @@ class Spool:
     def __init__(self, budget: float | None = None) -> None:
         self._room = execution.current().memory if budget is None else budget
         self._held: list[pl.DataFrame] = []
+        self._empty: pl.DataFrame | None = None  # with types that hold the values of every batch
         self._extents: list[tuple[int, int]] = []
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
@@ -35,6 +36,10 @@ class Spool:
 
     def add(self, batch: pl.DataFrame) -> None:
         with self._lock:
+            if self._empty is None:
+                self._empty = batch.clear()
+            elif batch.schema != self._empty.schema:
+                self._empty = pl.concat([self._empty, batch.clear()], how="vertical_relaxed")
             self._room -= batch.estimated_size()
             if self._room >= 0 or not self._held:
                 self._held.append(batch)
@@ -66,8 +71,10 @@ class Spool:
 
     def frame(self) -> pl.DataFrame | pl.LazyFrame:
         if self._file is None:
-            return pl.concat(self._held, rechunk=False)
-        return lazy_frame(self._batches, self._held[0].schema)
+            return pl.concat(self._held, how="vertical_relaxed", rechunk=False)
+        assert self._empty is not None
+        schema = self._empty.schema
+        return lazy_frame(lambda columns: (_as(batch, schema) for batch in self._batches(columns)), schema)
 
     def _batches(self, columns: list[str] | None) -> Iterator[pl.DataFrame]:
         yield from (batch if columns is None else batch[columns] for batch in self._held if batch.height)
@@ -77,6 +84,12 @@ class Spool:
             mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
             table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
             yield pl.DataFrame(table if columns is None else table.select(columns))
+
+
+def _as(batch: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    if all(series.dtype == schema[series.name] for series in batch):
+        return batch
+    return pl.DataFrame([series.cast(schema[series.name]) for series in batch])
 
 
 def lazy_frame(batches: Callable[[list[str] | None], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:

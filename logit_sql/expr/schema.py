@@ -15,6 +15,8 @@ class ColumnType:
     declared: tuple[str, ...] = ()  # an Enum's levels, in order
     odd_cell: str | None = None  # in a file's text column, the first cell that is not a number
     padded: bool = True  # whether text may have padding around it; a file's reader has already trimmed it
+    ordered: bool = True  # whether the declared order runs from low to high, or only says which level is first
+    codes: tuple[str, ...] = ()  # where the declared levels are value labels, the code of each
 
 
 UNREAD = ColumnType("other", "unread")

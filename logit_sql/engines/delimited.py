@@ -1,0 +1,216 @@
+"""The cells of a CSV or other delimited text file, with every line accounted for.
+
+Arrow splits the file a chunk at a time, and its result stands where each line gave one row of the table's width.
+Any other chunk is split by Python's csv module, which is slower, but says where each row starts and ends.
+"""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from logit_sql.engines.cells import PADDING
+from logit_sql.engines.header import HEAD_LINES, Row, find_grid, is_number
+from logit_sql.engines.needs import Needs
+from logit_sql.errors import LogitError, plural
+
+_SEPARATORS = ",;\t| "
+_CHUNK = 4_000_000  # characters
+_LINES_IN_A_CELL = 10_000
+
+
+class _Lines:
+    """Some lines, which a quoted cell may continue past."""
+
+    def __init__(self, lines: list[str], rest: IO[str] | None, separator: str) -> None:
+        self.lines, self._rest, self._separator = lines, rest, separator
+
+    def split(self, lines: Iterator[str] | list[str], **dialect: Any) -> Any:
+        if self._separator == " ":
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True, **dialect)
+
+    def _from(self, at: int) -> Iterator[str]:
+        for i in range(at, at + _LINES_IN_A_CELL):
+            if i == len(self.lines):
+                if not (line := self._rest.readline() if self._rest else ""):
+                    return
+                self.lines.append(line)
+            yield self.lines[i]
+
+    def well_quoted(self, at: int) -> Iterator[tuple[list[str], int]]:
+        """A row's cells and number of lines, if quotes within cells are doubled, and if they are escaped as by R."""
+        for lines in (self._from(at), (line.replace('\\"', '""') for line in self._from(at))):
+            with suppress(csv.Error):
+                reader = self.split(lines, strict=True)
+                yield next(reader), reader.line_num
+
+    def loosely(self, at: int, quoting: int = csv.QUOTE_MINIMAL) -> list[str]:
+        """One line as a row. A cell whose quote is left open ends with the line break."""
+        return next(self.split([self.lines[at].removesuffix("\n") + "\n"], quoting=quoting))
+
+    def rows(self) -> list[Row]:
+        rows, at = [], 0
+        while at < len(self.lines):
+            cells, n_lines = next(self.well_quoted(at), None) or (self.loosely(at), 1)
+            rows.append(Row([cell.strip(PADDING) for cell in cells], at, at + n_lines, self.lines[at][0] == '"'))
+            at += n_lines
+        return rows
+
+
+class DelimitedFile:
+    def __init__(self, path: Path, needs: Needs, encoding: str) -> None:
+        self.path, self._encoding = path, encoding
+        with self._opened() as text:
+            head = list(islice(text, HEAD_LINES))
+        if any("\0" in line for line in head):
+            raise self._wrong_encoding()
+        _allow_cells_of(sum(map(len, head)))
+        present = [s for s in _SEPARATORS if s == "," or any(s in line for line in head)]
+        grid = find_grid({s: _Lines(head, None, s).rows() for s in present}, needs, path)
+        if grid is None:
+            raise LogitError(f"The file {str(path)!r} is empty.")
+        self.grid = grid
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[str]]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        is_utf8 = self._encoding.lower().replace("_", "-") in ("utf-8", "utf8")
+        try:
+            with opener(self.path, "rt", encoding="utf-8-sig" if is_utf8 else self._encoding) as text:
+                yield text
+        except (UnicodeError, LookupError):
+            raise self._wrong_encoding() from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise LogitError(f"The file {str(self.path)!r} could not be read: {error}") from error
+
+    def _wrong_encoding(self) -> LogitError:
+        return LogitError(
+            f"The file {str(self.path)!r} is not {self._encoding} text. "
+            "Name its encoding, such as encoding='cp1252' or 'utf-16'."
+        )
+
+    def batches(self, positions: Sequence[int]) -> Iterator[list[pl.Series]]:
+        """The cells of some columns, less the empty rows."""
+        with self._opened() as text:
+            before = sum(1 for _ in islice(text, self.grid.skip))
+            while chunk := text.read(_CHUNK):
+                chunk += text.readline()
+                chunk += "" if chunk.endswith("\n") else "\n"
+                n_lines = chunk.count("\n")
+                columns = self._regular(chunk, n_lines, positions)
+                if columns is None:
+                    _allow_cells_of(len(chunk))
+                    lines = _Lines([f"{line}\n" for line in chunk.split("\n")[:-1]], text, self.grid.separator)
+                    rows = list(self._rows(lines, before))
+                    columns = [pl.Series([row[i] for row in rows], dtype=pl.String) for i in positions]
+                    n_lines = len(lines.lines)
+                before += n_lines
+                yield columns
+
+    def _regular(self, chunk: str, n_lines: int, positions: Sequence[int]) -> list[pl.Series] | None:
+        grid = self.grid
+        if grid.separator == " " and any(gap in f"\n{chunk}" for gap in ("  ", "\t", "\n ", " \n")):
+            return None
+        if '"' in chunk and ('\\"' in chunk or (grid.separator != " " and self._has_padded_quote(chunk))):
+            return None
+        names = [str(i) for i in range(grid.width)]
+        read, unnamed = [names[i] for i in positions], names[len(grid.names) :]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(f"{chunk}\n".encode()),  # a quote left open on the last line swallows this blank one
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=4 * len(chunk) + 4),
+                pyarrow.csv.ParseOptions(delimiter=grid.separator, newlines_in_values=True, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=read + unnamed, check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        frame = pl.DataFrame(table.slice(0, n_lines))
+        if table.num_rows != n_lines + 1 or not all(_blank(frame[name]).all() for name in unnamed):
+            return None
+        if (gaps := _blank(frame[read[0]]).arg_true()).len():
+            lines, filler = chunk.split("\n"), f'{PADDING}"{grid.separator}'
+            frame = frame.filter(~pl.int_range(pl.len()).is_in([i for i in gaps if not lines[i].strip(filler)]))
+        return [frame[name] for name in read]
+
+    def _has_padded_quote(self, chunk: str) -> bool:
+        return ' "' in chunk and re.search(rf'[\n{self.grid.separator}] +"', f"\n{chunk}") is not None
+
+    def _rows(self, lines: _Lines, before: int) -> Iterator[list[str]]:
+        at, size = 0, len(self.grid.names)
+        while at < len(lines.lines):
+            cells, n_lines = self._row(lines, at, before)
+            if "".join(cells).strip(PADDING):
+                too_long = len(cells) > self.grid.width or "".join(cells[size:]).strip(PADDING)
+                if too_long or (len(cells) < size and self.grid.separator == " "):
+                    raise self._wrong_width(before + at, len(cells))
+                yield cells + [""] * (size - len(cells))
+            at += n_lines
+
+    def _row(self, lines: _Lines, at: int, before: int) -> tuple[list[str], int]:
+        """The cells of the row that starts at a line, and how many lines it takes."""
+        width, readings = self.grid.width, []
+        for cells, n_lines in lines.well_quoted(at):
+            if len(cells) == width and n_lines == 1:
+                return cells, 1
+            readings.append((len(cells) != width, n_lines, cells))
+        if readings:
+            _, n_lines, cells = min(readings)
+            if n_lines == 1 or not self._are_rows(lines, range(at, at + n_lines)):
+                return cells, n_lines
+            if len(cells) == width:
+                raise self._line_error(
+                    before + at,
+                    f"opens a quote that closes on line {before + at + n_lines:,}, though the lines between look like "
+                    "rows. Remove the stray quotes or, if it is one cell, its line breaks.",
+                )
+        cells = lines.loosely(at)
+        if len(cells) == width and not cells[-1].endswith("\n"):
+            return cells, 1
+        cells = [cell.strip(f'{PADDING}"') for cell in lines.loosely(at, csv.QUOTE_NONE)]
+        if len(cells) == width:
+            return cells, 1
+        raise self._line_error(before + at, "has a stray quote, so its fields cannot be told apart. Remove the quote.")
+
+    def _are_rows(self, lines: _Lines, span: range) -> bool:
+        """Whether lines that quotes join into one row are most likely rows of their own."""
+        typical = self.grid.first_rows[0] if self.grid.first_rows else []
+        numeric = [i for i, cell in enumerate(typical) if is_number(cell)]
+
+        def is_row(cells: list[str]) -> bool:
+            has_numbers = not numeric or any(is_number(cell.strip()) for i, cell in enumerate(cells) if i in numeric)
+            return len(cells) == self.grid.width and has_numbers
+
+        later = [is_row(lines.loosely(i, csv.QUOTE_NONE)) or is_row(lines.loosely(i)) for i in span[1:]]
+        return len(lines.loosely(span[0], csv.QUOTE_NONE)) >= self.grid.width and sum(later) > len(later) / 2
+
+    def _wrong_width(self, line: int, n_fields: int) -> LogitError:
+        separator, size = self.grid.separator, len(self.grid.names)
+        if n_fields < size:
+            fault, remedy = "fewer", "Where spaces separate the values, write NA for a missing one."
+        else:
+            fault, remedy = "more", f"Put quotes around values that hold {separator!r}."
+        return self._line_error(line, f"has {fault} fields than the {plural(size, 'column')} of the table. {remedy}")
+
+    def _line_error(self, lines_before: int, fault: str) -> LogitError:
+        return LogitError(f"Line {lines_before + 1:,} of {str(self.path)!r} {fault}")
+
+
+def _blank(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars(PADDING) == ""
+
+
+def _allow_cells_of(size: int) -> None:
+    # The limit belongs to the process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), size))
