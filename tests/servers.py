@@ -37,6 +37,19 @@ def postgres():
         shutil.rmtree(folder)
 
 
+@contextmanager
+def database(url, encoding):
+    """The URL of another database on the server."""
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as con:
+        con.execute(f"CREATE DATABASE other ENCODING '{encoding}' TEMPLATE template0")
+        try:
+            yield url.replace("/postgres?", "/other?")
+        finally:
+            con.execute("DROP DATABASE other (FORCE)")
+
+
 def spark(master, **settings):
     """A session on loopback."""
     import pyspark

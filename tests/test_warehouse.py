@@ -1,5 +1,6 @@
 """What is particular to PostgreSQL, Spark and dbt. test_conformance.py covers their numbers."""
 
+import asyncio
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 import psycopg
 import pytest
+import servers
 from helpers import ROOT, STUDENTS, assert_same, assert_same_fit, generated, put_postgres, row
 
 import logit_sql
@@ -33,7 +35,7 @@ def test_select_rights_are_enough_and_only_sums_come_back(postgres, data, after_
     fit = logit_sql.fit("t", "y ~ x + kind", con=postgres)
     assert_same_fit(fit, logit_sql.fit(data, "y ~ x + kind"))
     assert max(sizes) <= 6 and "GROUP BY" in fit.statements[1]
-    assert postgres.execute(fit.statements[-1]).rowcount == 3
+    assert [postgres.execute(statement).rowcount for statement in fit.statements] == sizes[: len(fit.statements)]
     assert postgres.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
 
@@ -88,6 +90,127 @@ def test_a_sample_start_on_the_server(postgres):
     fit = logit_sql.fit("t", "y ~ x + z + kind", con=postgres)
     assert_same_fit(fit, logit_sql.fit(rows, "y ~ x + z + kind"), 1e-7, ["p_value"])
     assert any("TABLESAMPLE" in statement for statement in fit.statements) and row(fit.statistics)["passes"] <= 4
+
+
+def test_rights_to_some_columns_are_enough(postgres):
+    rows = generated(160_000)["y", "x", "z", "kind"]
+    put_postgres(postgres, "t", rows)
+    postgres.execute("CREATE ROLE clerk; GRANT SELECT (y, x, kind) ON t TO clerk; SET ROLE clerk")
+    fit = logit_sql.fit("t", "y ~ x + kind", con=postgres, subset="t.x < 9")
+    assert_same_fit(fit, logit_sql.fit(rows, "y ~ x + kind"), 1e-7, ["p_value"])
+    assert any("TABLESAMPLE" in statement for statement in fit.statements)
+    scored = postgres.execute(fit.predict("t", con=postgres) + " LIMIT 1")
+    assert [column.name for column in scored.description] == ["y", "x", "kind", "probability"]
+    with pytest.raises(LogitError, match="may not read the column 'z'"):
+        logit_sql.fit("t", "y ~ z", con=postgres)
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_databases_in_other_encodings(postgres_url, data, encoding):
+    # Enough levels that they are looked up, not tried in turn.
+    rows = data.select("y", âge="x", kind=pl.format("é{}", pl.col("household") % 14))
+    local = logit_sql.fit(rows, "y ~ âge + kind")
+    with servers.database(postgres_url, encoding) as url:
+        with psycopg.connect(url, client_encoding="UTF8") as con:
+            put_postgres(con, "t", rows)
+        with psycopg.connect(url) as con:
+            assert_same_fit(logit_sql.fit("t", "y ~ âge + kind", con=con), local)
+            query = local.predict("t", con=con)
+            assert con.info.parameter_status("client_encoding") == encoding
+            if encoding == "LATIN1":
+                with pytest.raises(LogitError, match="LATIN1, cannot hold the text '東京'"):
+                    logit_sql.fit("t", "y ~ âge", con=con, subset="kind <> '東京'")
+        with psycopg.connect(url, client_encoding="UTF8") as con:
+            assert [found[-1] for found in con.execute(query)] == pytest.approx(local.predict(rows)["probability"])
+            if encoding == "SQL_ASCII":
+                con.execute("UPDATE t SET kind = convert_from('\\xe9', 'SQL_ASCII')")
+                with pytest.raises(LogitError, match="client_encoding=LATIN1"):
+                    logit_sql.fit("t", "y ~ kind", con=con)
+
+
+def test_long_class_names_stay_apart(postgres, data):
+    rows = data.select("x", choice="é" * 30 + pl.col("choice"))
+    put_postgres(postgres, "t", rows)
+    fit = logit_sql.fit("t", "choice ~ x", model="multinomial", con=postgres)
+    postgres.execute(f"CREATE TABLE scores AS {fit.predict('t', con=postgres)}")
+    found = [values[2:] for values in postgres.execute("TABLE scores")]
+    np.testing.assert_allclose(found, fit.predict(rows)[:, 2:].to_numpy())
+
+
+def test_what_is_not_a_usable_connection_is_refused(postgres, postgres_url):
+    def refused(con, words):
+        with pytest.raises(LogitError, match=words):
+            logit_sql.fit("t", "y ~ x", con=con)
+
+    async def asynchronously():
+        async with await psycopg.AsyncConnection.connect(postgres_url) as con:
+            refused(con, "asynchronous")
+            refused(con.cursor(), "asynchronous")
+
+    asyncio.run(asynchronously())
+    refused(postgres.cursor(), r"its \.connection")
+    with postgres.pipeline():
+        refused(postgres, "busy")
+    with psycopg.connect(postgres_url) as con:
+        with pytest.raises(psycopg.DataError):
+            con.execute("SELECT 1 / 0")
+        refused(con, "rollback")
+    refused(con, "closed")
+
+
+@pytest.mark.parametrize("tiny", [1e-200, -5e-324])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x * z + kind", {}),
+        ("y ~ x + I(x^2) + I(x * x / z)", {"model": "probit"}),
+        ("y ~ x + z", {"cluster": "household"}),
+        ("choice ~ x + z", {"model": "multinomial"}),
+        ("grade ~ x + z", {"model": "ordinal"}),
+    ],
+)
+def test_products_that_underflow(postgres, data, tiny, formula, options):
+    rows = data.with_columns(x=pl.when(pl.col("household") == 3).then(tiny).otherwise("x"))
+    put_postgres(postgres, "t", rows)
+    fit, local = logit_sql.fit("t", formula, con=postgres, **options), logit_sql.fit(rows, formula, **options)
+    assert_same_fit(fit, local)
+    assert_same(fit.collinearity(), local.collinearity())
+
+
+def test_products_that_overflow(postgres, data):
+    rows = data.with_columns(x=pl.when(pl.col("household") == 3).then(1e200).otherwise("x"))
+    put_postgres(postgres, "t", rows)
+    for source, con in ((rows, None), ("t", postgres)):
+        with pytest.raises(LogitError, match=r"values of 'x' .* Rescale"):
+            logit_sql.fit(source, "y ~ x", con=con)
+    ordinary = logit_sql.fit("t", "y ~ z", con=postgres)
+    assert not any("ln(abs(" in statement for statement in ordinary.statements)
+
+
+def test_spark_leaves_users_text_alone(spark, data):
+    name = "${env:HOME}"
+    rows = data.select("y", pl.col("x").alias(name), kind=pl.col("kind").replace({"a": name, "b": "${env:PATH}"}))
+    frame, formula = spark.createDataFrame(rows.to_arrow()), f"y ~ `{name}` + kind"
+    fit = logit_sql.fit(frame, formula, subset="kind <> '${env:PATH}'")
+    assert_same_fit(fit, logit_sql.fit(rows.filter(pl.col("kind") != "${env:PATH}"), formula))
+    assert_same(fit.predict(frame).toArrow(), fit.predict(rows))
+    assert spark.conf.get("spark.sql.variable.substitute") == "true"
+
+
+def test_spark_errors_name_their_cause(spark, data, tmp_path):
+    data.write_parquet(path := tmp_path / "rows.parquet")
+    frame = spark.read.parquet(str(path))
+    with pytest.raises(LogitError, match="no such row"):
+        logit_sql.fit(frame.where("raise_error('no such row') IS NULL"), "y ~ x")
+    path.write_bytes(b"damaged")
+    with pytest.raises(LogitError, match=r"Spark: .*rows\.parquet"):
+        logit_sql.fit(frame, "y ~ x")
+    path.unlink()
+    with pytest.raises(LogitError, match=r"Spark: .*rows\.parquet.*not exist"):
+        logit_sql.fit(frame, "y ~ x")
+    with pytest.raises(LogitError, match="Pass a Spark DataFrame"):
+        logit_sql.fit(spark, "y ~ x")
+    assert not spark.catalog.listTables()
 
 
 def test_spark_collects_no_rows_and_leaves_nothing(spark, monkeypatch):

@@ -1,6 +1,7 @@
 """Spark as an engine: the block kernel runs on the executors, and the driver merges their sums."""
 
 import pickle
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,13 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+from py4j.protocol import Py4JError  # type: ignore[import-not-found]
 from pyspark.errors import PySparkException
 
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.engines.streaming import blocks_of
-from logit_sql.errors import DatabaseError, UnexpectedMissing, first_line
+from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing, first_line
 from logit_sql.expr.dialects import SPARK
 from logit_sql.expr.nodes import Array, Expr
 from logit_sql.expr.schema import ColumnType, Schema
@@ -33,16 +35,42 @@ _KINDS = {
     "boolean": "boolean",
     "date": "date",
 }
+_SUBSTITUTE = "spark.sql.variable.substitute"
+_SETTING_LOCK = threading.Lock()
 
 
 @contextmanager
 def running() -> Iterator[None]:
     try:
         yield
-    except PySparkException as error:
+    except (PySparkException, Py4JError, ConnectionError) as error:
         if UnexpectedMissing.__name__ in str(error):
             raise UnexpectedMissing from error
-        raise DatabaseError(f"Spark: {first_line(error)}") from error
+        raise DatabaseError(f"Spark: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """Java wraps a task's failure several times. Spark's own errors start with their name in brackets."""
+    java = getattr(error, "java_exception", None)
+    messages: list[str] = []
+    while java is not None:
+        messages += (java.getMessage() or "").strip().splitlines()[:1]
+        java = java.getCause()
+    named = [message for message in messages if message.startswith("[")]
+    return (named or messages or [first_line(error)])[-1]
+
+
+def _parsed(session: Any, query: str) -> Any:
+    """Spark would replace ${...} in the query, even within quotes, with a setting or an environment variable."""
+    if "${" not in query:
+        return session.sql(query)
+    with _SETTING_LOCK:
+        before = session.conf.get(_SUBSTITUTE)
+        session.conf.set(_SUBSTITUTE, "false")
+        try:
+            return session.sql(query)
+        finally:
+            session.conf.set(_SUBSTITUTE, before)
 
 
 @dataclass(frozen=True)
@@ -54,7 +82,7 @@ class SparkTable(SqlTable):
 
     def query(self, query: str) -> Any:
         with running():
-            return self.session.sql(query)
+            return _parsed(self.session, query)
 
     def fetch(self, query: str) -> pl.DataFrame:
         with running():
@@ -69,16 +97,21 @@ class SparkTable(SqlTable):
 
 @contextmanager
 def open_table(frame: Any) -> Iterator[SparkTable]:
-    types = {
-        f.name: ColumnType(_KINDS.get(f.dataType.typeName(), "other"), f.dataType.simpleString()) for f in frame.schema
-    }
+    if not hasattr(type(frame), "selectExpr"):
+        remedy = "Call .to_spark() on it." if hasattr(type(frame), "to_spark") else "Pass a Spark DataFrame."
+        raise LogitError(f"The data is a {type(frame).__name__} of {type(frame).__module__}. {remedy}")
     view = f"logit_source_{uuid.uuid4().hex}"
-    # Dropping a view uncaches its plan, so the view is of a projection and not of the user's own frame.
-    frame.selectExpr("*", f"1 AS {view}").createTempView(view)
-    try:
-        yield SparkTable(view, Schema(types), frame.sparkSession)
-    finally:
-        frame.sparkSession.catalog.dropTempView(view)
+    with running():
+        types = {
+            f.name: ColumnType(_KINDS.get(f.dataType.typeName(), "other"), f.dataType.simpleString())
+            for f in frame.schema
+        }
+        # Dropping a view uncaches its plan, so the view is of a projection and not of the user's own frame.
+        frame.selectExpr("*", f"1 AS {view}").createTempView(view)
+        try:
+            yield SparkTable(view, Schema(types), frame.sparkSession)
+        finally:
+            frame.sparkSession.catalog.dropTempView(view)
 
 
 def _packed(values: Iterable[Any]) -> Iterator[pa.RecordBatch]:

@@ -61,7 +61,7 @@ def _share_a_type(store: Store, table: str, stored: list[_Column], new: _Column,
     filled = [column for column in (*stored, new) if column not in blank]
     # Version 1 let a folder's files disagree. Those that are unrelated to the newest are left as they are.
     filled = [column for column in filled if column is new or column.type.family == filled[0].type.family]
-    candidates = dict.fromkeys([*(column.type for column in (*stored, new)), *store.widest.values()])
+    candidates = dict.fromkeys([*(column.type for column in (*stored, new)), *store.wide_types])
     # The new rows are tried first, since they are the fewest.
     target = next((t for t in candidates if all(column.fits(t) for column in reversed(filled))), None)
     if target is None:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import duckdb
 import polars as pl
@@ -31,7 +31,7 @@ class DuckDBStore(SqlStore):
     """One process at a time can open the file for writing, so the whole run holds the lock."""
 
     dialect = DUCKDB
-    widest: ClassVar[dict[str, StoredType]] = {"number": _stored_type("DOUBLE"), "text": _stored_type("VARCHAR")}
+    wide_types = tuple(map(_stored_type, ("DECIMAL(38,12)", "DOUBLE", "VARCHAR")))
 
     def __init__(self, path: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout

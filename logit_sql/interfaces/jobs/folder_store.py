@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import quote
 
 import polars as pl
@@ -64,7 +64,7 @@ class FramePart(Part):
 class FolderStore(Store):
     """A run is a folder of Parquet files, published by renaming it."""
 
-    widest: ClassVar[dict[str, StoredType]] = {"number": _stored_type(pl.Float64()), "text": _stored_type(pl.String())}
+    wide_types = tuple(map(_stored_type, (pl.Decimal(38, 12), pl.Float64(), pl.String())))
     takes_any_column = True
 
     def __init__(self, folder: Path, timeout: float) -> None:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import psycopg
 
-from logit_sql.engines.postgres_table import execute, running
+from logit_sql.engines.postgres_connection import execute, read_text_as_text, running
 from logit_sql.errors import DatabaseError
 from logit_sql.expr.dialects import POSTGRES
 from logit_sql.interfaces.jobs.sql_store import SqlStore
@@ -36,14 +36,12 @@ _ARRAY_TYPES = {
 
 class PostgresStore(SqlStore):
     dialect = POSTGRES
-    widest: ClassVar[dict[str, StoredType]] = {
-        "number": StoredType("numeric", "number"),
-        "text": StoredType("text", "text"),
-    }
+    wide_types = (StoredType("numeric", "number"), StoredType("text", "text"))
 
     def __init__(self, url: str, timeout: float) -> None:
         with running():
             self.con = psycopg.connect(url, autocommit=True, fallback_application_name="logit_sql")
+        read_text_as_text(self.con, "SESSION")
         self._timeout = timeout
 
     def execute(self, query: str) -> Any:

@@ -51,7 +51,7 @@ class Part(ABC):
 
 class Store(ABC):
     con: Any = None
-    widest: ClassVar[dict[str, StoredType]]  # by family, the type to try when no column's own holds all values
+    wide_types: ClassVar[tuple[StoredType, ...]]  # tried in turn when neither side's own type holds all the values
     takes_any_column: ClassVar[bool] = False  # whether a run may bring a column of the user's that earlier runs lack
 
     def located(self, name: str) -> str:
