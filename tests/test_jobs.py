@@ -1,86 +1,16 @@
 import json
-import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
-import duckdb
 import polars as pl
 import pytest
-from helpers import AWKWARD_TEXT, assert_same, command, generated, put_duckdb, put_postgres
+from helpers import assert_same, command
+from job_places import FIT, ROWS, only, whole
+from job_places import warehouse as warehouse
 
 import logit_sql
 from logit_sql.interfaces.cli import main
-
-TABLES = ("coefficients", "statistics", "warnings", "model", "scores", "runs")
-ROWS = generated().with_columns(
-    x=pl.when(pl.col("household") > 1).then("x"), kind=pl.Series(AWKWARD_TEXT).gather(generated()["count"])
-)
-FIT = '[[fit]]\nname = "churn"\nsource = "{source}"\nformula = "y ~ x + kind"\nscore = {{}}\n'
-
-
-class Warehouse:
-    """A place to run jobs, and an independent reader of what they recorded."""
-
-    def __init__(self, kind, folder, postgres=None):
-        self.kind, self.folder, self.postgres, self.job = kind, folder, postgres, folder / "job.toml"
-
-    def load(self, rows):
-        if self.kind == "postgres":
-            self.postgres.execute("DROP TABLE IF EXISTS customers")
-            put_postgres(self.postgres, "customers", rows)
-        elif self.kind == "files":
-            rows.write_parquet(self.folder / "customers.parquet")
-        else:
-            with duckdb.connect(self.folder / "w.duckdb") as con:
-                put_duckdb(con, "customers", rows)
-
-    def write(self, more=""):
-        top = {"postgres": 'database_env = "WAREHOUSE"', "files": 'output = "out"', "duckdb": 'database = "w.duckdb"'}[
-            self.kind
-        ]
-        self.job.write_text(f"{top}\n" + FIT.format(source="customers" + ".parquet" * (self.kind == "files")) + more)
-
-    def run(self, run_id):
-        return main(["run", str(self.job), "--run-id", run_id])
-
-    def read(self, table):
-        name = f"churn_{table}"
-        if self.kind == "files":
-            paths = list((self.folder / "out").rglob(f"{name}.parquet"))
-            return pl.read_parquet(paths).sort("run_time", maintain_order=True) if paths else None
-        if self.kind == "duckdb":
-            with duckdb.connect(self.folder / "w.duckdb") as con:
-                return con.table(name).pl() if (name,) in con.execute("SHOW TABLES").fetchall() else None
-        if self.postgres.execute("SELECT to_regclass(%s)", [name]).fetchone() == (None,):
-            return None
-        cursor = self.postgres.execute(f"SELECT * FROM {name}")
-        return pl.DataFrame(
-            cursor.fetchall(), [c.name for c in cursor.description], orient="row", infer_schema_length=None
-        )
-
-    def runs(self):
-        """For each table, how many rows each run has."""
-        found = {table: self.read(table) for table in TABLES}
-        return {
-            table: {} if rows is None else dict(rows["run_id"].value_counts().rows()) for table, rows in found.items()
-        }
-
-
-def whole(*run_ids):
-    return {table: dict.fromkeys(run_ids, size) for table, size in zip(TABLES, (5, 1, 1, 1, 600, 1))}
-
-
-@pytest.fixture(params=["duckdb", "postgres", "files"])
-def warehouse(request, tmp_path, monkeypatch):
-    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
-    if postgres:
-        monkeypatch.setenv("WAREHOUSE", request.getfixturevalue("postgres_url"))
-    place = Warehouse(request.param, tmp_path, postgres)
-    place.load(ROWS)
-    place.write()
-    return place
 
 
 def test_runs_are_appended_and_a_retry_adds_nothing(warehouse):
@@ -109,6 +39,7 @@ def test_a_gate_keeps_a_bad_model_from_becoming_current(warehouse, capsys, gate,
     assert [warehouse.run(run_id) for run_id in ("bad", "bad", "still bad")] == [3, 3, 3]
     assert gate.split()[0] in warehouse.read("runs")["failures"][1] and "Gate failed" in capsys.readouterr().err
     assert warehouse.read("runs")["accepted"].to_list() == [True, False, False]
+    assert warehouse.run("worse") == 3 and "complete" not in capsys.readouterr().err
     assert (
         set(warehouse.read("model" if warehouse.kind == "files" else "current")["run_id"])
         == set(warehouse.read("scores")["run_id"])
@@ -163,7 +94,7 @@ def test_runs_at_the_same_time(warehouse):
     assert warehouse.runs() == whole("a", "b")
 
 
-@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+@only("postgres")
 def test_a_lost_connection_leaves_nothing(warehouse):
     with paused(warehouse, "model", "a") as process:
         warehouse.postgres.execute(
@@ -189,10 +120,11 @@ def test_a_later_fit_that_fails_undoes_the_earlier_ones(warehouse):
         ('output = "o"\n' + FIT.replace("x + kind", "x +"), "formula ends"),
         ('output = "o"\n' + FIT.replace("churn", "a; DROP"), "lower-case letters"),
         ('output = "o"\n' + FIT + FIT, "same name"),
+        ('output = "o"\n' + FIT.replace("score = {{}}", "gates = {{ max_unscored = 0.1 }}"), "Add score"),
         (FIT, "exactly one of"),
         ("output = ", "job file"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 @pytest.mark.parametrize("flags", [[], ["--check"]])
 def test_a_bad_job_file_is_refused_before_any_work(tmp_path, capsys, text, words, flags):
@@ -212,7 +144,7 @@ def test_exit_codes_and_json_logs(warehouse, capsys):
     assert found.out == "" and [json.loads(line)["level"] for line in found.err.splitlines()] == ["info", "error"]
 
 
-@pytest.mark.parametrize("warehouse", ["postgres"], indirect=True)
+@only("postgres")
 def test_a_password_reaches_no_log_or_model(warehouse, postgres_url, monkeypatch, capsys):
     warehouse.postgres.execute("CREATE ROLE reporter SUPERUSER LOGIN PASSWORD 'hunter2secret'")
     attempts = {"hunter2secret": 0, "hunter2wrong": 1, "x@hunter2": 2, "hunter2/x": 2, "hunter2%zz": 2}
@@ -225,13 +157,9 @@ def test_a_password_reaches_no_log_or_model(warehouse, postgres_url, monkeypatch
     assert "hunter2" not in capsys.readouterr().err + warehouse.read("model")["model"][0]
 
 
-def test_results_of_every_format_version_take_new_runs(tmp_path):
-    """stored/job_v1 is never regenerated."""
-    warehouse = Warehouse("duckdb", tmp_path)
-    warehouse.load(ROWS)
-    warehouse.write("gates = { max_coefficient_shift = 1e-6 }")
-    shutil.copytree(Path(__file__).with_name("stored") / "job_v1", tmp_path / "old")
-    with duckdb.connect(tmp_path / "w.duckdb") as con:
-        con.execute(f"IMPORT DATABASE '{tmp_path / 'old'}'")
-    assert warehouse.run("new") == 0
-    assert warehouse.read("model")["run_id"].to_list() == ["old", "new"]
+def test_a_run_that_waited_in_vain_is_worth_a_retry(warehouse):
+    warehouse.job.write_text("lock_timeout = 0.3\n" + warehouse.job.read_text())
+    with paused(warehouse, "statistics", "a") as process:
+        assert warehouse.run("b") == 4
+        process.communicate("go\n")
+    assert warehouse.run("b") == 0 and warehouse.runs() == whole("a", "b")

@@ -1,0 +1,161 @@
+"""A job publishes no scores unnoticed, and changes no value that it keeps."""
+
+import json
+from datetime import date, datetime
+
+import polars as pl
+import pytest
+from helpers import generated, row
+from job_places import ROWS, only, whole
+from job_places import warehouse as warehouse
+
+from logit_sql.interfaces.cli import main
+
+COMPLETE = ROWS.drop_nulls().head(200)
+
+
+def with_gaps(n, rows=COMPLETE):
+    return rows.with_columns(x=pl.when(pl.int_range(pl.len()) >= n).then("x"))
+
+
+def counts(warehouse):
+    return warehouse.read("runs").sort("run_time")["accepted", "n_scored", "n_unscored"].rows()
+
+
+def test_unscored_rows_may_pass_the_fits_dropped_share_by_five_points(warehouse, capsys):
+    warehouse.load(with_gaps(20))
+    for n, status in ((30, 0), (31, 3), (200, 3)):
+        warehouse.score(with_gaps(n))
+        assert main(["run", str(warehouse.job), "--run-id", str(n), "--log-format", "json"]) == status
+    assert counts(warehouse) == [(True, 170, 30), (False, 169, 31), (False, 0, 200)]
+    assert warehouse.runs()["scores"] == {"30": 200} and warehouse.runs()["model"] == {"30": 1}
+    assert "31 of 200 rows (15.5%)" in row(warehouse.read("runs"), run_id="31")["failures"]
+    lines = map(json.loads, capsys.readouterr().err.splitlines())
+    assert [line["n_unscored"] for line in lines if "n_unscored" in line] == [30, 31, 200]
+
+
+def test_the_gate_sets_another_limit(warehouse):
+    for run_id, (n, limit, status) in enumerate([(60, 0.3, 0), (61, 0.3, 3), (1, 0, 3), (0, 0, 0), (200, 1, 0)]):
+        warehouse.score(with_gaps(n), f"gates = {{ max_unscored = {limit} }}")
+        assert warehouse.run(str(run_id)) == status
+
+
+def test_a_source_with_no_rows_fails_unless_that_is_allowed(warehouse):
+    warehouse.score(COMPLETE.clear())
+    assert warehouse.run("a") == 3 and "no rows" in row(warehouse.read("runs"))["failures"]
+    warehouse.score(COMPLETE.clear(), "gates = { max_unscored = 1 }")
+    assert warehouse.run("b") == 0
+    warehouse.score(COMPLETE)
+    assert warehouse.run("c") == 0 and counts(warehouse) == [(False, 0, 0), (True, 0, 0), (True, 200, 0)]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "score"),
+    [
+        ("y ~ x", "", 'kind = "class"'),
+        ("y ~ x", "", 'interval = true, name = "p", keep = []'),
+        ("choice ~ x", 'model = "multinomial"', ""),
+        ("grade ~ x", 'model = "ordinal"', 'kind = "class"'),
+    ],
+)
+def test_every_kind_of_score_is_counted(warehouse, formula, options, score):
+    # One group lacks the first class of each outcome, and the rows to score have a group that the fit never saw.
+    rows = generated().filter((pl.col("region") != "east") | ((pl.col("choice") != "bus") & (pl.col("grade") > 0)))
+    warehouse.load(rows)
+    unseen = rows.tail(40).with_columns(region=pl.lit("south"))
+    active = pl.concat([with_gaps(10, rows.head(160)), unseen])
+    warehouse.score(active, f'group_by = "region"\n{options}', score, formula=formula)
+    assert warehouse.run("a") == 3 and counts(warehouse) == [(False, 150, 50)]
+
+
+@only("duckdb", "postgres")
+def test_the_rows_counted_are_the_rows_published(warehouse):
+    random = "SELECT kind, CASE WHEN random() < 0.5 THEN x END AS x FROM customers WHERE random() < 0.5"
+    warehouse.write("gates = { max_unscored = 0.9 }", f'source = "{random}"')
+    assert warehouse.run("a") == 0
+    published = warehouse.read("scores")["probability"]
+    assert counts(warehouse) == [(True, published.count(), published.null_count())]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pl.lit(5, pl.Int32), pl.lit(2**40)),
+        (pl.lit(5), pl.lit(10.6)),
+        (pl.lit(10.6), pl.lit(5)),
+        (pl.lit(date(2026, 1, 2)), pl.lit(datetime(2026, 1, 2, 3, 4))),
+        (pl.lit(None, pl.Int32), pl.lit("005")),
+        (pl.lit(date(2026, 1, 2)), pl.lit(None, pl.Int32)),
+        (pl.lit("a", pl.Enum(["a"])), pl.lit("b")),
+    ],
+)
+def test_a_kept_column_is_widened(warehouse, first, second):
+    for run_id, value in (("a", first), ("b", second)):
+        warehouse.score(COMPLETE.with_columns(id=value), score='keep = ["id"]')
+        assert warehouse.run(run_id) == 0
+    scores = warehouse.read("scores")
+    for run_id, value in (("a", first), ("b", second)):
+        expected = pl.select(value).item()
+        if type(expected) is date and scores["id"].dtype == pl.Datetime:
+            expected = datetime(2026, 1, 2)
+        assert scores.filter(run_id=run_id)["id"].to_list() == [expected] * 200
+
+
+@pytest.mark.parametrize(("first", "second"), [(5, "005"), ("005", 5), (True, 2), (2**53 + 1, 0.1 + 0.2)])
+def test_a_kept_column_that_would_change_is_refused(warehouse, capsys, first, second):
+    for run_id, value, status in (("a", first, 0), ("b", second, 1)):
+        warehouse.score(COMPLETE.with_columns(id=pl.lit(value)), score='keep = ["id"]')
+        assert warehouse.run(run_id) == status
+    assert "The column 'id' is stored in" in capsys.readouterr().err
+    assert set(warehouse.read("scores")["id"]) == {first} and list(warehouse.runs()["coefficients"]) == ["a"]
+
+
+@only("duckdb", "postgres")
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("1.5::numeric(3, 1)", "123.456::numeric(6, 3)", ["1.5", "123.456"]),
+        ("12345678901234567.8::numeric(18, 1)", "0.123::numeric(4, 3)", ["12345678901234567.8", "0.123"]),
+        ("1.5::float4", "16777217", ["1.5", "16777217"]),
+        ("'ab'::varchar(2)", "'abc '::text", ["ab", "abc "]),
+    ],
+)
+def test_precision_and_length_are_widened(warehouse, first, second, expected):
+    for run_id, value in (("a", first), ("b", second)):
+        warehouse.write(score=f'source = "SELECT *, {value} AS id FROM customers", keep = ["id"]')
+        assert warehouse.run(run_id) == 0
+    found = warehouse.execute("SELECT DISTINCT run_id, id::text FROM churn_scores ORDER BY 1")
+    assert [text.rstrip("0").rstrip(".") for _, text in found] == expected
+
+
+def test_group_keys_are_widened_or_refused(warehouse):
+    warehouse.write('group_by = "site"', "keep = []", formula="y ~ x")
+    site = pl.col("count") % 2
+    for run_id, key, status in (("a", site, 0), ("b", site + 0.5, 0), ("c", pl.format("s{}", site), 1)):
+        warehouse.load(ROWS.with_columns(site=key))
+        assert warehouse.run(run_id) == status
+    assert sorted(warehouse.read("statistics")["site"]) == [0, 0.5, 1, 1.5]
+
+
+def test_a_run_that_fails_later_widens_nothing(warehouse):
+    warehouse.load(ROWS.with_columns(a=1, b=1))
+    assert warehouse.run("a") == 0
+    warehouse.load(ROWS.with_columns(a=1.5, b=pl.lit("one")))
+    assert warehouse.run("b") == 1
+    assert warehouse.read("scores")["a"].dtype.is_integer() and warehouse.runs() == whole("a")
+
+
+def test_columns_that_differ_by_case_are_one_column(warehouse):
+    for run_id, name, kept in (("a", "Id", '"ID"'), ("b", "Id", '"id", "ID"'), ("c", "id", '"Id", "probability"')):
+        warehouse.score(COMPLETE.with_columns(pl.lit(run_id).alias(name)), score=f"keep = [{kept}]")
+        assert warehouse.run(run_id) == 0
+    scores = warehouse.read("scores")
+    assert scores.columns[3:] == ["Id", "probability"] and scores["Id"].equals(scores["run_id"])
+
+
+@only("postgres")
+def test_long_class_names(warehouse):
+    warehouse.load(ROWS.with_columns(choice="c" * 70 + pl.col("choice")))
+    warehouse.write('model = "multinomial"', "keep = []", formula="choice ~ z")
+    assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
+    assert warehouse.read("scores")[:, 3:].sum_horizontal().to_list() == pytest.approx([1] * 1200)
