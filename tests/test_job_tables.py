@@ -95,6 +95,14 @@ def test_a_group_key_makes_way_for_a_new_column_of_its_name(warehouse):
     }
 
 
+def test_codes_that_version_1_read_as_numbers_become_text(warehouse):
+    restore(warehouse, 1, lambda rows: rows.insert_column(3, pl.Series("site", [42] * rows.height)))
+    warehouse.load(ROWS.with_columns(site=pl.lit("042")))
+    warehouse.write('group_by = "site"')
+    assert warehouse.run("new") == 0
+    assert warehouse.read("statistics")["run_id", "site"].rows() == [("old", "42"), ("new", "042")]
+
+
 @only("duckdb", "postgres")
 def test_a_changed_group_by_is_refused_until_the_column_is_added(warehouse, capsys):
     restore(warehouse, 1)

@@ -4,7 +4,7 @@ Version 2 added the counts of scored rows to `runs`, and columns to the results.
 needs nothing here but a higher version, since a stored table gains whichever of the release's columns it lacks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import takewhile
 
 from logit_sql.errors import LogitError
@@ -25,18 +25,31 @@ SIGNATURES = {
 }
 
 
-def refuse_newer(store: Store, name: str) -> None:
-    if (store.read(f"{name}_runs", "format_version") or 0) > FORMAT_VERSION:
+def stored_version(store: Store, name: str) -> int:
+    """That of the latest run, which must not be newer than this release's."""
+    version = store.read(f"{name}_runs", "format_version") or FORMAT_VERSION
+    if version > FORMAT_VERSION:
         raise LogitError(f"The tables of {name} were written by a newer release. Upgrade logit_sql.")
+    return version
 
 
-def migrate(part: Part, kind: str, own: Mapping[str, StoredType]) -> None:
-    """`own` are the columns that this release gives a table of the kind, whatever the job."""
+def migrate(part: Part, kind: str, version: int, rows: Part, own: Collection[str]) -> None:
+    """Prepare a stored part for the rows. `own` are their columns that come from this release, whatever the job."""
     if kind in SCHEMAS:
         _move_keys_aside(part, kind)
-    for column, stored_type in own.items():
+    if kind in SCHEMAS and version == 1:
+        _codes_to_text(part, {key: found for key, found in rows.types.items() if key not in own})
+    for column in own:
         if spelled_in(part, column) is None:
-            part.add(column, stored_type)
+            part.add(column, rows.types[column])
+
+
+def _codes_to_text(part: Part, keys: Mapping[str, StoredType]) -> None:
+    """Version 1 read a file's group keys such as 042 as numbers, so the same job now brings text."""
+    for key, new_type in keys.items():
+        stored = spelled_in(part, key)
+        if stored and (part.types[stored].family, new_type.family) == ("number", "text"):
+            part.retype(stored, new_type)
 
 
 def _move_keys_aside(part: Part, kind: str) -> None:

@@ -13,7 +13,7 @@ from logit_sql.interfaces.jobs import gates
 from logit_sql.interfaces.jobs.columns import conform
 from logit_sql.interfaces.jobs.job_file import FitStep
 from logit_sql.interfaces.jobs.log import Log
-from logit_sql.interfaces.jobs.migration import FORMAT_VERSION, SIGNATURES, migrate, refuse_newer
+from logit_sql.interfaces.jobs.migration import FORMAT_VERSION, SIGNATURES, migrate, stored_version
 from logit_sql.interfaces.jobs.scores import Scores, held_scores
 from logit_sql.interfaces.jobs.store import Part, Stamp, Store
 from logit_sql.results.storage import STORED_TABLES
@@ -32,7 +32,7 @@ class Recorder:
         """Whether the run was accepted, or None if it is not yet recorded. Refuses tables that are not the job's."""
         used = {kind: columns for kind, columns in SIGNATURES.items() if kind != "scores" or self.step.scoring}
         self.store.refuse_strangers(self.name, used)
-        refuse_newer(self.store, self.name)
+        stored_version(self.store, self.name)
         return self.store.read(f"{self.name}_runs", "accepted", self.log.run_id)
 
     def record(self, fit: Fit, quality_failures: Sequence[str]) -> bool:
@@ -78,8 +78,8 @@ class Recorder:
         """`own` are the columns that come from this release, and not from the user's data or choices."""
         table, fit = f"{self.name}_{kind}", self.step.name
         self.log("info", f"Writing {fit}_{kind}.", fit=fit)
-        parts = self.store.parts(table)
+        parts, version = self.store.parts(table), stored_version(self.store, self.name)
         for part in parts:
-            migrate(part, kind, {column: rows.types[column] for column in own})
+            migrate(part, kind, version, rows, own)
         columns = conform(self.store, table, parts, rows, columns, lambda text: self.log("warning", text, fit=fit))
         self.store.insert(table, stamp, rows, columns)
