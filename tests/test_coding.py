@@ -182,3 +182,21 @@ def test_2000_parameters():
     assert row(fit.statistics)["n_parameters"] == 2_001
     scored = fit.predict(rows).group_by("store").agg((pl.col("y") - pl.col("probability")).sum())
     assert scored["y"].abs().max() < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "words"),
+    [
+        (["0", "1", "."], {}, r"'\.'.*null_values"),
+        (["0", "1", "unknown"], {}, "'unknown'.*null_values"),
+        (["no", "yes", "?"], {}, r"'\?'.*null_values"),
+        (["bus", "car", "."], {"model": "multinomial"}, r"'\.'.*null_values"),
+        (["1", "2", "3", "none"], {"model": "ordinal"}, "'none'.*null_values"),
+        ([0, 0.25, 0.5, 1], {"weights": "count"}, "proportions.*trials='count' in place of weights"),
+    ],
+)
+def test_a_stray_value_or_a_proportion_is_not_a_class(data, values, options, words):
+    rows = data.with_columns(y=pl.Series(values, strict=False).gather(data["household"] % len(values)))
+    with pytest.raises(LogitError, match=words) as caught:
+        logit_sql.fit(rows, "y ~ x", **options)
+    assert "multinomial" not in str(caught.value)

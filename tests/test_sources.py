@@ -14,6 +14,13 @@ from helpers import assert_same, assert_same_fit, column, generated, relation, r
 
 import logit_sql
 from logit_sql import LogitError
+from logit_sql.engines.files import finds_files, names_file, open_files
+from logit_sql.engines.needs import Needs
+from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.engines.source import Source
+from logit_sql.errors import SourceChanged
+from logit_sql.inference.fitting import fit_table
+from logit_sql.options import Options
 
 FORMULA = "y ~ x + kind + flag"
 
@@ -175,3 +182,109 @@ def test_pandas_gaps_and_mixed_columns():
 def test_what_is_not_data(source, words):
     with pytest.raises(LogitError, match=words):
         logit_sql.fit(source, "y ~ x")
+
+
+def test_pandas_bins_periods_and_sparse_columns(data):
+    rows = data.to_pandas()
+    rows["band"], rows["sparse"] = pd.cut(rows["x"], [-100, -1, 0, 100]), pd.arrays.SparseArray(rows["count"])
+    rows["month"] = pd.PeriodIndex(rows["flag"].map({False: "2024-01", True: "2024-02"}), freq="M")
+    fit = logit_sql.fit(rows, "y ~ band + month + sparse")
+    assert column(fit.coefficients, "term")[1:4].tolist() == ["band[(-1, 0]]", "band[(0, 100]]", "month[2024-02]"]
+    plain = data.with_columns(band=(pl.col("x") > -1).cast(int) + (pl.col("x") > 0))
+    assert_same(fit.statistics, logit_sql.fit(plain, "y ~ C(band) + flag + count").statistics)
+    assert fit.predict(rows)["probability"].count() == len(rows)
+
+
+def test_an_unordered_category_gives_a_reference_but_no_order(data):
+    rows = data.to_pandas().astype({"choice": pd.CategoricalDtype(ORDER), "grade": "category"})
+    assert column(logit_sql.fit(rows, "y ~ choice").coefficients, "term")[1:].tolist() == ["choice[bus]", "choice[car]"]
+    for source in (rows, pa.Table.from_pandas(rows)):
+        with pytest.raises(LogitError, match=r"order is unknown.*levels"):
+            logit_sql.fit(source, "choice ~ x", model="ordinal")
+    numbers = logit_sql.fit(rows, "grade ~ x", model="ordinal")
+    assert_same_fit(numbers, logit_sql.fit(data, "grade ~ x", model="ordinal"))
+
+
+@pytest.mark.parametrize("hive", [False, True])
+def test_parquet_files_whose_columns_differ(data, tmp_path, hive):
+    parts = [data[:200].cast({"count": pl.Int8}), data[200:400].with_columns(extra=1), data[400:].reverse()]
+    paths = [tmp_path / (f"part={i}" if hive else "") / f"{i}.parquet" for i in range(3)]
+    for part, path in zip(parts, paths):
+        part.write_parquet(path, mkdir=True)
+    fit = logit_sql.fit(tmp_path, "y ~ x + count", subset="part < 3" if hive else None)
+    assert_same_fit(fit, logit_sql.fit(data, "y ~ x + count"))
+    assert fit.predict(tmp_path).collect()["extra"].count() == 200
+    with pytest.raises(LogitError, match=r"0\.parquet' lacks the columns 'extra'"):
+        logit_sql.fit(tmp_path, "y ~ extra")
+    parts[2].cast({"count": str}).write_parquet(paths[2])
+    with pytest.raises(LogitError, match=r"'count' holds text values in .*2\.parquet"):
+        logit_sql.fit(tmp_path, "y ~ count")
+
+
+@pytest.mark.parametrize(("log", "name"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")])
+@pytest.mark.parametrize("pattern", ["", "table", "table/data/*.parquet", "table/data/a.parquet"])
+def test_tables_with_a_log_are_refused(data, tmp_path, log, name, pattern):
+    data.write_parquet(tmp_path / "table/data/a.parquet", mkdir=True)
+    (tmp_path / "table" / log).parent.mkdir()
+    (tmp_path / "table" / log).write_text("{}")
+    with pytest.raises(LogitError, match=f"{name} table.*scan_{name.lower()}"):
+        logit_sql.fit(tmp_path / pattern, "y ~ x")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "ipc"])
+@pytest.mark.parametrize("change", ["replaced", "truncated", "removed"])
+def test_a_file_that_changes_between_passes_is_refused(data, tmp_path, streamed, kind, change):
+    path, write = tmp_path / f"a.{kind}", getattr(pl.DataFrame, f"write_{kind}")
+    write(data, path)
+    table = open_files(str(path), Needs(("x",)), Options())
+    assert len(table.head(["x"], 5)) == 5
+    if change == "replaced":
+        written(data.with_columns(-pl.col("x")), tmp_path / "new", write).replace(path)
+    elif change == "truncated":
+        path.write_bytes(path.read_bytes()[:999])
+    else:
+        path.unlink()
+    with pytest.raises(SourceChanged):
+        fit_table(table, "y ~ x", Options())
+
+
+def test_more_rows_than_polars_counts_are_refused_at_once(tmp_path):
+    if pl.get_index_type() != pl.UInt32:
+        pytest.skip("this build of Polars counts any number of rows")
+    pl.select(y=pl.repeat(True, 2**24)).write_parquet(tmp_path / "0.parquet", row_group_size=2**24)
+    for i in range(1, 257):
+        (tmp_path / f"{i}.parquet").hardlink_to(tmp_path / "0.parquet")
+    with pytest.raises(LogitError, match=r"4,294,967,294 rows.*polars\[rt64\]"):
+        logit_sql.fit(tmp_path, "y ~ 1")
+
+
+def test_counted_rows_come_in_one_order():
+    table = PolarsTable.of(generated(50_000).lazy())
+    first, *later = (table.counted(["kind", "household"], "n", 10**6) for _ in range(4))
+    assert all(first.equals(other) for other in later)
+
+
+def test_a_table_named_like_a_file(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    con = duckdb.connect()
+    con.register("incoming", data)
+    con.execute("CREATE SCHEMA raw; CREATE TABLE raw.tab AS FROM incoming; CREATE TABLE raw.csv AS FROM incoming")
+    data.head(100).write_csv("other.tab", separator="\t")
+    data.head(50).write_parquet("incoming/a.parquet", mkdir=True)
+    for source, n in {"raw.tab": 600, "raw.csv": 600, "other.tab": 100, "incoming": 600, "./incoming": 50}.items():
+        assert row(logit_sql.fit(source, "y ~ x", con=con).statistics)["n"] == n
+    assert list(filter(names_file, ["raw.tab", "./raw.tab", "raw.csv", "a b.dat"])) == [
+        "./raw.tab",
+        "raw.csv",
+        "a b.dat",
+    ]
+    candidates = ["raw.tab", "other.tab", "*.tab", "incoming", "", "x" * 5000, "FROM 'other.tab'"]
+    assert list(filter(finds_files, candidates)) == ["other.tab", "*.tab", "incoming"]
+
+
+def test_null_values_is_refused_where_it_cannot_apply(data, tmp_path):
+    options = Options.parse({"null_values": [-999]})
+    Source(written(data, tmp_path / "a.csv", pl.DataFrame.write_csv), None, options).refuse_unused_options()
+    for source in (data, written(data, tmp_path / "a.parquet", pl.DataFrame.write_parquet)):
+        with pytest.raises(LogitError, match="null_values applies to"):
+            Source(source, None, options).refuse_unused_options()

@@ -63,6 +63,11 @@ def test_a_decimal_that_first_appears_on_row_100000(request, tmp_path, in_memory
     assert_same_fit(fit_text(tmp_path, rows.write_csv(), "y ~ x"), logit_sql.fit(rows.cast({"x": float}), "y ~ x"))
 
 
+def test_a_column_whose_first_cells_are_blank(tmp_path, chunks):
+    rows = ROWS.with_columns(pl.when(pl.int_range(pl.len()) > 60).then(pl.col("x", "kind", "flag", "count")))
+    assert_same_fit(fit_text(tmp_path, rows.write_csv()), logit_sql.fit(rows, FORMULA))
+
+
 def test_yes_and_no_stay_text(tmp_path):
     fit = fit_text(tmp_path, CLEAN.replace("true", "Yes").replace("false", "No"), "flag ~ x")
     assert row(fit.statistics)["event"] == "Yes"
@@ -138,3 +143,194 @@ def test_a_named_sheet_with_gaps_and_a_title(tmp_path):
     assert row(fit.statistics)["n_dropped"] == 1
     with pytest.raises(LogitError, match="'Notes', 'Data'"):
         logit_sql.fit(tmp_path / "book.xlsx", FORMULA, sheet="data ")
+
+
+def replaced(lines, **changes):
+    """The file's text with the last cell of some rows, counted from 0, replaced."""
+    lines = [line.replace("café", changes.get(f"at{i}", "café")) for i, line in enumerate(lines)]
+    return "\n".join([HEADER, *lines, ""])
+
+
+def in_columns(rows):
+    return "".join("".join(f"{cell!s:>12}" for cell in cells) + "\n" for cells in [rows.columns, *rows.rows()])
+
+
+def as_r_writes(separator):
+    lines = ROWS.write_csv(separator=separator, quote_style="non_numeric").splitlines()
+    return "\n".join([lines[0], *(f'"{i}"{separator}{line}' for i, line in enumerate(lines[1:], 1))])
+
+
+IRREGULAR = {
+    "escaped quotes": replaced(LINES, at20=r'"6\" nail"', at140=r'"6\""', at141=r'"a \"b\", c"'),
+    "escaped quotes over two lines": replaced(LINES, at20='"6\\" nail,\nrusty"'),
+    "a backslash before the closing quote": replaced(LINES, at20='"C:\\"', at40='"D:\\"'),
+    "an inch mark": replaced(LINES, at20='6" nail'),
+    "two unclosed quotes": replaced(LINES, at20='"nail', at140='"screw'),
+    "an unclosed quote on the last line": replaced(LINES, at149='"nail'),
+    "quotes within quotes": replaced(LINES, at20='"a "big" nail"', at30='"big" nail'),
+    "padding before a quote": replaced(LINES, at20='  "a, b" '),
+    "a cell with many lines": replaced(LINES, at20='"' + "Dear all,\n\n" * 40 + '"'),
+    "a very long cell": replaced(LINES, at20='"' + "word " * 50_000 + '\n"'),
+    "a short row": CLEAN.replace(",café", "", 3),
+    "mixed line endings": CLEAN.replace("\n", "\r\n", 70),
+    "no-break spaces": CLEAN.replace(",", "\u00a0,\u00a0"),
+    "separators after the rows only": CLEAN.replace("café", "café,"),
+    "a separator after the header only": CLEAN.replace("note", "note,"),
+    "a line break in the header": CLEAN.replace("note", '"a\nnote"'),
+    "aligned with spaces": in_columns(ROWS),
+    **{f"row names and {separator!r}": as_r_writes(separator) for separator in " \t,"},
+}
+
+
+@pytest.fixture(params=[4_000_000, 90], ids=["whole", "in chunks"])
+def chunks(request, monkeypatch):
+    monkeypatch.setattr("logit_sql.engines.delimited._CHUNK", request.param)
+
+
+@pytest.mark.parametrize("variant", IRREGULAR)
+def test_no_row_is_lost_or_shifted(tmp_path, chunks, variant):
+    assert_same_fit(fit_text(tmp_path, IRREGULAR[variant]), logit_sql.fit(ROWS, FORMULA), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (replaced(LINES, at30="200,"), "Line 32 .* more fields"),
+        (replaced(LINES, at3='"a\n\nb"', at30="200,"), "Line 34 .* more fields"),
+        (replaced(LINES, at30="a,b").replace("\n", ",\n"), "Line 32 .* more fields"),
+        (replaced(LINES, at20='"nail', at140='6"'), "Line 22 .* closes on line 142"),
+        (replaced(LINES, at20='"', at21='"'), "Line 22 .* closes on line 23"),
+        (in_columns(ROWS) + "1  a  true  1  x\n", "Line 152 .* fewer fields"),
+        (CLEAN + "1,Total,a,true,1,x\n", "'Total'.*null_values.*C\\(x\\)"),
+        (CLEAN + "1,5%,a,true,1,x\n", "'x' is text.*one unit"),
+    ],
+    ids=range(8),
+)
+def test_doubtful_rows_are_refused(tmp_path, chunks, text, words):
+    with pytest.raises(LogitError, match=words):
+        fit_text(tmp_path, text)
+
+
+@pytest.mark.parametrize("first", ["", "Unnamed: 0", "...1"])
+def test_a_dot_leaves_out_unnamed_row_numbers(tmp_path, first):
+    rows = ROWS.select("y", "x").with_row_index(first)
+    expected = logit_sql.fit(ROWS, "y ~ x")
+    rows.write_parquet(tmp_path / "a.parquet")
+    assert_same_fit(fit_text(tmp_path, rows.write_csv(), "y ~ ."), expected)
+    for source in (rows, rows.to_arrow(), tmp_path / "a.parquet"):
+        assert_same_fit(logit_sql.fit(source, "y ~ ."), expected)
+    assert len(fit_text(tmp_path, rows.write_csv(), f"y ~ . + `{first or 'column_1'}`").coefficients) == 3
+
+
+@pytest.mark.parametrize("columns", [["y", "x", "kind"], ["flag", "kind"]])
+@pytest.mark.parametrize("separator", [",", " "])
+def test_a_file_with_no_header(tmp_path, columns, separator):
+    rows = ROWS.select(pl.col(name).alias(f"column_{i + 1}") for i, name in enumerate(columns))
+    fit = fit_text(tmp_path, rows.write_csv(include_header=False, separator=separator), "column_1 ~ .")
+    assert_same_fit(fit, logit_sql.fit(rows, "column_1 ~ ."))
+    assert fit.predict(tmp_path / "data.csv").collect()["probability"].count() == len(rows)
+    with pytest.raises(LogitError, match="no column"):
+        logit_sql.fit(tmp_path / "data.csv", "a ~ .")
+
+
+@pytest.mark.parametrize(
+    "codes", [("0042", "042", "42"), ("1.1", "1.10", "1.2"), ("250", "250.0", "250.00"), ("+1", "1", "1E0")]
+)
+def test_codes_stay_apart(tmp_path, chunks, codes):
+    rows = ROWS.with_columns(pl.col("kind").replace(dict(zip("abc", codes)))).sort("kind")
+    fit = fit_text(tmp_path, rows.write_csv(), "y ~ x + C(kind)")
+    assert_same_fit(fit, logit_sql.fit(rows, "y ~ x + C(kind)"))
+    assert_same_fit(
+        fit_text(tmp_path, rows.write_csv(), "y ~ x", group_by="kind"), logit_sql.fit(rows, "y ~ x", group_by="kind")
+    )
+    some = rows.filter(pl.col("kind") == codes[1])
+    some.write_csv(tmp_path / "later.csv")
+    for model in (fit, logit_sql.from_json(fit.to_json())):
+        scored = model.predict(tmp_path / "later.csv").collect()
+        assert scored["probability"].to_list() == pytest.approx(fit.predict(some)["probability"].to_list())
+
+
+def test_cluster_codes_stay_apart(tmp_path):
+    rows = ROWS.with_columns(site=pl.format("1.{}", pl.int_range(pl.len()) % 40))
+    assert_same_fit(fit_text(tmp_path, rows.write_csv(), cluster="site"), logit_sql.fit(rows, FORMULA, cluster="site"))
+
+
+@pytest.mark.parametrize("codes", [("1", "2", "10"), ("1.0", "2.0", "10.0"), ("1.00", "2.00", "10.00")])
+def test_codes_with_one_spelling_are_numbers(tmp_path, chunks, codes):
+    text = ROWS.with_columns(pl.col("kind").replace(dict(zip("abc", codes)))).write_csv()
+    assert column(fit_text(tmp_path, text, "y ~ C(kind)").coefficients, "term")[1:].tolist() == ["kind[2]", "kind[10]"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda v: f"{v:.2f}%",
+        lambda v: f"{v:.2f} %",
+        lambda v: f"${v:,.2f}",
+        lambda v: f"-${-v:,.0f}" if v < 0 else f"${v:,.0f}",
+        lambda v: f"(£{-v:,.2f})" if v < 0 else f"£{v:,.2f}",
+        lambda v: f"$ ({-v:,.2f})" if v < 0 else f"$ {v:,.2f}",
+        lambda v: f"{v:_.2f} €".replace(".", ",").replace("_", "."),
+        lambda v: f"{v:_.1f}".replace(".", ",").replace("_", "\u00a0").replace("-", "−"),
+    ],
+)
+def test_percentages_and_money(tmp_path, chunks, write):
+    rows = ROWS.select("y", x=(pl.col("x") * 1000).round())
+    text = rows.with_columns(x=pl.Series(map(write, rows["x"]))).write_csv()
+    assert_same_fit(fit_text(tmp_path, text, "y ~ x"), logit_sql.fit(rows, "y ~ x"))
+
+
+@pytest.mark.parametrize("word", ["\\N", "<NA>", ".a", "Total", "unknown"])
+def test_a_word_among_few_numbers(tmp_path, word):
+    text = CLEAN + f"1,0.5,a,true,{word},x\n"
+    with pytest.raises(LogitError, match=r"null_values.*C\(count\)"):
+        fit_text(tmp_path, text)
+    assert_same_fit(fit_text(tmp_path, text, null_values=[word]), logit_sql.fit(ROWS, FORMULA), ignore=["n_dropped"])
+
+
+@pytest.mark.parametrize("category", ["3+", "<5", "4-6"])
+def test_a_range_among_numbers_is_a_category(tmp_path, category):
+    fit = fit_text(tmp_path, CLEAN + f"1,0.5,a,true,{category},x\n0,0.5,a,true,{category},x\n")
+    assert f"count[{category}]" in column(fit.coefficients, "term")
+
+
+def test_null_values_replace_the_usual_marks(tmp_path):
+    rows = ROWS.with_columns(pl.col("kind").replace("a", "NA"))
+    text = rows.write_csv() + "1,-999.0,b,true,1,x\n1,1,?,true,1,x\n1,1,b,true,-999,x\n1,1,,true,1,x\n"
+    fit = fit_text(tmp_path, text, null_values=["?", -999])
+    assert_same_fit(fit, logit_sql.fit(rows, FORMULA), ignore=["n_dropped"])
+    assert row(fit.statistics)["n_dropped"] == 4
+    rows.write_csv(tmp_path / "later.csv")
+    for options in ({}, {"null_values": ["NA"]}):  # a level that the model knows is never a gap
+        assert fit.predict(tmp_path / "later.csv", **options).collect()["probability"].count() == len(rows)
+
+
+def test_a_row_of_totals_is_refused(tmp_path):
+    table = "dose,dead,n\n1,3,25\n2,8,25\n3,14,25\n4,21,25\n"
+    for text in (table + "Total,46,100\n", "tank," + table.replace("\n", "\nA,")[:-2] + "Total,10,46,100\n\n"):
+        with pytest.raises(LogitError, match="Total"):
+            fit_text(tmp_path, text, "dead ~ dose", trials="n")
+    assert row(fit_text(tmp_path, table + "10,46,100\n", "dead ~ dose", trials="n").statistics)["n"] == 200
+
+
+def workbook(path, **sheets):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(path) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for i, cells in enumerate(rows):
+                sheet.write_row(i, 0, cells)
+    return path
+
+
+def test_a_sheet_of_notes_is_not_the_data(tmp_path):
+    notes, data = [["About", "Meaning"], ["y", "bought"], ["x", "score"]], [["y", "x"], *ROWS["y", "x"].rows()]
+    path = workbook(tmp_path / "a.xlsx", Empty=[], Notes=notes, Rows=data)
+    assert_same_fit(logit_sql.fit(path, "y ~ x"), logit_sql.fit(ROWS, "y ~ x"))
+    with pytest.raises(LogitError, match=r"'Notes', 'Rows'.*could each.*sheet"):
+        logit_sql.fit(path, "y ~ .")
+    with pytest.raises(LogitError, match=r"lacks 'z'.*'Notes', 'Rows'"):
+        logit_sql.fit(path, "y ~ x + z")
+    path = workbook(tmp_path / "b.xlsx", First=data, Second=data[:50])
+    assert row(logit_sql.fit(path, "y ~ x").statistics)["n"] == len(ROWS)

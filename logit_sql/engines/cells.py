@@ -148,21 +148,28 @@ class Cells:
         return without_marks(self._raw, self._missing)
 
     @cached_property
+    def _probe(self) -> "Cells | None":
+        return Cells(self._raw.head(_PROBE), self._missing) if len(self._raw) > _PROBE else None
+
+    @cached_property
     def _plain(self) -> pl.Series | None:
         """The numbers, if all are written as programs write them. This is the quick way for most columns."""
-        has_fraction = self._raw.head(_PROBE).str.contains(".", literal=True).any()
-        for dtype in (pl.Float64,) if has_fraction else (pl.Int64, pl.Float64):
+        dtypes = [pl.Int64, pl.Float64]
+        if self._probe:
+            if self._probe._plain is None:
+                return None
+            dtypes = dtypes[1:] if self._probe._plain.dtype == pl.Float64 else dtypes
+        for dtype in dtypes:
             numbers = self._raw.cast(dtype, strict=False)
-            if not numbers.null_count() and not (dtype == pl.Float64 and numbers.is_nan().any()):
+            gaps = numbers.is_null() if dtype == pl.Int64 else numbers.is_nan().fill_null(True)
+            if not gaps.any():
                 return numbers
+            if self._raw.filter(gaps).is_in(self._missing).all():
+                return numbers.set(gaps, None)
             numbers = self._text.cast(dtype, strict=False)
             if numbers.null_count() == self._text.null_count():
                 return numbers
         return None
-
-    @cached_property
-    def _units(self) -> pl.Series:
-        return self._text.str.extract(f"([%{_CURRENCY}])").fill_null("")
 
     @cached_property
     def _bare(self) -> pl.Series:
@@ -177,11 +184,9 @@ class Cells:
         return cells.str.replace(rf"\s*[%{_CURRENCY}]$", "")
 
     def reading(self, is_code: bool) -> Reading:
-        if len(self._raw) > _PROBE:
-            probed = Cells(self._raw.head(_PROBE), self._missing).reading(False)
-            if probed.odd and not probed.kinds:
-                return probed
         plain = self._plain
+        if plain is None and self._probe and (probed := self._probe.reading(False)).odd and not probed.kinds:
+            return probed
         if plain is not None and plain.null_count() == len(plain):
             return Reading(empty=True)
         units = frozenset([""] if plain is not None and (plain != 0).any() else [])
@@ -190,23 +195,26 @@ class Cells:
             styles = frozenset(_style_patterns(mark, 0)[0] for mark in ".," if shortest)
             return Reading(frozenset({"integer", ".", ","}), styles, units)
 
-        cells = self._bare if plain is None else self._raw if not plain.null_count() else self._text
-        marks = {mark for mark in ".," if (mark == "." and plain is not None) or self._all_numbers(mark)}
+        cells = self._bare if plain is None else self._raw
+        marks = {mark for mark in ".," if _all_match(cells, _NUMBER[mark])} if plain is None else self._plain_marks()
         if not marks:
             odd = _first(cells, ~pl.col("cell").str.contains("|".join(_NUMBER.values())))
             return Reading(frozenset(["boolean"] if _all_match(cells, "^(?i:true|false)$") else []), odd=odd)
-        if plain is None:  # zero is the same in every unit
-            units = frozenset(self._units.filter(cells.str.contains("[1-9]")).unique())
-        marked = _first(cells, pl.col("cell").str.contains("[.,]"))
+        if plain is None:
+            amounts = self._text.filter(cells.str.contains("[1-9]"))  # zero is the same in every unit
+            signs = amounts.head(1) if cells is self._text else amounts
+            units = frozenset(signs.str.extract(f"([%{_CURRENCY}])").fill_null("").unique())
+        marked = _first(cells, pl.col("cell").str.contains("[.,][0-9]|[0-9][.,]"))
         long = marked is None and bool(cells.str.contains("[0-9]{16}").any())
         return Reading(frozenset(marks), self._styles(marks) if is_code else frozenset(), units, marked, long=long)
 
-    def _all_numbers(self, mark: str) -> bool:
-        parts = (Cells(self._raw.head(_PROBE), self._missing), self)
-        return all(part._bare.str.contains(_NUMBER[mark]).all() for part in parts)
+    def _plain_marks(self) -> set[str]:
+        """Plain numbers have a decimal point, unless every one could be a thousands separator, as in 1.234."""
+        parts = filter(None, (self._probe, self))
+        return {".", ","} if all(part._text.str.contains(_NUMBER[","]).all() for part in parts) else {"."}
 
     def _styles(self, marks: Collection[str]) -> frozenset[str]:
-        first = self._text.drop_nulls()[0]
+        first = str(self._text.drop_nulls().first())
         patterns = [p for mark in marks for p in _style_patterns(mark, len(first.partition(mark)[2]))]
         return frozenset(pattern for pattern in patterns if _all_match(self._text, pattern))
 

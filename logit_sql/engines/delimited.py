@@ -1,16 +1,16 @@
 """The cells of a CSV or other delimited text file, with every line accounted for.
 
 Arrow splits the file a chunk at a time, and its result stands where each line gave one row of the table's width.
-Any other chunk is split by Python's csv module, which is slower, but says where each row starts and ends.
+In any other chunk, Python's csv module, which says where a row starts and ends, first reads the irregular lines, and
+they are mended or refused.
 """
 
 import csv
 import gzip
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,7 +29,7 @@ _LINES_IN_A_CELL = 10_000
 
 
 class _Lines:
-    """Some lines, which a quoted cell may continue past."""
+    """Some lines, without their line breaks, which a quoted cell may continue past."""
 
     def __init__(self, lines: list[str], rest: IO[str] | None, separator: str) -> None:
         self.lines, self._rest, self._separator = lines, rest, separator
@@ -44,8 +44,8 @@ class _Lines:
             if i == len(self.lines):
                 if not (line := self._rest.readline() if self._rest else ""):
                     return
-                self.lines.append(line)
-            yield self.lines[i]
+                self.lines.append(line.removesuffix("\n"))
+            yield self.lines[i] + "\n"
 
     def well_quoted(self, at: int) -> Iterator[tuple[list[str], int]]:
         """A row's cells and number of lines, if quotes within cells are doubled, and if they are escaped as by R."""
@@ -56,13 +56,13 @@ class _Lines:
 
     def loosely(self, at: int, quoting: int = csv.QUOTE_MINIMAL) -> list[str]:
         """One line as a row. A cell whose quote is left open ends with the line break."""
-        return next(self.split([self.lines[at].removesuffix("\n") + "\n"], quoting=quoting))
+        return next(self.split([self.lines[at] + "\n"], quoting=quoting))
 
     def rows(self) -> list[Row]:
         rows, at = [], 0
         while at < len(self.lines):
             cells, n_lines = next(self.well_quoted(at), None) or (self.loosely(at), 1)
-            rows.append(Row([cell.strip(PADDING) for cell in cells], at, at + n_lines, self.lines[at][0] == '"'))
+            rows.append(Row([cell.strip(PADDING) for cell in cells], at, at + n_lines, self.lines[at][:1] == '"'))
             at += n_lines
         return rows
 
@@ -71,15 +71,16 @@ class DelimitedFile:
     def __init__(self, path: Path, needs: Needs, encoding: str) -> None:
         self.path, self._encoding = path, encoding
         with self._opened() as text:
-            head = list(islice(text, HEAD_LINES))
+            head = [line.removesuffix("\n") for line in islice(text, HEAD_LINES)]
         if any("\0" in line for line in head):
             raise self._wrong_encoding()
-        _allow_cells_of(sum(map(len, head)))
+        _allow_cells_of(sum(map(len, head)) + len(head))
         present = [s for s in _SEPARATORS if s == "," or any(s in line for line in head)]
         grid = find_grid({s: _Lines(head, None, s).rows() for s in present}, needs, path)
         if grid is None:
             raise LogitError(f"The file {str(path)!r} is empty.")
         self.grid = grid
+        self.last_row: list[str] = []  # once all have been read
 
     @contextmanager
     def _opened(self) -> Iterator[IO[str]]:
@@ -107,56 +108,90 @@ class DelimitedFile:
                 chunk += text.readline()
                 chunk += "" if chunk.endswith("\n") else "\n"
                 n_lines = chunk.count("\n")
-                columns = self._regular(chunk, n_lines, positions)
-                if columns is None:
+                frame = self._regular(chunk, n_lines, positions)
+                if frame is None:
                     _allow_cells_of(len(chunk))
-                    lines = _Lines([f"{line}\n" for line in chunk.split("\n")[:-1]], text, self.grid.separator)
-                    rows = list(self._rows(lines, before))
-                    columns = [pl.Series([row[i] for row in rows], dtype=pl.String) for i in positions]
+                    lines = _Lines(chunk.split("\n")[:-1], text, self.grid.separator)
+                    frame = self._split("\n".join([*self._mended(lines, before), "", ""]), positions)[:-1]
                     n_lines = len(lines.lines)
                 before += n_lines
-                yield columns
+                last_line = chunk.rstrip(f'{PADDING}"{self.grid.separator}').rpartition("\n")[2]
+                self.last_row = last_line.split(self.grid.separator) if last_line else self.last_row
+                yield frame.get_columns()[: len(positions)]
 
-    def _regular(self, chunk: str, n_lines: int, positions: Sequence[int]) -> list[pl.Series] | None:
-        grid = self.grid
-        if grid.separator == " " and any(gap in f"\n{chunk}" for gap in ("  ", "\t", "\n ", " \n")):
+    def _split(self, text: str, positions: Sequence[int]) -> pl.DataFrame:
+        names, encoded = [str(i) for i in range(self.grid.width)], text.encode()
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(encoded),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.grid.separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[i] for i in positions],
+                check_utf8=False,
+            ),
+        )
+        return pl.DataFrame(table)
+
+    def _regular(self, chunk: str, n_lines: int, positions: Sequence[int]) -> pl.DataFrame | None:
+        """The rows, if each line is one, and no quote or space needs interpreting."""
+        separator = self.grid.separator
+        if separator == " " and any(gap in f"\n{chunk}" for gap in ("  ", "\t", "\n ", " \n")):
             return None
-        if '"' in chunk and ('\\"' in chunk or (grid.separator != " " and self._has_padded_quote(chunk))):
+        if '"' in chunk and self._has_odd_quote(chunk):
             return None
-        names = [str(i) for i in range(grid.width)]
-        read, unnamed = [names[i] for i in positions], names[len(grid.names) :]
+        unnamed = range(len(self.grid.names), self.grid.width)
         try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(f"{chunk}\n".encode()),  # a quote left open on the last line swallows this blank one
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=4 * len(chunk) + 4),
-                pyarrow.csv.ParseOptions(delimiter=grid.separator, newlines_in_values=True, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), include_columns=read + unnamed, check_utf8=False
-                ),
-            )
+            # A quote left open on the last line swallows the blank line that is added.
+            frame = self._split(f"{chunk}\n", [*positions, *unnamed])
         except pa.ArrowInvalid:
             return None
-        frame = pl.DataFrame(table.slice(0, n_lines))
-        if table.num_rows != n_lines + 1 or not all(_blank(frame[name]).all() for name in unnamed):
+        if frame.height != n_lines + 1 or not all(_blank(frame[str(i)]).all() for i in unnamed):
             return None
-        if (gaps := _blank(frame[read[0]]).arg_true()).len():
-            lines, filler = chunk.split("\n"), f'{PADDING}"{grid.separator}'
-            frame = frame.filter(~pl.int_range(pl.len()).is_in([i for i in gaps if not lines[i].strip(filler)]))
-        return [frame[name] for name in read]
+        frame = frame.head(n_lines)
+        if (gaps := _blank(frame.to_series()).arg_true()).len():
+            lines = pl.Series([chunk]).str.split("\n")[0].gather(gaps)
+            frame = frame.filter(~pl.int_range(pl.len()).is_in(gaps.filter(self._is_empty(lines)).implode()))
+        return frame
 
-    def _has_padded_quote(self, chunk: str) -> bool:
-        return ' "' in chunk and re.search(rf'[\n{self.grid.separator}] +"', f"\n{chunk}") is not None
+    def _has_odd_quote(self, chunk: str) -> bool:
+        """Whether a quote is escaped, or has spaces before it."""
+        text, separator = pl.Series([chunk]), self.grid.separator
+        if text.str.contains('\\"', literal=True).item():
+            return True
+        patterns = (' "', f'(?:^|[\n{separator}]) +"')  # the first is quicker to rule out
+        return separator != " " and all(text.str.contains(pattern).item() for pattern in patterns)
 
-    def _rows(self, lines: _Lines, before: int) -> Iterator[list[str]]:
-        at, size = 0, len(self.grid.names)
-        while at < len(lines.lines):
+    def _is_empty(self, lines: pl.Series) -> pl.Series:
+        return lines.str.strip_chars(f'{PADDING}"{self.grid.separator}') == ""
+
+    def _irregular(self, lines: pl.Series) -> pl.Series:
+        """Whether each line is anything but a row of the table's width, with quotes only around whole cells."""
+        separator, n_unnamed = f"[{self.grid.separator}]", self.grid.width - len(self.grid.names)
+        bare = r'[^"\s]+' if self.grid.separator == " " else f'[^"{self.grid.separator}]*'
+        cell = rf'(?:{bare}|"(?:[^"\\]|"")*")'
+        well_formed = lines.str.contains(f"^{cell}(?:{separator}{cell})*{separator * n_unnamed}$")
+        width = lines.str.replace_all('"[^"]*"', "").str.count_matches(self.grid.separator, literal=True) + 1
+        return ~well_formed | (width != self.grid.width) | self._is_empty(lines)
+
+    def _mended(self, lines: _Lines, before: int) -> Iterator[str]:
+        """The rows as regular CSV, less the empty ones."""
+        grid, done, end = self.grid, 0, len(lines.lines)
+        irregular = self._irregular(pl.Series(lines.lines)).arg_true().to_list()
+        for at in chain(irregular, count(end)):  # a quoted cell may draw in lines after the end
+            if at < done:
+                continue
+            yield from lines.lines[done:at]
+            if at == len(lines.lines):
+                return
             cells, n_lines = self._row(lines, at, before)
+            done = at + n_lines
             if "".join(cells).strip(PADDING):
-                too_long = len(cells) > self.grid.width or "".join(cells[size:]).strip(PADDING)
-                if too_long or (len(cells) < size and self.grid.separator == " "):
+                too_long = len(cells) > grid.width or "".join(cells[len(grid.names) :]).strip(PADDING)
+                if too_long or (len(cells) < len(grid.names) and grid.separator == " "):
                     raise self._wrong_width(before + at, len(cells))
-                yield cells + [""] * (size - len(cells))
-            at += n_lines
+                quoted = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+                yield grid.separator.join(quoted + [""] * (grid.width - len(cells)))
 
     def _row(self, lines: _Lines, at: int, before: int) -> tuple[list[str], int]:
         """The cells of the row that starts at a line, and how many lines it takes."""

@@ -62,14 +62,14 @@ def _names_numbers(cells: list[str], below: Sequence[list[str]]) -> bool:
     return False
 
 
+def _recurs(cells: list[str], i: int, rows: Sequence[Row]) -> bool:
+    """Whether a cell is in another row of its column, as a value may be, but not a name."""
+    return any(row.cells[i : i + 1] == [cells[i]] and row.cells != cells for row in rows)
+
+
 def _count_named(cells: list[str], rows: Sequence[Row], wanted: set[str]) -> int:
-    """How many of the wanted columns a row names. A cell that recurs in its column is a value, not a name."""
-
-    def recurs(i: int) -> bool:
-        return any(row.cells[i : i + 1] == [cells[i]] and row.cells != cells for row in rows)
-
     at = [i for i, cell in enumerate(cells) if cell.casefold() in wanted]
-    return 0 if all(map(recurs, at)) else len({cells[i].casefold() for i in at})
+    return 0 if all(_recurs(cells, i, rows) for i in at) else len({cells[i].casefold() for i in at})
 
 
 def find_grid(splits: Mapping[str, Sequence[Row]], needs: Needs, path: Path) -> Grid | None:
@@ -91,7 +91,8 @@ def find_grid(splits: Mapping[str, Sequence[Row]], needs: Needs, path: Path) -> 
     (n_named, *_), separator, rows, i = best
     first, below = rows[i], rows[i + 1 :]
     by_position = any(re.fullmatch(r"column_\d+", name) for name in wanted)
-    is_data = by_position or any(map(is_number, first.cells))
+    recurring = (_recurs(first.cells, k, below) for k, cell in enumerate(first.cells) if cell)
+    is_data = by_position or any(map(is_number, first.cells)) or all(recurring)
     if n_named or not is_data or _names_numbers(first.cells, [row.cells for row in below]):
         return _with_header(first, below, separator, needs, path)
     # With no header, a first row with gaps is still data.

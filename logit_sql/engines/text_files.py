@@ -1,5 +1,6 @@
 """From the cells of text files or sheets to a table with types."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,12 +15,32 @@ from logit_sql.engines.needs import Needs, matching, same_columns
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.sheets import Sheet
 from logit_sql.engines.spool import Spool
+from logit_sql.errors import LogitError
+from logit_sql.expr.to_polars import named
 from logit_sql.options import Options
 from logit_sql.sums.passes import in_lanes
 
+_TOTAL = re.compile(r'[\s"]*((?:grand )?totals?|sum|all|overall)[\s":]*', re.IGNORECASE)
+
 
 def read_cells(files: Sequence[DelimitedFile | Sheet], needs: Needs, options: Options) -> PolarsTable:
-    return _Reader(files, needs, options).table()
+    table = _Reader(files, needs, options).table()
+    if not needs.fitted and not needs.carry_others and options.subset is None:
+        _refuse_totals(table.lazy, files[-1])
+    return table
+
+
+def _refuse_totals(rows: pl.LazyFrame, file: DelimitedFile | Sheet) -> None:
+    """A last row that is called a total, and is one, would count every row twice."""
+    word = next(filter(None, map(_TOTAL.fullmatch, file.last_row)), None)
+    if word is None:
+        return
+    types = rows.collect_schema()
+    numbers = [named(name).cast(pl.Float64) for name, dtype in types.items() if dtype.is_numeric()]
+    sums = [n.last().is_close(n.sum() / 2, rel_tol=1e-6) & ((n != 0).sum() > 2) for n in numbers]
+    complete = pl.all_horizontal(named(name).last().is_not_null() for name in types)
+    if sums and rows.select(complete & pl.any_horizontal(sums)).collect(engine="streaming").item():
+        raise LogitError(f"The last row of {str(file.path)!r}, {word[1]!r}, adds up the others. Remove it.")
 
 
 class _Reader:
