@@ -1,11 +1,12 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import polars as pl
 import pytest
-from helpers import MODELS, STUDENTS, generated, missing
+from helpers import MODELS, STUDENTS, assert_same, generated, missing
 
 import logit_sql
 from logit_sql import LogitError
@@ -55,7 +56,6 @@ def test_terms_are_read_rightly(data):
     assert "odds ratio for kind = b (compared with a) is multiplied by" in text
     assert re.search(r"region = north \(compared with east\)[^.]*(\.\d[^.]*)*\. This is uncertain", text)
     assert "held constant" in text and "rough" in text and "Hosmer" not in text
-    assert re.search("move together.* (lowest|highest) at z = ", told(logit_sql.fit(data, "y ~ z + I(z^2)")))
 
 
 def test_accuracy_stands_beside_its_baseline_and_warnings_come_first():
@@ -137,3 +137,43 @@ def test_hostile_levels_stay_text_in_a_browser(page, data, tmp_path):
         assert page.title() != "run" and not page.query_selector_all("script, img[src=x]")
         assert all(level in page.inner_text("body") for level in HOSTILE)
     assert "<" not in fit.publication_table("markdown") and r"\$x^\$ \| \*b\*" in fit.publication_table("markdown")
+
+
+def test_a_turning_point_is_told_only_inside_the_data(data):
+    bowl = data.with_columns(y=pl.col("x") ** 2 + pl.col("z") > 5)
+    assert re.search(r"move together.* lowest at x = -?0\.", told(logit_sql.fit(bowl, "y ~ x + I(x^2)")))
+    assert "falling over the whole range of z" in told(logit_sql.fit(data, "y ~ z + I(z^2)"))
+
+
+def test_a_failed_brant_test_comes_first(data, tmp_path):
+    unordered = logit_sql.fit(data, "choice ~ x + z", model="ordinal", levels=["bus", "car", "walk"])
+    assert re.match(r"Read this first\s+- The odds ratios differ.* 'x'", unordered.frame("interpret")["text"][0])
+    unordered.report(tmp_path / "a.html")
+    assert "Brant" in (tmp_path / "a.html").read_text().partition('class="warning"')[2].partition("</section>")[0]
+    assert "Brant" not in logit_sql.fit(data, "grade ~ x + z", model="ordinal").frame("interpret")["text"][0]
+
+
+def test_a_clipped_limit_ends_in_an_arrow(data):
+    def arrows(formula):
+        fit = logit_sql.fit(data.with_columns(near=pl.col("count") + pl.col("survey") / 1_000), formula)
+        return {line.get_marker() for line in fit.plot("forest").figure.axes[0].lines} & {"<", ">"}
+
+    assert arrows("y ~ x + kind") == set()
+    assert arrows("y ~ x + kind + count + near")
+
+
+def test_a_table_keeps_to_one_number_of_decimals(data):
+    rows = data.with_columns(wide=pl.col("x") * 300, strong=(pl.col("y") == 1) ^ (pl.col("household") < 5))
+    fit = logit_sql.fit(rows, "y ~ wide + strong + kind")
+    for text in (str(fit), fit.summary("coefficients"), fit.publication_table("markdown")):
+        ends = re.findall(r"\d\.(\d+)\S* to \S+\.(\d+)", text)
+        assert len(ends) >= 5 and len({len(digits) for pair in ends for digits in pair}) == 1
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_without_summaries_of_its_columns_is_still_explained(data, model):
+    fit = logit_sql.fit(data, f"{MODELS[model]} ~ kind * z + x + I(x^2) + flag", model=model, cluster="household")
+    older = logit_sql.Fit(replace(fit.model, summary=None, n_clusters=None))
+    assert "Where z = 0, kind = b" in told(older) and "Fit the model again for t" in str(older)
+    assert "kind[b] at z = 0" in older.plot("forest").to_bytes("svg").decode()
+    assert_same(older.marginal_effects(data=data).select([0, 1]), fit.marginal_effects().select([0, 1]))

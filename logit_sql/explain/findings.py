@@ -48,10 +48,13 @@ class Findings:
 
     def overall_test(self, group: int, statistics: Row) -> tuple[str, Row]:
         """The name and the result of the test of the whole model that suits the fit."""
-        if self.model.options.robust:
-            return "robust Wald test", {name: _known(values[group]) for name, values in self._wald.items()}
-        name = "penalised " * self.model.options.firth + "likelihood-ratio test"
-        return name, {part: statistics[f"lr_{part}"] for part in ("statistic", "df", "p_value")}
+        options, parts = self.model.options, ("statistic", "df", "p_value")
+        if not options.robust:
+            name = "penalised " * options.firth + "likelihood-ratio test"
+            return name, {part: statistics[f"lr_{part}"] for part in parts}
+        stored = statistics["wald_df"] is not None  # not in a model of format version 1
+        test = {part: statistics[f"wald_{part}"] if stored else _known(self._wald[part][group]) for part in parts}
+        return "robust Wald test", test
 
     def terms(self, group: int, coefficients: list[Row]) -> list[tuple[DesignColumn, Row]]:
         """The group's coefficients but for the constants, each with its effect as it is reported."""

@@ -114,7 +114,7 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])
     notes.set_yticks(range(len(lines)), ["no estimate" if line.kind == "set aside" else line.note for line in lines])
     for side in (axes, notes):
-        side.tick_params(axis="y", length=0)
+        side.tick_params(axis="y", length=0, pad=7)
         for text, line in zip(side.get_yticklabels(), lines):
             text.set_color({"reference": FAINT, "set aside": ALERT}.get(line.kind, "black"))
             text.set_fontweight("bold" if line.kind == "heading" else "normal")

@@ -132,6 +132,7 @@ def _group_view(findings: Findings, group: int) -> dict[str, Any]:
         "name": model.groups.describe(group),
         "fitted": model.fitted[group],
         "tables": [Grid(cells, cells[0].index("term") + 1) for cells in tables],
+        "table_notes": summary.table_notes(model),
         "facts": facts + (summary.fit_lines(findings, group, statistics) if model.fitted[group] else []),
         "warnings": [warning["message"] for warning in found["warnings"][:_MOST_ROWS]],
     }

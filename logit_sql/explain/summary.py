@@ -3,7 +3,7 @@
 import textwrap
 
 from logit_sql.design.design import term_label
-from logit_sql.errors import plural
+from logit_sql.errors import listing, plural
 from logit_sql.explain import wording
 from logit_sql.explain.findings import Findings
 from logit_sql.explain.wording import Figures, Row, p_clause, p_figure, percent, printable
@@ -38,6 +38,13 @@ def coefficient_cells(model: Model, rows: list[Row], odds: bool) -> list[list[st
     return table
 
 
+def table_notes(model: Model) -> list[str]:
+    interactions = [set(term) for term in model.of_term if len(term) > 1]
+    inside = [term_label(term) for term in model.of_term if any(set(term) < other for other in interactions)]
+    note = f"The rows for {listing(inside)} hold where the terms they interact with are zero or at their reference."
+    return [note] if inside else []
+
+
 def size_line(model: Model, statistics: Row) -> str:
     parts = [plural(statistics["n"], wording.observation(model))]
     parts += [] if statistics["n_events"] is None else [plural(statistics["n_events"], "event")]
@@ -50,8 +57,6 @@ def fit_lines(findings: Findings, group: int, s: Row) -> list[str]:
     contrasted = dict.fromkeys(choice.variable for c in design.columns for choice in c.choices if choice.contrast)
     references = [f"{v.label} = {design.factors[v].names[design.references[v][group]]}" for v in contrasted]
     lines = [f"Reference levels: {', '.join(references)}"] if references else []
-    if inside := [term_label(t) for t in model.of_term if any(set(t) < set(other) for other in model.of_term)]:
-        lines.append(f"Shown where the terms they interact with are zero or at their reference: {', '.join(inside)}")
     if s["log_likelihood"] is not None:
         lines.append(f"Log-likelihood {s['log_likelihood']:,.2f}, AIC {s['aic']:,.2f}, BIC {s['bic']:,.2f}")
     name, test = findings.overall_test(group, s)
@@ -82,7 +87,8 @@ def summary(model: Model, scale: str, with_warnings: bool = True) -> str:
         if model.fitted[group]:
             cells = coefficient_cells(model, found["coefficients"], odds)
             lines += ["", *wording.aligned(cells, [name in ("outcome", "term") for name in cells[0]]), ""]
-            lines += [part for line in fit_lines(findings, group, statistics) for part in wrapped(line, "  ")]
+            facts = [*table_notes(model), *fit_lines(findings, group, statistics)]
+            lines += [part for line in facts for part in wrapped(line, "  ")]
         warnings = found["warnings"] if with_warnings or not model.fitted[group] else []
         for warning in warnings[:_MOST_WARNINGS]:
             lines += wrapped(f"Warning: {warning['message']}", "  ")

@@ -69,6 +69,7 @@ class Figures(NamedTuple):
         for middle, low, high in entries:
             if middle is not None and not (ratios and middle < 0.5):
                 width = abs(middle - ratios) if low is None or high is None else high - low
+                width /= 1 if ratios else 4  # coefficients are shown with their standard errors
                 needed += [1 - math.floor(math.log10(width))] if 0 < width < 1 else []
         return cls(min(max(needed), _MOST_DECIMALS))
 

@@ -8,7 +8,7 @@ from logit_sql.expr.nodes import ONE, Array, Expr, greatest, indicator, total
 from logit_sql.families.base import FAR, predicted_class
 from logit_sql.inference.analysis import Analysis, design_option
 from logit_sql.inference.distributions import chi_square, ratio, stacked
-from logit_sql.inference.ranking import EVENTS, EXPECTED, WEIGHT, Ranking, ranking
+from logit_sql.inference.ranking import COUNT, EVENTS, EXPECTED, WEIGHT, Ranking, ranking
 from logit_sql.inference.scenarios import class_labels, reported_classes
 from logit_sql.options import Argument
 from logit_sql.results.intervals import normal_critical_value
@@ -135,7 +135,9 @@ def best_threshold(analysis: Analysis, false_positive_cost: float = 1, false_neg
     costs = Argument.positive(false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost)
     (ranked,) = analysis.run(_rankings(analysis))
     group, threshold, false, true = _operating_points(ranked)
-    missed = true[np.searchsorted(group, group)] - true
+    sums = ranked.entries.sums
+    as_rows = ratio(ranked.by_group(sums[:, COUNT]), ranked.by_group(sums[:, WEIGHT]))[group]
+    false, missed = false * as_rows, (true[np.searchsorted(group, group)] - true) * as_rows
     cost, in_theory = costs[0] * false + costs[1] * missed, costs[0] / sum(costs)
     order = np.lexsort((np.abs(threshold - in_theory), cost, group))
     best = order[np.unique(group, return_index=True)[1]]
@@ -198,6 +200,7 @@ def classification(analysis: Analysis, threshold: float | None = None) -> pl.Dat
             "true_negatives": rejected,
             "false_negatives": actual - hit,
         }
+        row = {name: values * ratio(n, weight) for name, values in row.items()}  # sampling weights have no scale
         row |= {"sensitivity": ratio(hit, actual), "specificity": ratio(rejected, weight - actual)}
         row |= {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | _area(ranked) | common
         rows.append({name: np.where(model.fitted, values, np.nan) for name, values in row.items()} | {"n": n})

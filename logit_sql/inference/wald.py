@@ -8,8 +8,10 @@ from logit_sql.expr.nodes import Array
 from logit_sql.inference.distributions import chi_square, ratio
 from logit_sql.results.intervals import covariance_df, critical_values
 from logit_sql.results.model import Model
+from logit_sql.solve.linalg import diagonal
 
 _SINGULAR = 1e-7  # the share of a standard error that earlier values leave, below which it is noise
+_CELLS_AT_ONCE = 4_000_000
 _NONE = np.zeros(0, int)
 
 
@@ -28,19 +30,27 @@ def wald(model: Model, estimate: Array, std_error: Array) -> dict[str, Array]:
     }
 
 
+def _independent(values: Array, root: Array, used: Array) -> Array:
+    """Each value less its regression on the earlier ones, over its standard error; NaN where that is singular."""
+    sizes = np.linalg.norm(root, axis=1)
+    scale = used / np.where(used & (sizes > 0), sizes, np.inf)
+    stand_ins = (np.eye(used.shape[1], dtype=bool) & ~used[:, None])[:, ~used.all(axis=0)]
+    upper = np.asarray(np.linalg.qr(np.concatenate([np.nan_to_num(root) * scale[:, None], stand_ins], axis=1), "r"))
+    regular = (np.abs(diagonal(upper)) > _SINGULAR).all(axis=1)
+    upper[~regular] = np.eye(used.shape[1])
+    scaled = np.where(used, values, 0) * scale
+    return np.where(regular[:, None], np.linalg.solve(upper.swapaxes(1, 2), scaled[..., None])[..., 0], np.nan)
+
+
 def joint_test(model: Model, values: Array, root: Array, used: Array, n_given: int = 0) -> dict[str, Array]:
     """That the `used` values are all zero, where their covariance is root'root.
 
     The first `n_given` are not tested, but taken to be zero. A singular covariance gives no test.
     """
-    sizes = np.linalg.norm(root, axis=1)
-    scale = used / np.where(used & (sizes > 0), sizes, np.inf)
-    stand_ins = np.eye(used.shape[1]) * ~used[:, None]
-    columns = np.concatenate([np.nan_to_num(root) * scale[:, None], stand_ins], axis=1)
-    upper = np.asarray(np.linalg.qr(columns, mode="r"))
-    regular = (np.abs(np.einsum("gii->gi", upper)) > _SINGULAR).all(axis=1)
-    upper[~regular] = np.eye(used.shape[1])
-    independent = np.linalg.solve(upper.swapaxes(1, 2), (np.where(used, values, 0) * scale)[..., None])[..., 0]
+    n_parts = min(len(used), root.size // _CELLS_AT_ONCE + 1)
+    parts = zip(*(np.array_split(array, n_parts) for array in (values, root, used)))
+    independent = np.concatenate([_independent(*part) for part in parts])
+    regular = ~np.isnan(independent).any(axis=1)
     size, df = used[:, n_given:].sum(axis=1), covariance_df(model)
     if df is not None:
         regular &= used.sum(axis=1) <= df
