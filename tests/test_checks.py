@@ -221,6 +221,10 @@ def test_the_publication_table(data, fit):
     )
 
 
+def test_the_publication_table_of_a_model_without_terms_is_empty(data):
+    assert len(logit_sql.fit(data, "y ~ 1").publication_table()) == 0
+
+
 def test_a_loaded_model_says_that_it_needs_data(data, fit):
     loaded = logit_sql.from_json(fit.to_json())
     for name in ("term_tests", "hosmer_lemeshow", "marginal_effects", "linearity", "cross_validation"):

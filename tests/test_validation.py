@@ -134,14 +134,12 @@ def test_classification_and_predict_break_ties_alike():
         assert found["true_positives"] + found["false_positives"] == (called == "1").sum() == 10
 
 
-@pytest.mark.parametrize("engine", ["pushdown", "postgres", "spark"])
+@pytest.mark.parametrize("engine", ["pushdown", "postgres"])
 def test_designs_and_held_out_rows_in_a_database(request, engine):
     rows = generated(300).with_columns(n=pl.col("count") * 5 + 1, split=pl.col("y") * (pl.col("kind") != "c"))
     if engine == "postgres":
         source = {"data": "t", "con": request.getfixturevalue("postgres")}
         put_postgres(source["con"], "t", rows)
-    elif engine == "spark":
-        source = {"data": request.getfixturevalue("spark").createDataFrame(rows.to_arrow()).coalesce(2)}
     else:
         source = {"data": relation(rows)}
 

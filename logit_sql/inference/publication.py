@@ -98,7 +98,7 @@ def publication_table(analysis: Analysis) -> pl.DataFrame:
     crude = {term: _Lookup(found, ConditionalEffects(found).grids) for term, found in _crude_models(analysis).items()}
     adjusted, classes = _Lookup(model, effects.grids), family.compared if isinstance(family, Multinomial) else [1]
     terms = {term: _entries(model, term) for term in model.of_term}
-    layout = Layout(tuple(strand for strand, _ in terms.values()))
+    layout = Layout(tuple(strand for strand, _ in terms.values()) or (Strand(ONE),))
     weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
     n, *events = analysis.run(ask([Cross(weight * analysis.per_weight, layout) for weight in weights]))
     nothing, every = np.full(len(model.groups), np.nan), np.ones(len(model.groups), bool)
