@@ -14,11 +14,13 @@ from helpers import assert_same, assert_same_fit, column, generated, relation, r
 
 import logit_sql
 from logit_sql import LogitError
+from logit_sql.design.table import Grouping
 from logit_sql.engines.files import finds_files, names_file, open_files
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.source import Source
 from logit_sql.errors import SourceChanged
+from logit_sql.expr.nodes import ONE, Expr, number
 from logit_sql.inference.fitting import fit_table
 from logit_sql.options import Options
 
@@ -262,6 +264,20 @@ def test_counted_rows_come_in_one_order():
     table = PolarsTable.of(generated(50_000).lazy())
     first, *later = (table.counted(["kind", "household"], "n", 10**6) for _ in range(4))
     assert all(first.equals(other) for other in later)
+
+
+@pytest.mark.parametrize("n_rows", [19_000, 600_000])
+def test_sums_of_fractions_are_repeatable(n_rows):
+    rows = generated(n_rows)
+    weights = [("sum", number("survey")), ("sum", ONE), ("min", number("x"))]
+    groupings = [Grouping([Expr("column", value="kind")], weights), Grouping([], weights)]
+    first, *later = (PolarsTable.of(rows).aggregate(groupings) for _ in range(8))
+    assert all(a.equals(b) for other in later for a, b in zip(first, other))
+    sums = [pl.col("survey").sum(), pl.len(), pl.col("x").min()]
+    assert first[0].sort("k0")[:, 1:].to_numpy() == pytest.approx(
+        rows.group_by("kind").agg(sums).sort("kind")[:, 1:].to_numpy()
+    )
+    assert first[1].row(0) == pytest.approx(rows.select(sums).row(0))
 
 
 def test_a_table_named_like_a_file(data, tmp_path, monkeypatch):

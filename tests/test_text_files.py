@@ -177,6 +177,7 @@ IRREGULAR = {
     "separators after the rows only": CLEAN.replace("café", "café,"),
     "a separator after the header only": CLEAN.replace("note", "note,"),
     "a line break in the header": CLEAN.replace("note", '"a\nnote"'),
+    "row names and an escaped quote": as_r_writes(" ").replace("café", '12\\" single', 1),
     "aligned with spaces": in_columns(ROWS),
     **{f"row names and {separator!r}": as_r_writes(separator) for separator in " \t,"},
 }

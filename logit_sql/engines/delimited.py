@@ -53,6 +53,8 @@ class _Lines:
             with suppress(csv.Error):
                 reader = self.split(lines, strict=True)
                 yield next(reader), reader.line_num
+                if not any('\\"' in line for line in self.lines[at : at + reader.line_num]):
+                    return
 
     def loosely(self, at: int, quoting: int = csv.QUOTE_MINIMAL) -> list[str]:
         """One line as a row. A cell whose quote is left open ends with the line break."""
@@ -61,7 +63,8 @@ class _Lines:
     def rows(self) -> list[Row]:
         rows, at = [], 0
         while at < len(self.lines):
-            cells, n_lines = next(self.well_quoted(at), None) or (self.loosely(at), 1)
+            readings = list(self.well_quoted(at)) or [(self.loosely(at), 1)]
+            cells, n_lines = min(readings, key=lambda reading: (reading[1], len(reading[0])))
             rows.append(Row([cell.strip(PADDING) for cell in cells], at, at + n_lines, self.lines[at][:1] == '"'))
             at += n_lines
         return rows

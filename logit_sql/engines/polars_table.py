@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 
 from logit_sql import execution
 from logit_sql.design.table import Grouping, Table
+from logit_sql.engines.ordered_sums import OrderedSums, is_whole
 from logit_sql.engines.streaming import block_source
 from logit_sql.errors import LogitError, first_line
 from logit_sql.expr.nodes import ONE, Expr, columns_in
@@ -21,6 +23,7 @@ from logit_sql.sums.passes import in_lanes
 from logit_sql.sums.rows import Coding, Rows
 
 _SLICES = 32  # from which a large file is sampled
+_ORDERED_ROWS = 262_144
 _SMALL = 20_000  # rows below which starting the streaming engine costs more than the query
 
 
@@ -162,6 +165,8 @@ class PolarsTable(Table):
         wanted = list(dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values))))
         lazy, exprs = self._staged(wanted)
         rendered, queries = dict(zip(wanted, exprs)), []
+        if not all(is_whole(value, self.schema) for g in groupings for how, value in g.values if how == "sum"):
+            return self._aggregate_in_order(lazy, rendered, groupings, most_rows)
         for keys, values in groupings:
             sums = [
                 (pl.len() if value == ONE else getattr(rendered[value], how)()).alias(f"v{i}")
@@ -174,6 +179,22 @@ class PolarsTable(Table):
             # Sharing one scan pays for a file, but only adds a stage for rows that are in memory.
             shared = pl.QueryOptFlags(comm_subplan_elim=self.height is None)
             return pl.collect_all(queries, engine=self._engine, optimizations=shared)
+
+    def _aggregate_in_order(
+        self, lazy: pl.LazyFrame, rendered: Mapping[Expr, pl.Expr], groupings: Sequence[Grouping], most_rows: int | None
+    ) -> list[pl.DataFrame]:
+        columns = {expr: f"{self.schema.prefix}value{i}" for i, expr in enumerate(rendered)}
+        query = lazy.with_columns(**dict(zip(columns.values(), rendered.values()))).select(columns.values())
+        sums = [OrderedSums(grouping, columns, most_rows) for grouping in groupings]
+        with self._scanning():
+            if self._engine == "in-memory":
+                batches: Iterable[pl.DataFrame] = [query.collect(engine="in-memory")]
+            else:
+                batches = chain([query.clear().collect()], query.collect_batches(chunk_size=_ORDERED_ROWS))
+            for batch in batches:
+                for grouped in sums:
+                    grouped.add(batch)
+            return [grouped.result() for grouped in sums]
 
     def head(self, columns: Sequence[str], n_rows: int) -> pl.DataFrame:
         with self._scanning():
