@@ -193,7 +193,7 @@ def test_merging_discrete_rows(monkeypatch, model):
 
 
 def test_a_wide_fit_steps_by_the_samples_hessian(monkeypatch, without_sample):
-    monkeypatch.setattr("logit_sql.solve.likelihood._WIDE", 2)
+    monkeypatch.setattr("logit_sql.solve.warm_start._WIDE", 2)
     rows = generated(160_000)
     wide = logit_sql.fit(rows, "y ~ x + z + flag")
     without_sample()

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import MODELS, assert_same, codes, column, generated, row
+from helpers import MODELS, assert_same, assert_same_fit, codes, column, frame, generated, row
 from scipy import linalg, optimize
 
 import logit_sql
@@ -94,9 +94,25 @@ def test_complete_separation_by_a_sum(n, streamed):
 
 def test_reference_level_without_events_spares_the_other_terms(data):
     rows = data.with_columns(y=pl.col("y") * (pl.col("kind") != "a"))
-    fit = logit_sql.fit(rows, "y ~ x + kind")
+    fit = logit_sql.fit(rows, "y ~ x + kind", reference={"kind": "a"})
     assert column(fit.coefficients, "status").tolist() == ["separated", "ok", "separated", "separated"]
     assert all("kind = 'a'" in message for message in column(fit.warnings, "message"))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_default_reference_level_has_the_outcomes(data, model):
+    outcome = MODELS[model]
+    lone = (pl.col("kind") == "a") & (pl.col("region") != "west")
+    rows = data.with_columns(pl.when(lone).then(pl.col(outcome).min()).otherwise(outcome).alias(outcome))
+    formula, options = f"{outcome} ~ x + kind", {"model": model}
+    by_region = logit_sql.fit(rows, formula, group_by=["region"], **options)
+    for region, reference in (("east", "b"), ("west", "a")):
+        own = rows.filter(region=region)
+        fit, chosen = (logit_sql.fit(own, formula, reference=r, **options) for r in ({}, {"kind": reference}))
+        assert_same_fit(fit, chosen)
+        assert_same(frame(by_region.coefficients).filter(region=region).drop("region"), fit.coefficients)
+        assert_same(logit_sql.from_json(by_region.to_json()).predict(own), fit.predict(own))
+        assert ("reference" in codes(fit)) == (reference == "b")
 
 
 def test_a_separated_class_is_named(data):

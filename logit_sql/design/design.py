@@ -101,9 +101,9 @@ class Design:
         columns = []
         for term, contrasts in zip(self.terms, self._contrasts()):
             options = [
-                [Choice(v, i, contrast) for i in range(len(f.levels)) if not (contrast and i == f.reference)]
+                [Choice(v, i, contrast) for i in range(len(self.factors[v].levels)) if i != omitted]
                 for v, contrast in contrasts.items()
-                for f in [self.factors[v]]
+                for omitted in [self._common_reference(v) if contrast else None]
             ]
             for backwards in product(*reversed(options)):  # the first factor varies fastest
                 choices, slot = backwards[::-1], 0
@@ -147,12 +147,18 @@ class Design:
     @cached_property
     def references(self) -> dict[Variable, Array]:
         """Each group's reference level: its first level, where it lacks the chosen one."""
-        return {
-            variable: np.where(
-                has[:, self.factors[variable].reference], self.factors[variable].reference, has.argmax(1)
-            )
-            for variable, has in self.present.items()
-        }
+        references = {}
+        for variable, has in self.present.items():
+            factor = self.factors[variable]
+            usual = np.where(has[:, factor.reference], factor.reference, has.argmax(axis=1))
+            references[variable] = np.array(factor.group_references) if factor.group_references else usual
+        return references
+
+    def _common_reference(self, variable: Variable) -> int | None:
+        """A level that needs no column, since it is the reference in every group that has it."""
+        references, has = self.references[variable], self.present[variable]
+        candidates = (self.factors[variable].reference, int(references[0]))
+        return next((level for level in candidates if (references[has[:, level]] == level).all()), None)
 
     @cached_property
     def in_group(self) -> Array:

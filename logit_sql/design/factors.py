@@ -92,6 +92,7 @@ class Factor:
     key: Key
     levels: tuple[Any, ...]
     reference: int = 0
+    group_references: tuple[int, ...] = ()  # where the fit found that `reference` does not suit every group
 
     @cached_property
     def names(self) -> list[str]:

@@ -13,7 +13,7 @@ from logit_sql.design.table import Grouping
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import LogitError, UnexpectedMissing
 from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, Strand, column, const, where
-from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Least, Request, Tallied, Tally, Total
+from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Least, Range, Request, Tallied, Tally, Total
 from logit_sql.sums.passes import finished, progress
 from logit_sql.sums.rows import Coding, Rows
 
@@ -38,7 +38,9 @@ class Piece(NamedTuple):
 
 def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]:
     weighted = aggregate.expr * weight
-    if isinstance(aggregate, Least):
+    if isinstance(aggregate, Range):
+        yield from (Piece(state[:, 0], "min", aggregate.expr), Piece(state[:, 1], "min", -aggregate.expr))
+    elif isinstance(aggregate, Least):
         yield Piece(state, "min", aggregate.expr)
     elif isinstance(aggregate, Cross | Gram):
         placed = list(zip(aggregate.layout.strands, aggregate.layout.starts))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -68,10 +69,11 @@ class Multinomial(Family):
         odds = [decay(z - top) for z in logits]
         share = 1 / total(odds)
         p = [odds[k] * share for k in self.compared]
-        curvatures = {
-            (a, b): p[a] * (1 - p[a]) if a == b else -p[a] * p[b] for b in range(len(p)) for a in range(b + 1)
-        }
-        scores = [self._observed[k] - chance for k, chance in zip(self.compared, p)]
+        # 1 - p is the sum of the other classes, since subtracting loses a far row's small chances.
+        before, after = list(accumulate(odds, initial=ZERO)), list(accumulate(odds[::-1], initial=ZERO))[::-1]
+        rest = [(before[k] + after[k + 1]) * share for k in self.compared]
+        curvatures = {(a, b): p[a] * (rest[a] if a == b else -p[b]) for b in range(len(p)) for a in range(b + 1)}
+        scores = [where(self.outcome.equals(k), rest[a], -p[a]) for a, k in enumerate(self.compared)]
         return RowTerms(self._own(logits) - top + log(share), scores, curvatures)
 
     def class_scores(self, logits: Sequence[Expr]) -> list[Expr]:
@@ -82,12 +84,12 @@ class Multinomial(Family):
         return [own - z for z in logits]
 
     def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        return self._shares(self.logits(etas, drifts, offset), exp)
+        return self.shares(self.logits(etas, drifts, offset), exp)
 
     def slopes(
         self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
-        p = self._shares(self.logits(etas, drifts, offset), decay)
+        p = self.shares(self.logits(etas, drifts, offset))
 
         def centred(values: Sequence[Expr]) -> list[Expr]:
             mean = total(chance * value for chance, value in zip(p, values) if value != ZERO)
@@ -98,7 +100,7 @@ class Multinomial(Family):
         return [chance * rate for chance, rate in zip(p, rates)]
 
     @staticmethod
-    def _shares(logits: Sequence[Expr], exponential: Callable[[Expr], Expr]) -> list[Expr]:
+    def shares(logits: Sequence[Expr], exponential: Callable[[Expr], Expr] = decay) -> list[Expr]:
         top = fold("greatest", logits)
         odds = [exponential(z - top) for z in logits]
         return [part / total(odds) for part in odds]

@@ -1,73 +1,91 @@
-"""Sums at the final estimates, taken in the fit's last pass where possible."""
+"""Sums at the final estimates, taken in the fit's last pass where that gives the same result."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from logit_sql.design.design import Design
-from logit_sql.expr.nodes import ONE, Array, Expr, fold, indicator, total
+from logit_sql.expr.nodes import Array, Expr, fold, indicator, where
 from logit_sql.families import Family
-from logit_sql.families.base import most_likely
+from logit_sql.families.base import FAR, TIE, most_likely
 from logit_sql.results.model import ColumnSummary, Model
-from logit_sql.solve.likelihood import Estimate, Watcher
-from logit_sql.sums.aggregates import Aggregate, Cross, Kept, Least, Total
-from logit_sql.sums.block import Block
-from logit_sql.sums.kernel import Kernel
-from logit_sql.sums.plan import Plan
+from logit_sql.solve.ascent import Watcher
+from logit_sql.solve.basis import Basis
+from logit_sql.solve.estimate import Estimate
+from logit_sql.sums.aggregates import Aggregate, Cross, Least, Range, Total
 from logit_sql.sums.rows import Rows, ask
 
 
+class Closing(NamedTuple):
+    weight_predicted: Array  # of the rows whose class is the most likely one
+    signature: Array
+    summary: ColumnSummary
+
+
+def _ties_broken(scores: Sequence[Expr]) -> list[Expr]:
+    return [score - k * TIE for k, score in enumerate(scores)]
+
+
 def is_right(family: Family, scores: Sequence[Expr]) -> Expr:
-    return indicator(most_likely(scores).equals(family.outcome))
+    return indicator(most_likely(_ties_broken(scores)).equals(family.outcome))
 
 
-def _closing(design: Design, family: Family, scores: Sequence[Expr]) -> list[Aggregate]:
-    return [Total(is_right(family, scores)), Cross(1 + family.outcome, design.layout, magnitudes=True)]
+def _lead(scores: Sequence[Expr]) -> Expr:
+    """How far the most likely class is ahead of the next."""
+    scores = _ties_broken(scores)
+    if len(scores) == 2:
+        return abs(scores[1] - scores[0])
+    top = fold("greatest", scores)
+    return fold("least", [where(score < top, top - score, FAR) for score in scores])
 
 
-def watcher(design: Design, family: Family, rows: Rows) -> Watcher:
-    """After a sample start the last step is not followed by a pass, so the rows close enough to a tie
-    for that step to tip them are set aside and counted again."""
+def _open_questions(design: Design, basis: Basis) -> tuple[list[Expr], list[Expr]]:
+    """The numeric variables whose range the solver did not need, and those that may hold only 0 and 1."""
+    ranges, values = basis.ranges or {}, list(dict.fromkeys(design.spec.numeric.values()))
+    within = [x for x in values if x not in ranges or np.isin(np.abs(ranges[x]), (0, 1, np.inf)).all()]
+    return [x for x in values if x not in ranges], within
 
-    def watch(logits: Sequence[Expr]) -> list[Aggregate]:
-        scores = family.class_scores(logits)
-        if scores is None or family.group is not None:
+
+def _wanted(design: Design, basis: Basis, scores: Sequence[Expr]) -> list[Aggregate]:
+    family, (unmeasured, maybe_indicators) = basis.problem.family, _open_questions(design, basis)
+    return [
+        Total(is_right(family, scores)),
+        Cross(1 + family.outcome, design.layout, magnitudes=True),
+        *map(Range, unmeasured),
+        *(Total(indicator(~(x.equals(0) | x.equals(1)))) for x in maybe_indicators),
+    ]
+
+
+def watcher(design: Design) -> Watcher:
+    def watch(basis: Basis, logits: Sequence[Expr]) -> list[Aggregate]:
+        scores = basis.problem.family.class_scores(logits)
+        if scores is None or design.groups.keys:
             return []
-        if not (rows.sample and rows.local):
-            return _closing(design, family, scores)
-        band = 2e-5 * np.sqrt(len(family.columns))
-        if len(scores) == 2:
-            near_tie = abs(scores[1] - scores[0]) < band
-        else:
-            near_tie = total(indicator(score > fold("greatest", scores) - band) for score in scores) > 1
-        return [*_closing(design, family, scores), Kept(near_tie)]
+        return [Least(_lead(scores)), *_wanted(design, basis, scores)]
 
     return watch
 
 
-def closing_sums(model: Model, estimate: Estimate, rows: Rows) -> tuple[Array, Array]:
-    """The weight of the rows whose class is the most likely one, and the rows' signature."""
-    family, summit = model.family, estimate.summit
-    watched = [] if model.options.firth else summit.point.extras
-    near_ties = watched[2] if len(watched) > 2 else []
-    if not watched or None in near_ties:
-        scores = family.class_scores(estimate.logits) or model.probabilities()
-        watched, near_ties = rows.run(ask(_closing(model.design, family, scores))), []
-    right = watched[0]
-    if near_ties:
-        before, after = (
-            is_right(family, family.class_scores(estimate.problem.logits(theta, estimate.drifts)) or [])
-            for theta in (summit.theta - summit.step, summit.theta)
-        )
-        recount = Kernel(Plan(rows.coding, outputs=[(after - before) * rows.coding.weight]))
-        right = right + recount.run(Block.joined(near_ties))[0].sum()
-    return right, watched[1][:, model.design.slots]
+def closing_sums(model: Model, estimate: Estimate, rows: Rows) -> Closing:
+    design, basis, summit = model.design, estimate.basis, estimate.summit
+    least_lead, *sums = summit.point.watched or [np.zeros(1)]
+    # No pass follows the last step, which is harmless unless it could have tipped some row.
+    if not (least_lead > 2 * basis.reach(summit.step, summit.theta)).all():
+        scores = model.family.class_scores(estimate.logits) or model.probabilities()
+        sums = rows.run(ask(_wanted(design, basis, scores)))
+    weight_predicted, signature, *answers = sums
+    return Closing(weight_predicted, signature[:, design.slots], _summary(design, basis, rows, answers))
 
 
-def column_summary(design: Design, rows: Rows) -> ColumnSummary:
-    values = list(design.spec.numeric.values())
-    wanted = [a for x in values for a in (Total(x), Least(x), Least(-x), Total(abs(x * (1 - x))))]
-    weight, *found = rows.run(ask([Total(ONE), *wanted]))
-    sums, low, minus_high, between = np.reshape(found, (len(values), 4, len(weight))).transpose(1, 2, 0)
-    low, high = np.nan_to_num([low, -minus_high], posinf=0, neginf=0)
-    return ColumnSummary(sums / np.maximum(weight, 1e-300)[:, None], low, high, (between == 0).all(axis=0))
+def _summary(design: Design, basis: Basis, rows: Rows, answers: list[Array]) -> ColumnSummary:
+    unmeasured, maybe_indicators = _open_questions(design, basis)
+    ranges = (basis.ranges or {}) | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
+    indicators = {x for x, others in zip(maybe_indicators, answers[len(unmeasured) :]) if not others.any()}
+    values, sums = list(design.spec.numeric.values()), rows.input_sums
+    assert sums is not None
+    position = {expr: i for i, expr in enumerate(rows.coding.inputs, 1)}
+    mean = sums[:, [position[x] for x in values]] / np.maximum(sums[:, :1], 1e-300)
+    ends = np.reshape([ranges[x] for x in values], (len(values), 2, len(sums)))
+    low, high = np.where(np.isfinite(ends), ends, 0).transpose(1, 2, 0)  # a group may have no rows
+    return ColumnSummary(mean, low, high, np.array([x in indicators for x in values], bool))

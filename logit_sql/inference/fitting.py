@@ -1,7 +1,7 @@
 """From a table to a fitted model."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +9,14 @@ import numpy as np
 from logit_sql import limits
 from logit_sql.design.observations import Observations
 from logit_sql.design.spec import NotNumeric, Spec
-from logit_sql.design.table import Table
+from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.shrink import shrink
-from logit_sql.errors import DatabaseError, LogitError
+from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
 from logit_sql.expr.nodes import ONE, Array, Layout, Strand
-from logit_sql.families import Multinomial
 from logit_sql.inference import hints
 from logit_sql.inference.assembly import assembled, group_status
-from logit_sql.inference.closing import closing_sums, column_summary, watcher
+from logit_sql.inference.closing import closing_sums, watcher
+from logit_sql.inference.references import with_sound_references
 from logit_sql.inference.tables import Evidence, statistics_table
 from logit_sql.inference.warnings import warning_table
 from logit_sql.options import Options
@@ -59,14 +59,42 @@ def fit_table(table: Table, formula: str, options: Options) -> Fitted:
         spec = Spec.bind(formula, options, table.schema)
     table, counted, complete = chosen_rows(table, spec)
     only_terms = spec.count(counted) * spec.sampling_weight == ONE and not (options.cluster or spec.formula.offsets)
-    if complete and only_terms:
-        # Most data has no gaps, and assuming so saves a scan. Whatever goes wrong is looked at again with care.
-        try:
-            return _fit(table, Observations.of(table, spec, counted, careful=False))
-        except LogitError as error:
-            if isinstance(error, DatabaseError):
-                raise
-    return _fit(table, Observations.of(table, spec, counted, careful=True))
+    if complete and only_terms and (observations := _assumed_complete(table, spec, counted)):
+        # Most data has no gaps, and assuming so saves a scan. The first pass over the rows finds any.
+        with suppress(UnexpectedMissing):
+            return _fit(table, observations)
+    observations = Observations.of(table, spec, counted, careful=True)
+    try:
+        return _fit(table, observations)
+    except UnexpectedMissing:
+        _refuse_overflow(observations.used(table), spec)
+        raise
+
+
+def _assumed_complete(table: Table, spec: Spec, counted: bool) -> Observations | None:
+    """None if the levels are refused, since the rows at fault may be incomplete ones that the fit leaves out."""
+    try:
+        return Observations.of(table, spec, counted, careful=False)
+    except DatabaseError:
+        raise
+    except LogitError:
+        return None
+
+
+def _out_of_range(name: str) -> LogitError:
+    return LogitError(
+        f"The values of {name!r} are beyond {limits.MAGNITUDE:g} or within {1 / limits.MAGNITUDE:g} of zero, so their "
+        "squares do not fit a double. Rescale the column, or leave out any value that stands for a missing one."
+    )
+
+
+def _refuse_overflow(table: Table, spec: Spec) -> None:
+    """Finite values can add up to infinity, which a pass cannot tell from an infinite value."""
+    if spec.numbers:
+        (largest,) = table.aggregate([Grouping([], [("min", -abs(value)) for value in spec.numbers.values()])])
+        for name, value in zip(spec.numbers, largest.fill_null(0).row(0)):
+            if -value > limits.MAGNITUDE:
+                raise _out_of_range(name) from None
 
 
 def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | None = None) -> Steps[Estimate]:
@@ -83,23 +111,35 @@ def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) 
     return np.where(found.converged, found.log_likelihood, np.nan)
 
 
-def _fit(table: Table, observations: Observations) -> Fitted:
-    design, options = observations.design, observations.design.spec.options
+def _solved(observations: Observations, rows: Rows) -> tuple[Problem, Estimate, Array]:
+    """The problem, its solution, and the null model's log-likelihood."""
+    design = observations.design
     family = family_of(design, observations.outcome, observations.class_weights)
-    design.refuse_too_large(family.n_classes - 1 if isinstance(family, Multinomial) else 1)
     problem = problem_of(design, family, group_status(observations, family) == OK)
+    main = estimate(problem, rows, design.spec.options, watcher(design))
+    try:
+        found, null = rows.run(together([main, _null_log_likelihood(observations, problem, rows)]))
+    except OutOfRange as error:
+        raise _out_of_range(design.columns[error.column].name) from None
+    return problem, found, null
+
+
+def _fit(table: Table, observations: Observations) -> Fitted:
+    multinomial = observations.design.spec.options.model == "multinomial"
+    observations.design.refuse_too_large(len(observations.outcome.levels) - 1 if multinomial else 1)
+    if (n := observations.class_counts.sum()) > limits.OBSERVATIONS:
+        raise LogitError(
+            f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "
+            "If they are not counts of rows, give them as sampling_weights."
+        )
     with closing(observations.used(table).rows(observations.coding())) as rows:
-        main = estimate(problem, rows, options, watcher(design, family, rows))
-        try:
-            found, null = rows.run(together([main, _null_log_likelihood(observations, problem, rows)]))
-        except OutOfRange as error:
-            raise LogitError(
-                f"The values of {design.columns[error.column].name!r} are beyond {limits.MAGNITUDE:g} or "
-                f"within {1 / limits.MAGNITUDE:g} of zero, so their squares do not fit a double. Rescale the column."
-            ) from None
-        model, evidence = assembled(design, observations, problem, found, null, rows)
-        weight_predicted, signature = closing_sums(model, found, rows)
-        model = replace(model, signature=signature, summary=column_summary(design, rows))
+        problem, found, null = _solved(observations, rows)
+        if design := with_sound_references(observations.design, found, rows):
+            observations = replace(observations, design=design)
+            problem, found, null = _solved(observations, rows)
+        model, evidence = assembled(observations.design, observations, problem, found, null, rows)
+        sums = closing_sums(model, found, rows)
+        model = replace(model, signature=sums.signature, summary=sums.summary)
         model.tables["warnings"] = warning_table(model, evidence, observations.profile, rows)
-        model.tables["statistics"] = statistics_table(model, evidence, rows, weight_predicted)
+        model.tables["statistics"] = statistics_table(model, evidence, rows, sums.weight_predicted)
     return Fitted(model, evidence, observations)

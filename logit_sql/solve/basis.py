@@ -5,6 +5,7 @@ half the digits or all. A column that earlier ones nearly explain is replaced, r
 leave unexplained. If that residual is rounding noise, the column is aliased. Most fits need no change.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,15 +13,16 @@ import numpy as np
 
 from logit_sql import limits
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import Array, Strand, linear
+from logit_sql.expr.nodes import ONE, Array, Expr, Strand, linear
 from logit_sql.solve.linalg import Factored, diagonal, times
 from logit_sql.solve.problem import Problem
-from logit_sql.sums.aggregates import Cross, Gram
+from logit_sql.sums.aggregates import Cross, Gram, Range
 from logit_sql.sums.rows import Steps, ask
 
 _WEAK = 1e-6  # 1 - R^2 below which a column is replaced
 _ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
 _MOST_ROUNDS = 12
+_CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
 
 
 class OutOfRange(LogitError):
@@ -37,6 +39,7 @@ class Basis:
     outcome_sums: Array  # (groups, columns): the sums of the working columns times the class number
     norms: Array  # (groups, columns): of the design's own columns
     scale: Array  # (groups, parameters): the size of a working column's typical non-zero value
+    ranges: dict[Expr, tuple[Array, Array]] | None = None  # of each strand's value, in each group, over all rows
 
     @cached_property
     def lift(self) -> Array | None:
@@ -51,6 +54,43 @@ class Basis:
 
     def to_working(self, theta: Array) -> Array:
         return theta if self.lift is None else np.linalg.solve(self.lift, theta[..., None])[..., 0]
+
+    def carried(self, theta: Array, origin: "Basis") -> Array:
+        """Another basis's parameters in this one."""
+        return self.to_working(origin.to_model(theta)) * self.problem.free
+
+    def size(self, step: Array) -> Array:
+        """Roughly the largest change that a step makes to one term in a typical row."""
+        return np.multiply(np.abs(step), self.scale, order="F").max(axis=1, initial=0)
+
+    @cached_property
+    def _strands(self) -> Array:
+        """The strand that each parameter multiplies."""
+        problem = self.problem
+        return np.searchsorted(problem.design_layout.starts, problem.slots[problem.family.columns], "right") - 1
+
+    @cached_property
+    def _by_strand(self) -> tuple[Array, Array]:
+        order = np.argsort(self._strands, kind="stable")
+        return order, np.unique(self._strands[order], return_index=True)[1]
+
+    @cached_property
+    def extent(self) -> Array:
+        """(groups, parameters): the largest magnitude that a parameter multiplies in any row."""
+        assert self.ranges is not None
+        extents = np.ones((len(self.problem.design_layout.strands), len(self.scale)))
+        for own, strand in zip(extents, self.problem.design_layout.strands):
+            if strand.value != ONE:
+                low, high = self.ranges[strand.value]
+                own[:] = np.maximum(np.maximum(-low, high), 0)
+        return np.ascontiguousarray(extents[self._strands].T)
+
+    def reach(self, step: Array, theta: Array) -> Array:
+        """A bound on the change that a step makes to any row's linear predictor. A row has one column of a strand."""
+        order, starts = self._by_strand
+        with np.errstate(all="ignore"):
+            moves = (np.abs(step) * np.minimum(self.extent, _CERTAIN / np.abs(theta))).T
+        return (moves if len(starts) == len(order) else np.maximum.reduceat(moves[order], starts)).sum(axis=0)
 
     def root_to_model(self, root: Array) -> Array:
         return root if self.lift is None else root @ self.lift.swapaxes(1, 2)
@@ -77,6 +117,24 @@ def changed(problem: Problem, change: Array | None, free_columns: Array) -> Prob
     return replace(problem, design_layout=layout.extended(strands), slots=slots)
 
 
+def ranges_of(values: Sequence[Expr]) -> Steps[dict[Expr, tuple[Array, Array]]]:
+    """The least and greatest of each value, in each group."""
+    if not values:
+        return {}
+    found = yield from ask([Range(value) for value in values])
+    return {value: (ends[:, 0], -ends[:, 1]) for value, ends in zip(values, found)}
+
+
+def with_ranges(basis: Basis) -> Steps[Basis]:
+    if basis.ranges is not None:
+        return basis
+    values = dict.fromkeys(strand.value for strand in basis.problem.design_layout.strands if strand.value != ONE)
+    basis = replace(basis, ranges=(yield from ranges_of(list(values))))
+    if (extreme := (basis.extent > limits.MAGNITUDE).any(axis=0)).any():
+        raise OutOfRange(int(basis.problem.family.columns[extreme.argmax()]))
+    return basis
+
+
 def _moments(problem: Problem, active: Array | None) -> Steps[list[Array]]:
     layout, slots, share = problem.design_layout, problem.slots, problem.share
     wanted = [Gram(share, layout), Cross(share, layout, magnitudes=True), Cross(share * problem.family.outcome, layout)]
@@ -92,12 +150,32 @@ def _refuse_out_of_range(squares: Array, sizes: Array) -> None:
         raise OutOfRange(int(extreme.any(axis=0).argmax()))
 
 
+def _free_columns(problem: Problem) -> Array:
+    free = np.zeros((len(problem.free), problem.family.n_columns), bool)
+    np.logical_or.at(free.T, problem.family.columns, problem.free.T)
+    return free
+
+
+def _with_residuals(change: Array | None, factored: Factored, weak: Array) -> Array:
+    """The change of columns, with each weak one replaced by what the earlier ones leave unexplained."""
+    change = np.tile(np.eye(weak.shape[1]), (len(weak), 1, 1)) if change is None else change.copy()
+    columns = np.flatnonzero(weak.any(axis=0))
+    replaced = change @ factored.residuals(columns)
+    change[:, :, columns] = np.where(weak[:, None, columns], replaced, change[:, :, columns])
+    return change
+
+
+def _basis(problem: Problem, change: Array | None, free: Array, moments: list[Array], norms: Array) -> Basis:
+    (gram, sizes, outcome_sums), columns = moments, problem.family.columns
+    scale = np.divide(diagonal(gram), sizes, out=np.zeros(sizes.shape), where=free & (sizes > 0))
+    working = replace(changed(problem, change, free), free=problem.free & free[:, columns])
+    return Basis(working, change, _free_columns(problem) & ~free, gram, outcome_sums, norms, scale[:, columns])
+
+
 def find_basis(problem: Problem) -> Steps[Basis]:
-    family = problem.family
-    free = np.zeros((len(problem.free), family.n_columns), bool)
-    np.logical_or.at(free.T, family.columns, problem.free.T)
-    wanted, change = free.copy(), None
-    gram, sizes, outcome_sums = moments = yield from _moments(problem, None)
+    free = _free_columns(problem)
+    change = None
+    gram, sizes, _ = moments = yield from _moments(problem, None)
     _refuse_out_of_range(diagonal(gram), sizes)
     norms = np.sqrt(diagonal(gram))
     for round_ in range(1, _MOST_ROUNDS + 1):
@@ -109,15 +187,23 @@ def find_basis(problem: Problem) -> Steps[Basis]:
         weak = free & ~factored.kept
         free &= ~((residual <= _ALIASED * parts) | exact | (weak & (round_ == _MOST_ROUNDS)))
         if weak.any():
-            change = np.tile(np.eye(free.shape[1]), (len(free), 1, 1)) if change is None else change
-            columns = np.flatnonzero(weak.any(axis=0))
-            replaced = change @ factored.residuals(columns)
-            change[:, :, columns] = np.where(weak[:, None, columns], replaced, change[:, :, columns])
+            change = _with_residuals(change, factored, weak)
         unsettled = (weak & free).any(axis=1)
         if not unsettled.any():
             break
         for old, new in zip(moments, (yield from _moments(changed(problem, change, free), unsettled))):
             old[unsettled] = new[unsettled]
-    scale = np.divide(diagonal(gram), sizes, out=np.zeros(sizes.shape), where=free)
-    working = replace(changed(problem, change, free), free=problem.free & free[:, family.columns])
-    return Basis(working, change, wanted & ~free, gram, outcome_sums, norms, scale[:, family.columns])
+    return _basis(problem, change, free, moments, norms)
+
+
+def reconditioned(basis: Basis, problem: Problem, weight: Expr, groups: Array) -> Steps[Basis]:
+    """The basis, changed further in some groups so that its columns are distinct under these weights too."""
+    working, free = basis.problem, _free_columns(basis.problem)
+    (gram,) = yield from ask([Gram(weight * working.share, working.design_layout)], groups)
+    gram = gram[:, working.slots[:, None], working.slots]
+    wanted = free & groups[:, None] & (diagonal(gram) > 1e-200)
+    factored = Factored(gram, wanted, _WEAK)
+    if not (weak := wanted & ~factored.kept).any():
+        return basis
+    change = _with_residuals(basis.change, factored, weak)
+    return _basis(problem, change, free, (yield from _moments(changed(problem, change, free), None)), basis.norms)

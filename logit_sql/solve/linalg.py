@@ -59,6 +59,11 @@ class Factored:
         self.unit *= self.kept[:, :, None] & self.kept[:, None]
         diagonal(self.unit)[:] = 1
 
+    def refine(self, upper: Array, groups: Array) -> None:
+        """Take some groups' factors from a more exact root of the same matrix."""
+        lower = upper.swapaxes(1, 2) * np.where(self.kept, self.scale, 1)[:, :, None]
+        self.lower[groups] = (lower * np.sign(diagonal(lower))[:, None])[groups]
+
     @property
     def _many_and_small(self) -> bool:
         """Whether substitution across all the matrices at once beats LAPACK on each."""

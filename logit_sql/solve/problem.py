@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, linear
-from logit_sql.families.base import Family, Placement
+from logit_sql.families.base import Family, Placement, RowTerms
 from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Total
 from logit_sql.sums.rows import Steps, ask
 
@@ -20,17 +19,21 @@ class Point:
     value: Array
     gradient: Array
     hessian: Array  # minus the second derivative
-    extras: list[Any] = field(default_factory=list)
+    watched: list[Array] = field(default_factory=list, kw_only=True)  # other sums from the same pass
+
+    @property
+    def usable(self) -> Array:
+        with np.errstate(all="ignore"):
+            return np.isfinite(self.value + self.gradient.sum(axis=1) + self.hessian.sum(axis=(1, 2)))
 
     def update(self, other: "Point", groups: Array) -> None:
+        """Move some groups to the other point."""
         if groups.all():
             vars(self).update(vars(other))
-            return
-        for mine, theirs in zip(self._arrays(), other._arrays()):
-            mine[groups] = theirs[groups]
-
-    def _arrays(self) -> list[Array]:
-        return [self.value, self.gradient, self.hessian, *self.extras]
+        elif groups.any():
+            self.watched = []  # they no longer belong to one pass
+            for name in vars(self).keys() - {"watched"}:
+                getattr(self, name)[groups] = getattr(other, name)[groups]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,19 +101,21 @@ class Problem:
                 matrix[:, right.parameters[:, None], left.parameters] += part.swapaxes(1, 2)
         return matrix
 
+    def _score_sums(self, row: RowTerms) -> list[Aggregate]:
+        return [Cross(score * self.share, self.layout) for score in row.scores]
+
+    def gradient(self, logits: Sequence[Expr], active: Array | None = None) -> Steps[Array]:
+        """One pass without the Hessian, which is most of a pass's arithmetic."""
+        return self.gather_vector((yield from ask(self._score_sums(self.family.row(logits)), active)))
+
     def evaluate(
-        self,
-        logits: Sequence[Expr],
-        active: Array | None = None,
-        extras: Sequence[Aggregate] = (),
-        hessian: Array | None = None,
+        self, logits: Sequence[Expr], active: Array | None = None, watched: Sequence[Aggregate] = ()
     ) -> Steps[Point]:
-        """One pass. A `hessian` given is used in place of the exact one, which costs most of a pass."""
+        """One pass."""
         row = self.family.row(logits)
-        crosses = [Cross(score * self.share, self.layout) for score in row.scores]
-        pairs = row.curvatures if hessian is None else {}
-        grams = [Gram(curvature * self.share, self.layout) for curvature in pairs.values()]
-        value, *sums = yield from ask([Total(row.log_likelihood * self.share), *crosses, *grams, *extras], active)
-        if hessian is None:
-            hessian = self.gather_matrix(dict(zip(pairs, sums[len(crosses) :])))
-        return Point(value, self.gather_vector(sums), hessian, sums[len(crosses) + len(grams) :])
+        crosses = self._score_sums(row)
+        grams = [Gram(curvature * self.share, self.layout) for curvature in row.curvatures.values()]
+        value, *sums = yield from ask([Total(row.log_likelihood * self.share), *crosses, *grams, *watched], active)
+        with np.errstate(invalid="ignore"):  # a step that overflowed is rejected, not reported
+            hessian = self.gather_matrix(dict(zip(row.curvatures, sums[len(crosses) :])))
+            return Point(value, self.gather_vector(sums), hessian, watched=sums[len(crosses) + len(grams) :])

@@ -3,11 +3,13 @@
 import numpy as np
 
 from logit_sql.expr.nodes import Array
+from logit_sql.solve.ascent import Likelihood
+from logit_sql.solve.estimate import Estimate
 from logit_sql.solve.firth import Penalised
-from logit_sql.solve.likelihood import Estimate, Likelihood, singularity
 from logit_sql.solve.linalg import Factored, times
 from logit_sql.solve.newton import Climb, among
 from logit_sql.solve.problem import Point
+from logit_sql.solve.separation import singularity
 from logit_sql.sums.rows import Steps
 
 _MOST_BISECTIONS = 100
@@ -24,8 +26,7 @@ class _FromFit(Climb):
         if penalised:
             self.objective: Climb = Penalised(estimate.basis)
         else:
-            self.objective = likelihood = Likelihood(estimate.basis, tolerance)
-            likelihood.drifts = estimate.drifts
+            self.objective = Likelihood(estimate.basis, tolerance, estimate.drifts)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         return self.objective.evaluate(theta, active)
@@ -60,7 +61,7 @@ def profile_limit(
     estimate: Estimate, penalised: bool, parameter: int, side: int, drop: float, groups: Array
 ) -> Steps[Array]:
     """The parameter's value, on one side, at which the profile has fallen by `drop`; NaN if not found."""
-    search = _Limit(estimate, penalised, np.array([parameter]), 1e-8)
+    search = _Limit(estimate, penalised, np.array([parameter]), 1e-7)
     search.side, search.target = side, estimate.summit.value - drop
     theta = estimate.theta.copy()
     theta[groups] += search.propose(theta, estimate.summit.point, groups)
@@ -76,7 +77,7 @@ def _bisected(
     estimate: Estimate, penalised: bool, parameter: int, side: int, target: Array, groups: Array
 ) -> Steps[Array]:
     """Slow but sure, for profiles that are far from a parabola: walk out past the limit, then close in."""
-    search, theta = _Held(estimate, penalised, np.array([parameter]), 1e-7), estimate.theta.copy()
+    search, theta = _Held(estimate, penalised, np.array([parameter]), 1e-6), estimate.theta.copy()
     inside, outside = times(search.reads, theta)[:, 0], np.full(len(groups), np.nan)
     stride = side / np.where(groups, search.scale[:, parameter], 1)
     for _ in range(_MOST_BISECTIONS):
@@ -112,7 +113,7 @@ class _Held(_FromFit):
 
 def penalised_maximum_without(estimate: Estimate, parameters: Array, groups: Array) -> Steps[Array]:
     """The best penalised log-likelihood with some parameters at zero, under the full model's penalty."""
-    search = _Held(estimate, True, parameters, 1e-6)
+    search = _Held(estimate, True, parameters, 1e-5)
     theta = estimate.theta.copy()
     theta[groups] += search.propose(theta, estimate.summit.point, groups)
     summit = yield from search.run(theta, groups)

@@ -20,6 +20,21 @@ _MOVED = 0.02  # the change in a logit above which a step is taken to be driving
 _NONE = 1e300
 
 
+def singularity(drifts: Sequence[Array], n_groups: int) -> Array:
+    """The pivot below which each group's Hessian counts as singular."""
+    return np.where(drifts[0].any(axis=1), SINGULAR, 1e-13) if drifts else np.full(n_groups, 1e-13)
+
+
+def with_direction(drifts: Sequence[Array], direction: Array) -> list[Array]:
+    """The directions found so far, with each group's new one after its earlier ones."""
+    joined, unplaced = [], direction.any(axis=1, keepdims=True)
+    for drift in drifts:
+        room = unplaced & ~drift.any(axis=1, keepdims=True)
+        joined.append(np.where(room, direction, drift))
+        unplaced = unplaced & ~room
+    return [*joined, direction * unplaced] if unplaced.any() else joined
+
+
 def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Array) -> Steps[Array]:
     """A separating direction near the candidate, or zeros, for each group.
 

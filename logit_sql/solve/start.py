@@ -7,16 +7,15 @@ from logit_sql.families.binary import Logit
 from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Factored
 from logit_sql.sums.aggregates import Total
-from logit_sql.sums.rows import Rows, Steps, ask
+from logit_sql.sums.rows import Steps, ask
 
 
-def start_of(basis: Basis, rows: Rows) -> Steps[Array]:
+def start_of(basis: Basis) -> Steps[Array]:
     """The null model, with its constants taking up the average offset; or better, where that is free."""
     problem = basis.problem
     mean_offset = np.zeros(len(problem.free))
     if problem.offset != ZERO:
-        wanted = ask([Total(problem.offset), Total(ONE)])
-        sums, weights = rows.sample.run(wanted) if rows.sample else (yield from wanted)
+        sums, weights = yield from ask([Total(problem.offset), Total(ONE)])
         np.divide(sums, weights, out=mean_offset, where=weights > 0)
     theta = problem.family.start(mean_offset) * problem.free
     if isinstance(problem.family, Logit) and problem.family.intercept and problem.offset == ZERO:

@@ -40,6 +40,13 @@ class Least(Aggregate):
         return np.minimum(a, b)
 
 
+class Range(Least):
+    """The smallest values of expr and of -expr, side by side."""
+
+    def zero(self, n_groups: int) -> Array:
+        return np.full((n_groups, 2), np.inf)
+
+
 @dataclass(frozen=True, eq=False)
 class Cross(Aggregate):
     """The sum of expr * x, or of expr * |x|."""
@@ -91,15 +98,6 @@ def combined(group: Array, key: Array, sums: Array) -> Tallied:
     group, key, sums = group[order], key[order], sums[order]
     first = np.flatnonzero((np.diff(group, prepend=-1) != 0) | (np.diff(key, prepend=np.nan) != 0))
     return Tallied(group[first], key[first], np.add.reduceat(sums, first) if len(first) else sums)
-
-
-class Kept(Aggregate):
-    """The few rows where expr holds, as blocks; None stands in for a block with too many. Local only."""
-
-    MOST = 100_000
-
-    def zero(self, n_groups: int) -> list[Any]:
-        return []
 
 
 class Request(NamedTuple):

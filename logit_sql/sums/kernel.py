@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from logit_sql.expr.nodes import Array, Expr, Layout
-from logit_sql.sums.aggregates import Kept, Tally, combined
+from logit_sql.sums.aggregates import Tally, combined
 from logit_sql.sums.block import Block
 from logit_sql.sums.matrix import Column, Matrix
 from logit_sql.sums.plan import Plan
@@ -71,14 +71,11 @@ class Kernel:
         """Add the block to each aggregate's state."""
         outputs = iter(self.run(block, states))
         for aggregate, state in zip(self.plan.aggregates, states) if self.plan.n_outputs else ():
-            if isinstance(aggregate, Kept | Tally):
-                rows = np.flatnonzero(next(outputs) > 0)
             if isinstance(aggregate, Tally):
+                rows = np.flatnonzero(next(outputs) > 0)
                 key, *values = (next(outputs)[rows] for _ in range(1 + len(aggregate.values)))
                 group = np.zeros(len(rows)) if self.coding.group is None else block.values[self.coding.group][rows]
                 state.append(combined(group.astype(int), key, np.column_stack(values)))
-            elif isinstance(aggregate, Kept) and len(rows) and None not in state[-1:]:
-                state.append(block.take(rows) if len(rows) + sum(b.n_rows for b in state) <= Kept.MOST else None)
 
     def run(self, block: Block, states: Sequence[Any] = ()) -> list[Array]:
         """Do the plan's sums, and return its outputs."""
@@ -112,6 +109,9 @@ class Kernel:
                     args[0].add_gram(states[detail], values)
                 elif op in ("cross", "magnitudes"):
                     args[0].add_cross(states[detail], values, op == "magnitudes")
+                elif op == "range":
+                    _reduce(np.minimum, states[detail][:, 0], group, values)
+                    _reduce(np.minimum, states[detail][:, 1], group, -values)
                 else:
                     _reduce(np.add if op == "total" else np.minimum, states[detail], group, values)
             results.append(result)

@@ -15,6 +15,7 @@ from logit_sql.sums import clusters, passes
 from logit_sql.sums.aggregates import Cross, Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
+from logit_sql.sums.kernel_choice import KernelChoice
 from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Coding, Rows, Sampling, Steps, T
 
@@ -72,6 +73,7 @@ class BlockRows(Rows):
         """`skim` reads a sample's worth of rows from all over the source, without a scan."""
         super().__init__(coding)
         self._skim = skim
+        self.kernels = KernelChoice(coding)
         self.stable = isinstance(blocks, list)
         self._blocks = blocks
         self._narrowed: tuple[Array, list[Block]] | None = None
@@ -90,7 +92,7 @@ class BlockRows(Rows):
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
         blocks = self._blocks_for(requests)
         n_rows = sum(b.n_rows for b in blocks) if isinstance(blocks, list) else self.coding.n_rows
-        kind = passes.kernel_type(n_rows, requests, self.coding.group is not None)
+        kind = self.kernels.choose(n_rows, requests)
         states = passes.partial_sums(blocks, requests, self.coding, kind, execution.current().threads_for(n_rows))
         return passes.finished(requests, states)
 
@@ -131,7 +133,9 @@ class BlockRows(Rows):
             total_weight=None,
             sampling=Sampling(const(0.1), 0.1) if n_rows >= _WORTH_THINNING else None,
         )
-        return BlockRows(coding, drawn.split(block_rows(coding))) if n_rows else None
+        sample = BlockRows(coding, drawn.split(block_rows(coding)))
+        sample.kernels = self.kernels
+        return sample if n_rows else None
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
         def scan() -> Iterable[Block]:

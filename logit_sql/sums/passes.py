@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from logit_sql import execution
-from logit_sql.sums.aggregates import Cross, Gram, Request
+from logit_sql.sums.aggregates import Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
 from logit_sql.sums.plan import Plan
@@ -23,27 +22,13 @@ from logit_sql.sums.rows import Coding
 progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
-_WORTH_COMPILING = 1e8
-_WIDEST = 160  # past this many dense columns, BLAS is faster
-_work_done = 0.0
 
 
 def kernel_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Kernel]:
-    """Use NumPy until this process has done as much work as loading the compiled kernel costs."""
-    global _work_done
-    if n_rows <= execution.current().small_rows:
-        return Kernel
-    for aggregate in (aggregate for request in requests for aggregate in request.aggregates):
-        strands = aggregate.layout.strands if isinstance(aggregate, Gram | Cross) else ()
-        scattered = sum(grouped or s.code is not None for s in strands)
-        if len(strands) - scattered > _WIDEST and isinstance(aggregate, Gram):
-            return Kernel
-        _work_done += n_rows * (2 + len(strands) * (1 + scattered if isinstance(aggregate, Gram) else 0.3))
-    if _work_done < _WORTH_COMPILING and execution.current().kernel != "compiled":
-        return Kernel
-    from logit_sql.sums.compiled.kernel import CompiledKernel
+    from logit_sql.expr.nodes import ONE
+    from logit_sql.sums.kernel_choice import KernelChoice
 
-    return CompiledKernel
+    return KernelChoice(Coding((), group=ONE if grouped else None, n_rows=n_rows)).choose(n_rows, requests)
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from logit_sql.expr.nodes import ONE, Expr, Layout
-from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Kept, Least, Tally
+from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Least, Range, Tally
 from logit_sql.sums.rows import Coding
 
 
@@ -19,8 +19,8 @@ class Step(NamedTuple):
 class Plan:
     """Each distinct subexpression is computed once. Beside the tree's operations, the steps are:
 
-    input, matrix (its arguments are the layout's parts), the sums total, minimum, cross, magnitudes
-    and gram (their detail is the number of a state), and output (an array for the caller).
+    input, matrix (its arguments are the layout's parts), the sums total, minimum, range, cross,
+    magnitudes and gram (their detail is the number of a state), and output (an array for the caller).
     """
 
     def __init__(self, coding: Coding, aggregates: Sequence[Aggregate] = (), outputs: Sequence[Expr] = ()) -> None:
@@ -80,9 +80,7 @@ class Plan:
         elif isinstance(aggregate, Tally):
             for part in (aggregate.only or ONE, expr, *(value * weight for value in aggregate.values)):
                 self._output(part)
-        elif isinstance(aggregate, Kept):
-            self._output(expr)
         elif isinstance(aggregate, Least):
-            self._step("minimum", self._value(expr), detail=index)
+            self._step("range" if isinstance(aggregate, Range) else "minimum", self._value(expr), detail=index)
         else:
             self._step("total", self._value(expr * weight), detail=index)

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,7 +52,7 @@ class Rows(ABC):
     def __init__(self, coding: Coding) -> None:
         self.coding = coding
         self.passes = 0
-        self._checksum: Array | None = None
+        self.input_sums: Array | None = None  # (groups, 1 + inputs): the weight and each weighted input, once read
 
     @abstractmethod
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
@@ -81,21 +80,20 @@ class Rows(ABC):
             results = self._checked_pass(requests)
 
     def _checked_pass(self, requests: list[Request]) -> list[list[Any]]:
+        """The first pass finds any value that is not finite, and later ones any change in the source."""
         self.passes += 1
-        if self.stable:
-            results = self.add_up(requests)
-            # A NaN that slipped in shows in the first sums, so finite ones need no check.
-            if self.passes > 1 or all(np.isfinite(r).all() for r in chain(*results) if isinstance(r, np.ndarray)):
-                return results
+        if self.stable and self.input_sums is not None:
+            return self.add_up(requests)
         *results, (by_group,) = self.add_up([*requests, Request([self.coding.checksum])])
-        checksum, expected = by_group.sum(axis=0), self.coding.total_weight
+        with np.errstate(all="ignore"):
+            checksum, expected = by_group.sum(axis=0), self.coding.total_weight
         if not np.isfinite(checksum).all():
             raise UnexpectedMissing
         if expected is not None and abs(checksum[0] - expected) > 1e-10 * expected:
             raise SourceChanged
-        if self._checksum is None:
-            self._checksum = checksum
-        elif not self._same(checksum, self._checksum):
+        if self.input_sums is None:
+            self.input_sums = by_group
+        elif not self._same(checksum, self.input_sums.sum(axis=0)):
             raise SourceChanged
         return results
 

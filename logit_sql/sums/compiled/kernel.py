@@ -31,6 +31,7 @@ class _Ufunc(ctypes.Structure):
         ("counts", ctypes.c_int * 4),
         ("loops", ctypes.POINTER(ctypes.c_ssize_t)),
         ("data", ctypes.POINTER(ctypes.c_ssize_t)),
+        ("n_types", ctypes.c_int),
     )
 
 
@@ -39,6 +40,8 @@ def _loop(op: str) -> tuple[int, int]:
     """NumPy's own vectorised loop for doubles, and its data. Numba's exp and log take a row at a time."""
     ufunc: Any = erfcx if op == "erfcx" else OPERATIONS[op]
     index, fields = ufunc.types.index("d" * ufunc.nin + "->d"), _Ufunc.from_address(id(ufunc))
+    if (*fields.counts[:3], fields.n_types) != (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes):
+        raise RuntimeError("this NumPy lays out its ufuncs in another way")
     return fields.loops[index], fields.data[index] if fields.data else 0
 
 
@@ -126,7 +129,7 @@ class CompiledKernel(Kernel):
             return self._emit(Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail))
         if op == "output":
             return self._emit(Op.COPY, self._bind(op, detail), self._numbers(args[0]))
-        if op in ("total", "minimum"):
+        if op in ("total", "minimum", "range"):
             return self._emit(Op[op.upper()], self._bind("state", detail), self._numbers(args[0]))
         if op in ("cross", "magnitudes", "gram"):
             state, weight = self._bind("state", detail), self._numbers(args[1])

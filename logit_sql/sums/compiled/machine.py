@@ -22,7 +22,7 @@ FIRST, END, N_DENSE, N_LEADING, WIDTH, SPACE, OTHER_SPACE = range(7)
 class Op(IntEnum):
     ADD, SUB, MUL, DIV, NEG, ABS, LEAST, GREATEST, LESS, EQUAL, NOT, WHERE, COPY = range(13)
     UNARY, BINARY, FROM_CODE, TO_CODE, PICK = range(13, 18)
-    TOTAL, MINIMUM, LINEAR, SQUARES, CROSS, MAGNITUDES, GRAM = range(18, 25)
+    TOTAL, MINIMUM, RANGE, LINEAR, SQUARES, CROSS, MAGNITUDES, GRAM = range(18, 26)
 
 
 @compiled
@@ -93,6 +93,24 @@ def _reduce(op: int, runs: Array, groups: int, n: int, values: int, state: int) 
 
 
 @compiled
+def _range(runs: Array, groups: int, n: int, values: int, state: int) -> None:
+    group = codes_at(groups, 0)
+    for run in range(len(runs) - 1):
+        x, length = doubles_at(values, runs[run]), runs[run + 1] - runs[run]
+        ends, outside = doubles_at(state, 2 * group[runs[run]]), 0
+        low, high = ends[0], -ends[1]
+        for i in range(length):  # counting vectorises, and mostly finds nothing outside
+            outside += (x[i] < low) | (x[i] > high)
+        for i in range(length if outside else 0):
+            low, high = min(low, x[i]), max(high, x[i])
+        ends[0], ends[1] = low, -high
+    x = doubles_at(values, 0)
+    for i in range(n if len(runs) == 1 else 0):
+        ends = doubles_at(state, 2 * group[i])
+        ends[0], ends[1] = min(ends[0], x[i]), min(ends[1], -x[i])
+
+
+@compiled
 def _find_runs(groups: int, n: int, runs: Array) -> int:
     """Fill in the bounds of each run of one group, and return how many there are; 1 if the runs are too short."""
     count = 1
@@ -132,6 +150,8 @@ def run(
                 call_loop(address, here, here + 24, here + 32, size)
             elif op < Op.TOTAL:
                 _elementwise(op, result, a, b, at[program[k, C]], address, size, n)
+            elif op == Op.RANGE:
+                _range(runs, groups, n, a, result)
             elif op < Op.LINEAR:
                 _reduce(op, runs, groups, n, a, result)
             else:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import config, njit, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 8 if "+avx512f" in codegen.get_host_cpu_features() else 4  # doubles in a register
+# Numba keys its cache by these features, so code that it loads was built with the same width.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDTH = 8 if "+avx512f" in _FEATURES else 4  # doubles in a register
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _DOUBLES = types.CPointer(types.float64)
 
