@@ -1,6 +1,7 @@
 """The result of a fit."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,20 +11,21 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow as pa
 
-from logit_sql.engines.needs import Needs, subset_columns
+from logit_sql.api.scoring import polars_expression, scorable, score
+from logit_sql.engines.needs import Needs
 from logit_sql.engines.source import Source, library
-from logit_sql.errors import LogitError, SourceChanged, listing
+from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing
 from logit_sql.explain.summary import summary
+from logit_sql.explain.wording import printable
 from logit_sql.expr.dialects import DIALECTS
-from logit_sql.expr.nodes import Expr, columns_in, fold
-from logit_sql.expr.to_polars import to_polars
-from logit_sql.expr.to_sql import to_sql
+from logit_sql.expr.nodes import Expr, fold
+from logit_sql.expr.to_sql import to_one_sql
 from logit_sql.inference.analysis import CHANGED, NEEDS_DATA, Analysis
-from logit_sql.inference.fitting import Fitted, fit_table, with_hints
-from logit_sql.options import FILE_OPTIONS, Argument, Options, checked_arguments
+from logit_sql.inference.fitting import Fitted, fit_table
+from logit_sql.options import Argument, checked_arguments
 from logit_sql.results import storage
 from logit_sql.results.model import Model
-from logit_sql.results.scoring import check_columns, predictions
+from logit_sql.results.scoring import predictions
 
 if TYPE_CHECKING:
     from logit_sql.explain.plots import Plot
@@ -64,38 +66,34 @@ class Fit:
     def predict(self, data: Any, *, con: Any = None, **arguments: Any) -> Any:
         """The data with a `probability` column, as the same kind of object; lazy where the data is.
 
-        The arguments are kind ("probability", "log_odds" or "class"), threshold, interval, outcome and name.
+        The arguments are kind ("probability", "log_odds", "class" or "residuals"), threshold, interval, outcome,
+        name, reason and separated. Where the data is in memory, rows that score null raise a warning.
         """
-        reading = Options.parse({name: arguments.pop(name, None) for name in FILE_OPTIONS})
-        return self._with_columns(Source(data, con, reading), predictions(self.model, arguments))
+        scored = score(self.model, data, con, arguments)
+        if scored.message:
+            warnings.warn(printable(f"{scored.message} reason=True marks each row."), LogitWarning, stacklevel=2)
+        return scored.rows
 
     def _with_columns(self, source: Source, columns: dict[str, Expr], subset: Any = None) -> Any:
-        names = columns_in(columns.values())
-        needs = Needs((*names, *subset_columns(subset)), carry_others=True, fitted=self.model.column_types)
-        with source.open(needs) as table:
-            with with_hints(table):
-                check_columns(self.model, list(columns.values()), table.schema, columns)
-            return (table if subset is None else table.subset(subset)).project(columns, keep=True)
+        with scorable(self.model, source, columns, subset) as table:
+            return table.project(columns, keep=True)
 
-    def _single(self, arguments: dict[str, Any]) -> tuple[str, Expr]:
+    def expr(self, **arguments: Any) -> pl.Expr:
+        """The prediction as a Polars expression; a struct where there are several columns."""
+        columns = predictions(self.model, arguments)
+        name = next(iter(columns)) if len(columns) == 1 else arguments.get("name", "probability")
+        return polars_expression(self.model, columns).alias(name)
+
+    def to_sql(self, dialect: str = "duckdb", **arguments: Any) -> str:
+        """The prediction as one scalar SQL expression, which needs no Python to run."""
+        Argument("text", "", tuple(DIALECTS)).checked("dialect", dialect)
         columns = predictions(self.model, arguments)
         if len(columns) > 1:
             raise LogitError(
                 f"One expression gives one column, and this asks for {listing(columns)}. "
                 "Name a class with outcome=, or use predict()."
             )
-        return next(iter(columns.items()))
-
-    def expr(self, **arguments: Any) -> pl.Expr:
-        """The prediction as a Polars expression; a struct where there are several columns."""
-        columns = predictions(self.model, arguments)
-        exprs = [expr.alias(name) for name, expr in zip(columns, to_polars(list(columns.values())))]
-        return exprs[0] if len(exprs) == 1 else pl.struct(exprs).alias(arguments.get("name", "probability"))
-
-    def to_sql(self, dialect: str = "duckdb", **arguments: Any) -> str:
-        """The prediction as one scalar SQL expression, which needs no Python to run."""
-        Argument("text", "", tuple(DIALECTS)).checked("dialect", dialect)
-        return to_sql([self._single(arguments)[1]], DIALECTS[dialect], self.model.spec.schema)[0]
+        return to_one_sql(next(iter(columns.values())), DIALECTS[dialect], self.model.assumed_schema)
 
     @contextmanager
     def analysis(self, data: Any = None, con: Any = None, other_rows: bool = False) -> Iterator[Analysis]:
@@ -220,21 +218,23 @@ class Fit:
         """The rows that ten events for each parameter call for, beside the rows used."""
         return self.table("sample_size", **source)
 
-    def residuals(self, data: Any = None, *, con: Any = None) -> Any:
+    def residuals(self, data: Any = None, *, con: Any = None, name: str | None = None) -> Any:
         """The rows with residuals, leverage and Cook's distance; lazy where the data is.
 
         For the fit's own rows there is also `max_abs_z`, the most extreme standardised predictor.
+        `name` replaces `probability`, and starts the names of the other new columns.
         """
         from logit_sql.inference.assumptions import standardised
 
-        columns = predictions(self.model, {"kind": "residuals"})
+        columns = predictions(self.model, {"kind": "residuals", "name": name})
         if data is not None or self._source is None:
             if data is None:
                 raise LogitError(NEEDS_DATA)
             return self._with_columns(Source(data, con, replace(self.model.options, pushdown=False)), columns)
         with self.analysis() as analysis:
             scores = [abs(z) for z in standardised(analysis)[0].values()]
-        columns |= {"max_abs_z": self.model.guarded(fold("greatest", scores))} if scores else {}
+        if scores:
+            columns[f"{name}_max_abs_z" if name else "max_abs_z"] = self.model.guarded(fold("greatest", scores))
         return self._with_columns(self._source, columns, self.model.options.subset)
 
     def publication_table(self, format: str = "arrow", **source: Any) -> Any:

@@ -11,9 +11,11 @@ from typing import Any
 import polars as pl
 
 from logit_sql.errors import LogitError, listing
+from logit_sql.expr.levels import PADDING
 from logit_sql.expr.nodes import NULL, Expr, cell, code, is_missing, number, where
 
 _EPOCH = datetime(1970, 1, 1)
+_CALENDAR = range(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)  # microseconds since 1970
 DTYPES: dict[str, Any] = {
     "text": pl.String,
     "integer": pl.Int64,
@@ -42,7 +44,7 @@ class Key:
             source = Expr("text", source) if kind == "text" else number(source.value)
         if kind == "number":
             source = where(is_missing(source), NULL, source)
-        return cls(label, source, kind, declared)
+        return cls(label, source, kind, tuple(dict.fromkeys(level.strip(PADDING) for level in declared)))
 
     def plain(self, value: Any) -> Any:
         """A value as an engine returned it, as it is kept."""
@@ -52,6 +54,11 @@ class Key:
         """Declared order, else code-point or numeric order; null last."""
         distinct = set(values)
         known = distinct - {None}
+        if self.kind in ("date", "timestamp") and any(value not in _CALENDAR for value in known):
+            raise LogitError(
+                f"{self.label!r} has a date that is infinite, or outside the years 1 to 9999. "
+                "Replace it, or leave its rows out with subset."
+            )
         return ([v for v in self.declared if v in known] or sorted(known)) + [None] * (None in distinct)
 
     def typed(self, value: Any) -> Any:

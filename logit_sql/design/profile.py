@@ -12,6 +12,7 @@ from logit_sql.design.levels import TooManyLevels
 from logit_sql.design.spec import Spec, as_number
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError, UnexpectedMissing, listing, plural
+from logit_sql.expr.levels import PADDING
 from logit_sql.expr.nodes import NULL, ONE, Array, Expr, floor, indicator, is_finite, number, where
 from logit_sql.formula.terms import Variable
 
@@ -35,6 +36,7 @@ class Profile:
     factors: dict[Variable, Tabulation]
     dropped: Array  # for each group
     missing: dict[str, Array]  # for each column and group
+    unpadded: list[str]  # the text columns that proved to need no trimming
 
 
 def usable(spec: Spec, counted: bool) -> Expr:
@@ -88,7 +90,7 @@ def profile(table: Table, spec: Spec, counted: bool, careful: bool) -> Profile:
         checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
         losses = [("sum", indicator(gap) if lost == ONE else where(gap, lost, 0)) for gap in gaps]
         groupings.append(Grouping(by_group, [*losses, *checks]))
-    frames = table.aggregate(groupings, _MOST_CELLS if by_group else 20 * limits.LEVELS)
+    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else 20 * limits.LEVELS)
     if careful:
         _refuse_faults(frames[-1][:, len(by_group) + len(gaps) :], refusals)
 
@@ -107,7 +109,26 @@ def profile(table: Table, spec: Spec, counted: bool, careful: bool) -> Profile:
     missing = {name: lost for name, lost in zip(spec.missing, losses_by_group[1:]) if lost.any()}
     if not outcome.levels:
         _refuse_empty(spec, missing)
-    return Profile(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing)
+    return Profile(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing, unpadded)
+
+
+def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tuple[list[pl.DataFrame], list[str]]:
+    """Text is grouped as it is, which is faster, and again trimmed if any value turns out to be padded."""
+    places = [
+        (table.schema.resolve(key.args[0].value), i, j)
+        for i, grouping in enumerate(groupings)
+        for j, key in enumerate(grouping.keys)
+        if key.op == "text"
+    ]
+    names = {name for name, _, _ in places}
+    frames = table.unpadded(names).aggregate(groupings, most_rows)
+    padded = {name for name, i, j in places if _has_padding(frames[i].to_series(j))}
+    unpadded = sorted(names - padded)
+    return table.unpadded(unpadded).aggregate(groupings, most_rows) if padded else frames, unpadded
+
+
+def _has_padding(values: pl.Series) -> bool:
+    return values.cast(pl.String).str.contains(f"^[{PADDING}]|[{PADDING}]$").any()
 
 
 def _refuse_faults(frame: pl.DataFrame, refusals: dict[Expr, tuple[str, Expr]]) -> None:

@@ -1,8 +1,9 @@
 """What an engine must be able to do with a lazy table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -22,6 +23,10 @@ class Table(ABC):
     schema: Schema
     cheap_to_retry = False  # whether a remote table should first be assumed to have no gaps
     remote = False  # whether only sums may leave the engine
+
+    def unpadded(self, names: Collection[str]) -> Self:
+        """The table with some text columns taken as they are, which saves trimming every row."""
+        return replace(self, schema=self.schema.unpadded(names)) if names else self  # type: ignore[type-var]
 
     @abstractmethod
     def where(self, condition: Expr) -> "Table": ...

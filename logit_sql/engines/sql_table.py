@@ -156,7 +156,7 @@ class SqlTable(Table):
         def plain(name: str) -> Expr:
             found = self.schema[name]
             if found.kind == "text" and not found.declared:
-                return Expr("text", column(name))
+                return Expr("verbatim", column(name))
             return number(name) if found.name.upper().startswith("DECIMAL") else column(name)
 
         return self.listed({name: plain(name) for name in columns})

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from logit_sql.errors import LogitError
+from logit_sql.expr.levels import non_ascii_cases
 
 _COMMON = {
     "add": "({0} + {1})",
@@ -21,6 +22,7 @@ _COMMON = {
     "not": "(NOT {0})",
     "abs": "abs({0})",
     "exp": "exp({0})",
+    "clamped_exp": "exp({0})",
     "decay": "exp({0})",
     "log": "ln({0})",
     "log1p": "(CASE WHEN 1 + {0} = 1 THEN {0} WHEN {0} > -1 THEN ln(1 + {0}) * {0} / ((1 + {0}) - 1) END)",
@@ -30,7 +32,7 @@ _COMMON = {
     "greatest": "greatest({0}, {1})",
     "where": "(CASE WHEN {0} THEN {1} ELSE {2} END)",
     "integer": "CAST({0} AS BIGINT)",
-    "lower": "lower({0})",
+    "coalesce": "coalesce({0}, {1})",
     "is_null": "({0} IS NULL)",
     "null": "CAST(NULL AS DOUBLE)",
     "indicator": "CAST({0} AS DOUBLE)",
@@ -44,9 +46,10 @@ class Dialect:
     """DuckDB's spelling, which the others adjust."""
 
     operations: ClassVar[dict[str, str]] = _COMMON | {
-        "text": "CAST({0} AS VARCHAR)",
-        "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13))",
-        "epoch": "epoch_us({0})",
+        "verbatim": '(CAST({0} AS VARCHAR) COLLATE "binary")',
+        "is_text": "(typeof({0}) = 'VARCHAR')",
+        "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13) || chr(160))",
+        "epoch": "(CASE WHEN isinf({0}) THEN 9000000000000000000 ELSE epoch_us({0}) END)",
         "uniform": "(CAST(hash(CAST({0} AS VARCHAR)) >> 11 AS DOUBLE) / 9007199254740992e0)",
         # Not CASE: DuckDB computes a repeated subexpression once only outside of it.
         "finite": "({0} + TRY_CAST({0} * 0e0 AS TINYINT))",
@@ -92,8 +95,14 @@ class Dialect:
     def pick(self, index: str, values: list[float]) -> str:
         return f"(CAST('{json.dumps(values)}' AS DOUBLE[]))[{index} + 1]"
 
-    def let(self, name: str, value: str, body: str) -> str:
-        return f"list_transform([{value}], lambda {name}: {body})[1]"
+    def lower(self, text: str) -> str:
+        """As `levels.lower_case`."""
+        return f"replace(replace(lower({text}), 'i' || chr(775), 'i'), chr(962), chr(963))"
+
+    def let(self, record: str, fields: Mapping[str, str], body: str) -> str:
+        """The body, in which `record.field` stands for a value that is computed once."""
+        values = ", ".join(f"'{name}': {value}" for name, value in fields.items())
+        return f"list_transform([{{{values}}}], lambda {record}: {body})[1]"
 
 
 class Postgres(Dialect):
@@ -101,7 +110,8 @@ class Postgres(Dialect):
     operations: ClassVar[dict[str, str]] = _COMMON | {
         "div": "({0} / nullif({1}, 0))",
         "pow": "(CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = floor({1}) THEN power({0}, {1}) END)",
-        "exp": "exp(float8smaller(float8larger({0}, -700), 709))",
+        "exp": "(CASE WHEN {0} < -745 THEN 0 WHEN {0} > 709.78 THEN {0} * 'Infinity' ELSE exp({0}) END)",
+        "clamped_exp": "exp(float8smaller(float8larger({0}, -700), 709))",
         # Products of these must not underflow either, and the far end must be exactly zero.
         "decay": "(exp(float8larger({0}, -150)) - exp(-150::float8))",
         "log": "ln(nullif(float8larger({0}, 0), 0))",
@@ -109,9 +119,12 @@ class Postgres(Dialect):
         "null": "CAST(NULL AS float8)",
         "indicator": "CAST(CAST({0} AS integer) AS float8)",
         "number": "CAST({0} AS float8)",
-        "text": "CAST({0} AS text)",
-        "trim": "btrim({0}, ' ' || chr(9) || chr(10) || chr(13))",
-        "epoch": "CAST(extract(epoch FROM {0}) * 1000000 AS BIGINT)",
+        "verbatim": '(CAST({0} AS text) COLLATE "C")',
+        "is_text": "(pg_typeof({0}) IN ('text', 'varchar'))",
+        # A pattern, since chr(160) is another character in some encodings, and part of one in others.
+        "trim": r"regexp_replace({0}, E'^[ \\t\\r\\n\\u00a0]+|[ \\t\\r\\n\\u00a0]+$', '', 'g')",
+        "epoch": "(CASE WHEN NOT isfinite({0}) THEN 9000000000000000000 "
+        "ELSE CAST(extract(epoch FROM {0}) * 1000000 AS BIGINT) END)",
         "uniform": "((hashtextextended(CAST({0} AS text), 1) & 9007199254740991)::float8 / 9007199254740992::float8)",
         "is_missing": "coalesce({0} = 'NaN', true)",
         "is_finite": "coalesce(abs({0}) < 'Infinity', false)",
@@ -138,17 +151,27 @@ class Postgres(Dialect):
     def pick(self, index: str, values: list[float]) -> str:
         return f"('{{{json.dumps(values)[1:-1]}}}'::float8[])[{index} + 1]"
 
-    def let(self, name: str, value: str, body: str) -> str:
-        return f"(SELECT {body} FROM (SELECT {value} AS {name} OFFSET 0) AS bound)"
+    def lower(self, text: str) -> str:
+        # Under the C collation, lower() changes only ASCII, in any locale. The long table is seldom reached.
+        upper, lower = map(self.text, non_ascii_cases())
+        others = f"replace(translate(lower({text}), {upper}, {lower}), {self.text('i' + chr(775))}, 'i')"
+        return f"(CASE WHEN octet_length({text}) = length({text}) THEN lower({text}) ELSE {others} END)"
+
+    def let(self, record: str, fields: Mapping[str, str], body: str) -> str:
+        values = ", ".join(f"{value} AS {name}" for name, value in fields.items())
+        return f"(SELECT {body} FROM (SELECT {values} OFFSET 0) AS {record})"
 
 
 class Spark(Dialect):
     operations: ClassVar[dict[str, str]] = _COMMON | {
         "div": "try_divide({0}, {1})",
         "floor": "CAST(floor({0}) AS DOUBLE)",
-        "text": "CAST({0} AS STRING)",
-        "trim": "btrim({0}, ' \\t\\n\\r')",
-        "epoch": "timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ))",
+        "verbatim": "collate(CAST({0} AS STRING), 'UTF8_BINARY')",
+        "is_text": "startswith(typeof({0}), 'string')",
+        "trim": "btrim({0}, ' \\t\\n\\r\\u00a0')",
+        # Only a zoned timestamp is an instant; casting between the two kinds would apply the session's zone.
+        "epoch": "(CASE WHEN typeof({0}) = 'timestamp' THEN unix_micros(CAST({0} AS TIMESTAMP)) "
+        "ELSE timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ)) END)",
         "uniform": "(CAST(shiftrightunsigned(xxhash64({0}), 11) AS DOUBLE) / 9007199254740992e0)",
         "finite": "nanvl({0} + {0} * 0e0, NULL)",
     }
@@ -171,8 +194,12 @@ class Spark(Dialect):
     def pick(self, index: str, values: list[float]) -> str:
         return f"get(from_json('{json.dumps(values)}', 'array<double>'), CAST({index} AS INT))"
 
-    def let(self, name: str, value: str, body: str) -> str:
-        return f"transform(array({value}), {name} -> {body})[0]"
+    def lower(self, text: str) -> str:
+        return f"replace(replace(lower({text}), 'i\\u0307', 'i'), '\\u03c2', '\\u03c3')"
+
+    def let(self, record: str, fields: Mapping[str, str], body: str) -> str:
+        values = ", ".join(f"'{name}', {value}" for name, value in fields.items())
+        return f"transform(array(named_struct({values})), {record} -> {body})[0]"
 
 
 DUCKDB, POSTGRES, SPARK = Dialect(), Postgres(), Spark()

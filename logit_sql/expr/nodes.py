@@ -153,6 +153,11 @@ def exp(x: Expr) -> Expr:
     return Expr("exp", x)
 
 
+def clamped_exp(x: Expr) -> Expr:
+    """exp of a finite number in a probability, where 1e-304 is as good as zero and 1e308 as infinity."""
+    return Expr("clamped_exp", x)
+
+
 def decay(x: Expr) -> Expr:
     """exp of a non-positive number in a sum, where anything below 1e-65 is as good as zero."""
     return Expr("decay", x)
@@ -180,6 +185,10 @@ def greatest(a: Operand, b: Operand) -> Expr:
 
 def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     return Expr("where", condition, lift(then), lift(otherwise))
+
+
+def coalesce(first: Expr, second: Expr) -> Expr:
+    return Expr("coalesce", first, second)
 
 
 def indicator(condition: Expr) -> Expr:

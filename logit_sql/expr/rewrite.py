@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from logit_sql.expr.nodes import (
     ONE,
     ZERO,
@@ -19,11 +21,23 @@ from logit_sql.expr.nodes import (
     walk,
 )
 
+_TEXT_OPERATIONS = ("text", "verbatim", "trim", "lower")  # they stay with the match that reads them
+_WORTH_STAGING = 4  # how many times larger a tree must be than its distinct nodes
+
 
 def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     if expr in replacements:
         return replacements[expr]
     return rebuild(expr.op, [substitute(arg, replacements) for arg in expr.args], expr.value)
+
+
+def transformed(roots: Sequence[Expr], rule: Callable[[Expr, dict[Expr, Expr]], Expr | None]) -> list[Expr]:
+    """Each node as the rule rewrites it, given what its descendants became; None keeps the node's operation."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        args = tuple(done[arg] for arg in node.args)
+        done[node] = rule(node, done) or (node if args == node.args else rebuild(node.op, args, node.value))
+    return [done[root] for root in roots]
 
 
 def derivative(expr: Expr, variable: Expr) -> Expr:
@@ -60,6 +74,16 @@ def _written_out(layout: Layout, coefficients: Array, group: Expr | None, keep_z
     return total(terms)
 
 
+def _sum_of_squares(layout: Layout, root: Array, group: Expr | None) -> Expr:
+    """Rows of the root that touch one column each, as most do for a large factor, share one look-up."""
+    touched = np.asarray(root.any(axis=0))
+    alone = touched.sum(axis=1) == 1
+    merged = (root[:, alone] ** 2).sum(axis=1)
+    squared = Layout(tuple(strand._replace(value=strand.value * strand.value) for strand in layout.strands))
+    parts = [_written_out(layout, root[:, row], group, False) for row in np.flatnonzero(touched.any(axis=1) & ~alone)]
+    return total([_written_out(squared, merged, group, False), *(part * part for part in parts)])
+
+
 def lowered(roots: Iterable[Expr]) -> list[Expr]:
     """Write matrix products out as arithmetic, for engines that have no matrices."""
     roots = list(roots)
@@ -72,9 +96,7 @@ def lowered(roots: Iterable[Expr]) -> list[Expr]:
                 # A zero coefficient stays, so that a missing input still gives null.
                 done[node] = lower(_written_out(node.value.layout, node.value.array, group, True))
             elif node.op == "squares":
-                rows = node.value.array.swapaxes(0, 1)
-                parts = [_written_out(node.value.layout, row, group, False) for row in rows]
-                done[node] = lower(total(part * part for part in parts if part != ZERO))
+                done[node] = lower(_sum_of_squares(node.value.layout, node.value.array, group))
             else:
                 args = tuple(lower(arg) for arg in node.args)
                 done[node] = node if args == node.args else rebuild(node.op, args, node.value)
@@ -97,10 +119,18 @@ def staged(roots: Sequence[Expr], prefix: str) -> tuple[list[dict[str, Expr]], l
     for index, node in enumerate(nodes):
         depth = max((ready_at[arg] for arg in node.args), default=0)
         rewritten = rebuild(node.op, [done[arg] for arg in node.args], node.value) if node.args else node
-        if uses[node] > 1 and node.args and node.op != "text":
+        if uses[node] > 1 and node.args and node.op not in _TEXT_OPERATIONS:
             if depth == len(stages):
                 stages.append({})
             stages[depth][f"{prefix}{index}"] = rewritten
             rewritten, depth = column(f"{prefix}{index}"), depth + 1
         done[node], ready_at[node] = rewritten, depth
     return stages, [done[root] for root in roots]
+
+
+def repeats_itself(root: Expr) -> bool:
+    """Whether writing the tree out in full would take far more room than stating each part once."""
+    sizes: dict[Expr, int] = {}
+    for node in walk([root]):
+        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
+    return sizes[root] > max(_WORTH_STAGING * len(sizes), 1_000)

@@ -1,10 +1,12 @@
 """A source's columns, described the same way for every engine."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from logit_sql.errors import LogitError, listing, suggestion
 
+ASSUMED = "assumed"  # the name of a type that is only expected, since the SQL is written before its table is known
 NUMERIC = ("number", "integer", "boolean")
 
 
@@ -56,6 +58,10 @@ class Schema:
     def kind(self, name: str) -> str | None:
         found = self.find(name)
         return None if found is None else self.types[found].kind
+
+    def unpadded(self, names: Collection[str]) -> "Schema":
+        """With some text columns known to need no trimming."""
+        return Schema({name: replace(t, padded=False) if name in names else t for name, t in self.types.items()})
 
     @cached_property
     def prefix(self) -> str:

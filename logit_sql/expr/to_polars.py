@@ -1,15 +1,18 @@
 """The tree as Polars expressions."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
+from logit_sql.expr.levels import PADDING, spelled_out
 from logit_sql.expr.nodes import Expr
-from logit_sql.expr.rewrite import lowered
+from logit_sql.expr.rewrite import lowered, repeats_itself, staged
 from logit_sql.expr.schema import ColumnType, Schema
+
+_STAGE = "_logit_stage_"
 
 
 def named(name: str) -> pl.Expr:
@@ -26,6 +29,12 @@ def _erfcx(x: pl.Expr) -> pl.Expr:
     return x.map_batches(apply, pl.Float64, is_elementwise=True)
 
 
+def _epoch(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype == pl.Date:  # an infinite date would overflow
+        return x.cast(pl.Int64).clip(-(10**8), 10**8) * 86_400_000_000
+    return x.cast(pl.Datetime("us")).dt.epoch("us")
+
+
 _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -40,6 +49,7 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "not": operator.inv,
     "abs": pl.Expr.abs,
     "exp": pl.Expr.exp,
+    "clamped_exp": pl.Expr.exp,
     "decay": pl.Expr.exp,
     "log": pl.Expr.log,
     "log1p": pl.Expr.log1p,
@@ -53,10 +63,11 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "indicator": lambda x: x.cast(pl.Float64),
     "number": lambda x: x.cast(pl.Float64),
     "integer": lambda x: x.cast(pl.Int64),
-    "text": lambda x: x.cast(pl.String),
-    "epoch": lambda x: x.cast(pl.Datetime("us")).dt.epoch("us"),
-    "lower": lambda x: x.cast(pl.String).str.to_lowercase(),
-    "trim": lambda x: x.cast(pl.String).str.strip_chars(" \t\r\n"),
+    "coalesce": pl.coalesce,
+    "verbatim": lambda x: x.cast(pl.String),
+    "epoch": lambda x: x.pipe_with_dtype(_epoch),
+    "lower": lambda x: x.cast(pl.String).str.to_lowercase().str.replace_many(["i\u0307", "ς"], ["i", "σ"]),
+    "trim": lambda x: x.cast(pl.String).str.strip_chars(PADDING),
     "uniform": lambda x: (x.cast(pl.String).hash(seed=1) // 2**11).cast(pl.Float64) / 2**53,
     "is_null": pl.Expr.is_null,
     "is_missing": lambda x: x.is_nan().fill_null(True),
@@ -71,7 +82,7 @@ def _enum(levels: tuple[str, ...]) -> pl.Enum:
 
 
 def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> pl.Expr:
-    if source and source.name == "Enum":
+    if source and source.name == "Enum" and isinstance(levels[0], str):
         positions = {level: i for i, level in enumerate(levels)}
         return pl.lit(pl.Series([positions.get(v) for v in source.declared], dtype=pl.Int32)).gather(key.to_physical())
     if isinstance(levels[0], str):
@@ -88,7 +99,10 @@ def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> p
     return key.cast(values.dtype, strict=False).replace_strict(values, codes, default=None)
 
 
-def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Expr]:
+def to_polars(
+    roots: Sequence[Expr], schema: Schema | None = None, read: Callable[[str], pl.Expr] = named
+) -> list[pl.Expr]:
+    """`read` gives the expression for a column."""
     done: dict[Expr, pl.Expr] = {}
 
     def render(node: Expr) -> pl.Expr:
@@ -99,19 +113,39 @@ def to_polars(roots: Sequence[Expr], schema: Schema | None = None) -> list[pl.Ex
     def build(node: Expr, args: list[pl.Expr]) -> pl.Expr:
         match node.op:
             case "column":
-                return named((schema and schema.find(node.value)) or node.value)
+                return read((schema and schema.find(node.value)) or node.value)
             case "const":
                 return pl.lit(node.value, pl.Float64)
             case "code":
-                key = node.args[0].args[0] if node.args[0].op == "text" else node.args[0]
+                key = node.args[0].args[0] if node.args[0].op == "verbatim" else node.args[0]
                 known = schema and key.op == "column" and schema.find(key.value)
                 return _code(args[0], node.value, schema[known] if schema and known else None)
             case "pick":
                 return pl.lit(pl.Series(node.value.array)).gather(args[0])
             case "label":
                 return pl.lit(pl.Series(node.value)).gather(args[0])
-            case "text" if schema and schema.kind(node.args[0].value) == "text":
+            case "verbatim" if schema and schema.kind(node.args[0].value) == "text":
                 return args[0]  # Categoricals group and recode faster as they are.
         return _OPERATIONS[node.op](*args)
 
-    return [render(root) for root in lowered(roots)]
+    return [render(root) for root in spelled_out(lowered(roots), schema, exact_first=False)]
+
+
+def to_one_polars(roots: Mapping[str, Expr], read: Callable[[str], pl.Expr]) -> pl.Expr:
+    """A single expression, or a struct of several. A struct's fields stand in for the columns of stages."""
+    finals, stages = lowered(roots.values()), list[dict[str, Expr]]()
+    if repeats_itself(Expr("together", *finals)):
+        stages, finals = staged(finals, _STAGE)
+
+    def fields(exprs: Mapping[str, Expr]) -> list[pl.Expr]:
+        rendered = to_polars(list(exprs.values()), None, lambda n: pl.field(n) if n.startswith(_STAGE) else read(n))
+        return [expr.alias(name) for name, expr in zip(exprs, rendered)]
+
+    results = fields(dict(zip(roots, finals)))
+    if not stages:
+        return results[0] if len(results) == 1 else pl.struct(results)
+    struct = pl.struct(fields(stages[0]))
+    for stage in stages[1:]:
+        struct = struct.struct.with_fields(fields(stage))
+    result = results[0] if len(results) == 1 else pl.struct(results)
+    return struct.struct.with_fields(result.alias(_STAGE)).struct.field(_STAGE)

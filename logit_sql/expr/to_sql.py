@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from logit_sql.expr.dialects import POSTGRES, Dialect
-from logit_sql.expr.nodes import Expr
-from logit_sql.expr.rewrite import lowered
+from logit_sql.expr.dialects import Dialect, Postgres
+from logit_sql.expr.levels import spelled_out
+from logit_sql.expr.nodes import Expr, column
+from logit_sql.expr.rewrite import lowered, repeats_itself, staged, transformed
 from logit_sql.expr.schema import Schema
 
 _LONGEST_CASE = 12
@@ -30,9 +31,9 @@ def _erfcx(x: str, dialect: Dialect) -> str:
     # DuckDB, Spark and PostgreSQL 15 have no error function.
     *lower, body = map(dialect.double, _erfcx_polynomial())
     for coefficient in reversed(lower):
-        body = f"({coefficient} + _t * {body})"
+        body = f"({coefficient} + _e.t * {body})"
     t = f"(1 - {dialect.double(2 * _ERFCX_CENTRE)} / ({x} + {dialect.double(_ERFCX_CENTRE)}))"
-    return f"({dialect.let('_t', t, body)} / (1 + 2 * {x}))"
+    return f"({dialect.let('_e', {'t': t}, body)} / (1 + 2 * {x}))"
 
 
 def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None) -> list[str]:
@@ -57,6 +58,8 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
         match node.op:
             case "column":
                 return dialect.identifier((schema and schema.find(node.value)) or node.value)
+            case "bound":
+                return node.value
             case "const":
                 return dialect.double(node.value)
             case "code":
@@ -70,8 +73,32 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return dialect.case(render(first), range(len(node.value)), [dialect.level(v) for v in node.value])
             case "erfcx":
                 return _erfcx(render(first), dialect)
-            case "number" | "integer" if dialect is POSTGRES and kind_of(first) == "boolean":
+            case "lower":
+                return dialect.lower(render(first))
+            case "number" | "integer" if isinstance(dialect, Postgres) and kind_of(first) == "boolean":
                 return dialect.operations[node.op].format(f"CAST({render(first)} AS integer)")
         return dialect.operations[node.op].format(*map(render, node.args))
 
-    return [render(root) for root in lowered(roots)]
+    return [render(root) for root in spelled_out(lowered(roots), schema, exact_first=True)]
+
+
+def to_one_sql(root: Expr, dialect: Dialect, schema: Schema) -> str:
+    """A scalar expression. Where parts are repeated often, each is bound to a name and stated once."""
+    (root,) = lowered([root])
+    if not repeats_itself(root):
+        return to_sql([root], dialect, schema)[0]
+    stages, finals = staged([root], schema.prefix)
+    records = [f"{schema.prefix}s{i}" for i in range(len(stages))]
+    bound = {
+        column(name): Expr("bound", value=f"{record}.{name}")
+        for record, stage in zip(records, stages)
+        for name in stage
+    }
+
+    def render(exprs: Sequence[Expr]) -> list[str]:
+        return to_sql(transformed(exprs, lambda node, _: bound.get(node)), dialect, schema)
+
+    (body,) = render(finals)
+    for record, stage in reversed(list(zip(records, stages))):
+        body = dialect.let(record, dict(zip(stage, render(list(stage.values())))), body)
+    return body

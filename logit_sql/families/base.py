@@ -13,9 +13,9 @@ from logit_sql.expr.nodes import (
     Array,
     Expr,
     Layout,
+    clamped_exp,
     const,
     decay,
-    exp,
     fold,
     greatest,
     indicator,
@@ -63,7 +63,7 @@ class Logistic(NamedTuple):
 
 
 def expit(z: Expr) -> Expr:
-    return 1 / (1 + exp(-z))
+    return 1 / (1 + clamped_exp(-z))
 
 
 def pushed(logit: Expr, drifts: Sequence[Expr]) -> Expr:

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from logit_sql.expr.nodes import ZERO, Array, Expr, decay, exp, greatest, indicator, least, log, where
+from logit_sql.expr.nodes import ZERO, Array, Expr, clamped_exp, decay, greatest, indicator, least, log, where
 from logit_sql.families.base import Family, Logistic, RowTerms, along, expit, pushed
 
 
@@ -89,7 +89,7 @@ class Probit(Binary):
     @staticmethod
     def cdf(eta: Expr) -> Expr:
         above = indicator(eta > 0)
-        return above + (1 - 2 * above) * _scaled_tail(eta) * exp(-0.5 * eta * eta)
+        return above + (1 - 2 * above) * _scaled_tail(eta) * clamped_exp(-0.5 * eta * eta)
 
     @staticmethod
     def quantile(p: Array) -> Array:

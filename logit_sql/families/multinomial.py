@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from logit_sql.expr.nodes import ZERO, Array, Expr, Layout, decay, exp, fold, indicator, log, pick, total, where
+from logit_sql.expr.nodes import ZERO, Array, Expr, Layout, clamped_exp, decay, fold, indicator, log, pick, total, where
 from logit_sql.families.base import FAR, Family, Placement, RowTerms
 
 
@@ -84,7 +84,7 @@ class Multinomial(Family):
         return [own - z for z in logits]
 
     def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        return self.shares(self.logits(etas, drifts, offset), exp)
+        return self.shares(self.logits(etas, drifts, offset), clamped_exp)
 
     def slopes(
         self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]

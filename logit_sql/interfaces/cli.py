@@ -16,6 +16,7 @@ import polars as pl
 import logit_sql
 from logit_sql.api.checks import CHECKS
 from logit_sql.api.entry import quiet_fit, warn
+from logit_sql.api.scoring import score
 from logit_sql.design.factors import to_number
 from logit_sql.errors import LogitError, LogitWarning, first_line
 from logit_sql.explain.summary import SCALE, summary
@@ -149,7 +150,13 @@ def _fit(args: argparse.Namespace) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     _refuse_overwriting([args.output], [args.saved, args.file])
-    scored = logit_sql.load(args.saved).predict(args.file, **_given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS}))
+    arguments = _given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS})
+    result = score(logit_sql.load(args.saved).model, args.file, None, arguments, count=True)
+    if result.message and None not in (result.counts or {}):
+        raise LogitError(f"{result.message} Check that the file's columns mean what they did in the fit.")
+    if result.message:
+        _show_warning(f"{result.message} --reason marks each row.")
+    scored = result.rows
     if args.output:
         output.write_file(scored, args.output)
         return
@@ -190,7 +197,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # A terminal shows text in its own encoding; a file or pipe always gets UTF-8.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", LogitWarning)

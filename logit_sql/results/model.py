@@ -25,7 +25,7 @@ from logit_sql.expr.nodes import (
     pick_by_group,
     where,
 )
-from logit_sql.expr.schema import ColumnType
+from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
 from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
 from logit_sql.families.base import FAR
 from logit_sql.formula.terms import Term
@@ -115,6 +115,11 @@ class Model:
             for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
                 types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
         return types
+
+    @cached_property
+    def assumed_schema(self) -> Schema:
+        """For SQL that is written before its table is known."""
+        return Schema({name: ColumnType(found.kind, ASSUMED) for name, found in self.column_types.items()})
 
     def log_likelihood(self) -> Expr:
         """A row's, in rows that are known to be complete."""

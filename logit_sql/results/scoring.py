@@ -1,11 +1,11 @@
 """Predictions as expressions, which any engine can run without Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import NormalDist
 from typing import Any
 
 from logit_sql.design.spec import NotNumeric
 from logit_sql.errors import LogitError, listing
+from logit_sql.expr.levels import truth_positions
 from logit_sql.expr.nodes import (
     NULL,
     ZERO,
@@ -13,6 +13,7 @@ from logit_sql.expr.nodes import (
     columns_in,
     integer,
     number,
+    pick,
     sqrt,
     walk,
     where,
@@ -22,7 +23,9 @@ from logit_sql.families.base import FAR, predicted_class
 from logit_sql.families.binary import Binary
 from logit_sql.options import Argument, Options, checked_arguments
 from logit_sql.results.influence import influence, variance
+from logit_sql.results.intervals import critical_values
 from logit_sql.results.model import Model
+from logit_sql.results.unscored import reason
 
 PREDICT_ARGUMENTS = {
     "kind": Argument("text", "what to predict", ("probability", "log_odds", "class", "residuals")),
@@ -30,6 +33,8 @@ PREDICT_ARGUMENTS = {
     "interval": Argument("flag", "add a confidence interval"),
     "outcome": Argument("value", "of a multinomial or ordinal model's classes, the only one wanted"),
     "name": Argument("text", "the name of the new column"),
+    "reason": Argument("flag", "add a column that says why a row scores null"),
+    "separated": Argument("text", "what a row that separation predicts perfectly scores", ("null", "limit")),
 }
 _DEFAULT_NAMES = {
     "probability": "probability",
@@ -40,18 +45,20 @@ _DEFAULT_NAMES = {
 _RESIDUALS = ["residual", "pearson_residual", "deviance_residual", "leverage", "cooks_distance"]
 
 
-def critical_value(conf_level: float) -> float:
-    return -NormalDist().inv_cdf((1 - conf_level) / 2)
-
-
 def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
     """The new columns. `classes` are those of a multinomial or ordinal model."""
     kind = arguments.get("kind", "probability")
     name = arguments.get("name", _DEFAULT_NAMES[kind])
-    if kind == "residuals":
-        return [name, *(f"{name}_{r}" if "name" in arguments else r for r in _RESIDUALS)]
     names = [f"{name}_{c}" for c in classes] if classes and kind != "class" and "outcome" not in arguments else [name]
-    return [n + ending for n in names for ending in (("", "_low", "_high") if arguments.get("interval") else ("",))]
+    endings = ("", "_low", "_high") if arguments.get("interval") else ("",)
+    others = [*(_RESIDUALS if kind == "residuals" else ()), *(["reason"] if arguments.get("reason") else ())]
+    prefix = f"{name}_" if "name" in arguments else ""
+    return [*(n + ending for n in names for ending in endings), *(prefix + other for other in others)]
+
+
+def keeps_limit(arguments: Mapping[str, Any]) -> bool:
+    """Residuals describe the fitted rows, which the limit does fit."""
+    return (arguments.get("separated") or ("limit" if arguments.get("kind") == "residuals" else "null")) == "limit"
 
 
 def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
@@ -74,7 +81,17 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
             results = _on_link_scale(model, drifts, kind, arguments.get("interval", False))
         if model.drifts or not model.family.present.all():
             results = [model.guarded(result) for result in results]
+    if model.at_limit is not None and not keeps_limit(arguments):
+        results = [_null_where(model.at_limit, result) for result in results]
+    if arguments.get("reason"):
+        results.append(reason(model, keeps_limit(arguments)))
     return dict(zip(output_names(arguments, None if binary else model.outcome.names), results))
+
+
+def _null_where(condition: Expr, result: Expr) -> Expr:
+    if result.op == "label":
+        return Expr("label", integer(where(condition, NULL, result.args[0])), value=result.value)
+    return where(condition, NULL, result)
 
 
 def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +116,7 @@ def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: 
     assert isinstance(family, Binary)
     etas = [eta]
     if interval and model.root is not None:
-        margin = critical_value(model.options.conf_level) * sqrt(variance(model, model.root))
+        margin = pick(model.groups.code, critical_values(model)) * sqrt(variance(model, model.root))
         etas += [eta - margin, eta + margin]
     logits = [family.logits([value], drifts, ZERO)[0] for value in etas]
     if kind == "probability":
@@ -108,6 +125,10 @@ def _on_link_scale(model: Model, drifts: list[list[Expr]], kind: str, interval: 
         results = [where(abs(z) < FAR, z, z * float("inf")) if drifts else z for z in logits]
     # A row that is predicted perfectly has no interval.
     return results[:1] + [where(abs(logits[0]) < FAR, r, NULL) if drifts else r for r in results[1:]]
+
+
+def _known_levels(model: Model, name: str) -> Sequence[str]:
+    return model.column_types[model.spec.schema.resolve(name)].declared
 
 
 def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names: Iterable[str] = ()) -> None:
@@ -120,6 +141,10 @@ def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names
             continue
         if fitted == "text" and found.kind in ("integer", "date"):
             continue
+        if (fitted, found.kind) == ("text", "boolean") and truth_positions(_known_levels(model, name)):
+            continue
+        if (fitted, found.kind) == ("boolean", "text"):
+            continue  # Yes and No, as DuckDB would load them
         if number(name) in walk(exprs):
             raise NotNumeric(name, schema)
         raise LogitError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from logit_sql.design.design import Design
@@ -21,10 +19,12 @@ from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.options import Options
+from logit_sql.results.migrations import VERSION, migrated
 from logit_sql.results.model import ColumnSummary, Model, family_of
+from logit_sql.results.packing import packed_array, packed_table, unpacked_array, unpacked_table
 from logit_sql.results.schemas import POLARS_TYPES, SCHEMAS, result_frame
 
-FORMAT, VERSION = "logit_sql model", 1
+FORMAT = "logit_sql model"
 STORED_TABLES = ("coefficients", "statistics", "warnings")
 
 
@@ -69,25 +69,41 @@ def _stored_options(options: Options) -> dict[str, Any]:
     return stored
 
 
-def _stored_table(model: Model, name: str) -> dict[str, list[Any]]:
+def _stored_table(model: Model, name: str) -> dict[str, Any]:
+    """Rows name their group by its number."""
     frame, n_keys = model.tables[name], len(model.groups.keys)
-    group = [0] * frame.height
+    group = pl.zeros(frame.height, pl.Int64, eager=True)
     if n_keys:
-        index = {row: g for g, row in enumerate(model.groups.frame.rows())}
-        group = [index[row] for row in frame[:, :n_keys].rows()]
-    columns = {series.name: series.to_list() for series in frame[:, n_keys:]}
-    for column in (c for c in columns if frame[c].dtype.is_float() and frame[c].is_infinite().any()):
-        columns[column] = [str(v) if v is not None and math.isinf(v) else v for v in columns[column]]
-    return {"group": group, **columns}
+        keys = [f"key_{i}" for i in range(n_keys)]
+        own, known = (table.rename(dict(zip(table.columns, keys))) for table in (frame[:, :n_keys], model.groups.frame))
+        group = own.join(known.with_row_index(), keys, "left", nulls_equal=True, maintain_order="left")["index"]
+    return packed_table(frame[:, n_keys:].with_columns(group=group))
 
 
 def to_json(model: Model) -> str:
     spec, design = model.spec, model.design
     factors = [
-        {"variable": v.source, "levels": f.levels, "reference": f.reference, "present": design.present[v].tolist()}
-        for v, f in design.factors.items()
+        {
+            "variable": variable.source,
+            "levels": factor.levels,
+            "reference": factor.reference,
+            "group_references": factor.group_references or None,
+            "present": packed_array(design.present[variable]),
+        }
+        for variable, factor in design.factors.items()
     ]
-    body = {
+    arrays = {
+        "class_weights": model.class_weights,
+        "estimates": model.theta,
+        "covariance_root": model.root,
+        "information_root": model.plain_root,
+        "row_signature": model.signature,
+        "fitted": model.fitted,
+        "aliased": model.aliased,
+        "separated": model.separated,
+        "n_clusters": model.n_clusters,
+    }
+    body = {name: packed_array(array) for name, array in arrays.items()} | {
         "formula": spec.formula.text,
         "expanded_formula": spec.formula.expanded,
         "options": _stored_options(spec.options),
@@ -95,18 +111,9 @@ def to_json(model: Model) -> str:
         "groups": model.groups.values,
         "factors": factors,
         "outcome": {"levels": model.outcome.levels, "reference": model.outcome.reference},
-        "class_weights": model.class_weights.tolist(),
         "parameters": [parameter.name for parameter in model.parameters],
-        "estimates": model.theta.tolist(),
-        "covariance_root": None if model.root is None else model.root.tolist(),
-        "information_root": None if model.plain_root is None else model.plain_root.tolist(),
-        "row_signature": None if model.signature is None else model.signature.tolist(),
-        "separating_directions": [drift.tolist() for drift in model.drifts],
-        "fitted": model.fitted.tolist(),
-        "aliased": model.aliased.tolist(),
-        "separated": model.separated.tolist(),
-        "n_clusters": None if model.n_clusters is None else model.n_clusters.tolist(),
-        "summary": model.summary and [part.tolist() for part in model.summary],
+        "separating_directions": [packed_array(drift) for drift in model.drifts],
+        "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
         "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
     }
     text = _canonical(body)  # written once, since for many groups it takes longer than the fit
@@ -127,9 +134,9 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
             "Upgrade logit_sql."
         )
     try:
-        if version != VERSION or document["checksum"] != _checksum(_canonical(document["model"])):
+        if document["checksum"] != _checksum(_canonical(document["model"])):
             raise ValueError("its contents do not match their checksum")
-        return _restored(document["model"])
+        return _restored(migrated(document["model"], version))
     except (
         ValueError,
         LookupError,
@@ -137,24 +144,18 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
         AttributeError,
         ArithmeticError,
         AssertionError,
+        OSError,
         pl.exceptions.PolarsError,
     ) as error:
         raise LogitError(f"{origin} is damaged: {error}. Restore it from a copy, or fit it again.") from error
 
 
-def _array(values: Any, dtype: type, *shape: int) -> Array:
-    array: Array = np.array(values, dtype).reshape(shape)
-    if not np.isfinite(array).all():
-        raise ValueError("it holds a number that is not finite")
-    return array
-
-
 def _factor(key: Any, stored: Mapping[str, Any]) -> Factor:
-    factor = Factor(key, tuple(stored["levels"]), int(stored["reference"]))
+    factor = Factor(key, tuple(stored["levels"]), int(stored["reference"]), tuple(stored.get("group_references") or ()))
     wanted = str if key.kind == "text" else (int, float)
     if not all(isinstance(level, wanted) for level in factor.levels) or len(set(factor.names)) < len(factor.levels):
         raise ValueError(f"the levels of {key.label!r} are not distinct {key.kind} values")
-    if not 0 <= factor.reference < len(factor.levels):
+    if not all(0 <= i < len(factor.levels) for i in (factor.reference, *factor.group_references)):
         raise ValueError(f"the reference level of {key.label!r} is not among its levels")
     return factor
 
@@ -170,38 +171,43 @@ def _restored(body: Mapping[str, Any]) -> Model:
         raise ValueError("its groups do not match group_by")
     stored = {entry["variable"]: entry for entry in body["factors"]}
     factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
-    present = {v: _array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()}
+    present = {
+        v: unpacked_array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()
+    }
     design, outcome = Design(spec, factors, groups, present), _factor(spec.outcome, body["outcome"])
     if len(outcome.levels) < 2 or (spec.options.binary and len(outcome.levels) > 2):
         raise ValueError("its outcome has the wrong number of classes")
-    class_weights = _array(body["class_weights"], float, n_groups, len(outcome.levels))
+    class_weights = unpacked_array(body["class_weights"], float, n_groups, len(outcome.levels))
     shape = n_groups, len(family_of(design, outcome, class_weights).columns)
 
     def optional(name: str, *sizes: int) -> Array | None:
-        return None if body[name] is None else _array(body[name], float, *sizes)
+        return None if body[name] is None else unpacked_array(body[name], float, *sizes)
 
     return Model(
         design,
         outcome,
         class_weights,
-        _array(body["estimates"], float, *shape),
+        unpacked_array(body["estimates"], float, *shape),
         optional("covariance_root", *shape, shape[1]),
-        [_array(drift, float, *shape) for drift in body["separating_directions"]],
-        _array(body["fitted"], bool, n_groups),
-        _array(body["aliased"], bool, *shape),
-        _array(body["separated"], bool, *shape),
+        [unpacked_array(drift, float, *shape) for drift in body["separating_directions"]],
+        unpacked_array(body["fitted"], bool, n_groups),
+        unpacked_array(body["aliased"], bool, *shape),
+        unpacked_array(body["separated"], bool, *shape),
         optional("information_root", *shape, shape[1]),
         optional("row_signature", n_groups, len(design.columns)),
         {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
-        None if body.get("n_clusters") is None else _array(body["n_clusters"], float, n_groups),
-        body.get("summary") and ColumnSummary(*map(np.array, body["summary"])),
+        optional("n_clusters", n_groups),
+        body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
     )
 
 
-def _restored_table(name: str, stored: Mapping[str, list[Any]], groups: Groups) -> pl.DataFrame:
-    def series(column: str, kind: str) -> pl.Series:
-        values = [float(v) if isinstance(v, str) else v for v in stored[column]] if kind == "real" else stored[column]
-        return pl.Series(list(values), dtype=POLARS_TYPES[kind])
+def _restored_summary(stored: Mapping[str, Any], n_groups: int, n_variables: int) -> ColumnSummary:
+    mean, low, high = (unpacked_array(stored[name], float, n_groups, n_variables) for name in ("mean", "low", "high"))
+    return ColumnSummary(mean, low, high, unpacked_array(stored["indicator"], bool, n_variables))
 
-    columns = {column: series(column, kind) for column, kind in SCHEMAS[name].items() if column in stored}
-    return result_frame(name, groups, np.array(stored["group"], int), columns)
+
+def _restored_table(name: str, stored: Mapping[str, Any], groups: Groups) -> pl.DataFrame:
+    """A column that this release has and the model lacks is null."""
+    types = {column: POLARS_TYPES[kind] for column, kind in SCHEMAS[name].items()}
+    columns = unpacked_table(stored, types | {"group": pl.Int64})
+    return result_frame(name, groups, columns.pop("group").to_numpy(), columns)

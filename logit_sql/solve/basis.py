@@ -22,6 +22,7 @@ from logit_sql.sums.rows import Steps, ask
 _WEAK = 1e-6  # 1 - R^2 below which a column is replaced
 _ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
 _MOST_ROUNDS = 12
+_LARGE_FACTOR = 100  # levels
 _CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
 
 
@@ -68,6 +69,12 @@ class Basis:
         """The strand that each parameter multiplies."""
         problem = self.problem
         return np.searchsorted(problem.design_layout.starts, problem.slots[problem.family.columns], "right") - 1
+
+    @cached_property
+    def large_factor(self) -> Array | None:
+        """The parameters of the widest strand, if it is wide."""
+        widths = [strand.size for strand in self.problem.design_layout.strands]
+        return self._strands == np.argmax(widths) if max(widths) > _LARGE_FACTOR else None
 
     @cached_property
     def _by_strand(self) -> tuple[Array, Array]:

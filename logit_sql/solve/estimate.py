@@ -38,4 +38,4 @@ class Estimate:
     @cached_property
     def factored(self) -> Factored:
         free = self.problem.free & self.converged[:, None]
-        return Factored(self.information, free, singularity(self.drifts, len(free)))
+        return Factored(self.information, free, singularity(self.drifts, len(free)), self.basis.large_factor)

@@ -25,7 +25,11 @@ class Factored:
     The matrix is scaled to a unit diagonal, so a pivot is 1 - R^2 whatever the columns' units.
     """
 
-    def __init__(self, matrix: Array, free: Array, tolerance: Array | float = 1e-13) -> None:
+    def __init__(
+        self, matrix: Array, free: Array, tolerance: Array | float = 1e-13, sparse: Array | None = None
+    ) -> None:
+        """`sparse` marks columns that share few rows, such as a large factor's."""
+        self._sparse = sparse
         sizes = diagonal(matrix)
         usable = free & (sizes > 1e-300)
         self.scale = usable / np.sqrt(np.where(usable, sizes, 1))
@@ -61,6 +65,7 @@ class Factored:
 
     def refine(self, upper: Array, groups: Array) -> None:
         """Take some groups' factors from a more exact root of the same matrix."""
+        self._sparse = None
         lower = upper.swapaxes(1, 2) * np.where(self.kept, self.scale, 1)[:, :, None]
         self.lower[groups] = (lower * np.sign(diagonal(lower))[:, None])[groups]
 
@@ -97,6 +102,12 @@ class Factored:
 
     def root(self) -> Array:
         """R such that the inverse is R'R."""
+        if self._sparse is not None:
+            # With the sparse columns first, most of R is exactly zero, so it is small to save and quick to score by.
+            order = np.argsort(~self._sparse, kind="stable")
+            reordered = Factored(self.unit[:, order[:, None], order], self.kept[:, order], 0)
+            if (reordered.kept == self.kept[:, order]).all():
+                return reordered.root()[:, :, np.argsort(order)] * self.scale[:, None]
         if self._one_and_large:
             from scipy.linalg.lapack import dtrtri
 

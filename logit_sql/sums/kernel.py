@@ -32,6 +32,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "neg": np.negative,
     "abs": np.abs,
     "exp": np.exp,
+    "clamped_exp": np.exp,
     "decay": np.exp,
     "log": np.log,
     "log1p": np.log1p,

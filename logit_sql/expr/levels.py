@@ -1,0 +1,96 @@
+"""What a level is, in every engine: text without the padding around it, compared byte by byte.
+
+`text` and `code` nodes say that much. This module spells it out in the plainer operations that engines have.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from logit_sql.expr.nodes import Expr, coalesce, code, integer, pick, where
+from logit_sql.expr.rewrite import transformed
+from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
+
+PADDING = " \t\r\n\u00a0"
+# DuckDB loads a column of these words as Boolean, so each must match the other.
+_TRUTH_WORDS = {"false": ("false", "no", "n", "f"), "true": ("true", "yes", "y", "t")}
+_TRUTHS = {word: truth for truth, words in _TRUTH_WORDS.items() for word in words}
+
+
+def lower_case(text: str) -> str:
+    """Letter by letter, whatever the locale and the letters around: a dotted I is i, and every sigma is σ."""
+    return text.lower().replace("i\u0307", "i").replace("ς", "σ")
+
+
+@cache
+def non_ascii_cases() -> tuple[str, str]:
+    """The letters outside ASCII that `lower_case` changes, and what each becomes."""
+    upper = [letter for letter in map(chr, range(128, 0x1F000)) if lower_case(letter) != letter]
+    return "".join(upper), "".join(map(lower_case, upper))
+
+
+def truth_positions(levels: Sequence[str]) -> dict[str, int]:
+    """Where `true` and `false` are among levels that all spell one or the other; otherwise nothing."""
+    truths = [_TRUTHS.get(level.strip(PADDING).lower()) for level in levels]
+    distinct = len(set(truths)) == len(truths)
+    return {truth: i for i, truth in enumerate(truths) if truth} if distinct and None not in truths else {}
+
+
+def _spellings(levels: Sequence[str], lowered: bool) -> dict[str, int]:
+    """The position of each trimmed text that names a level. A model of format version 1 may hold others."""
+    plain = [(lower_case(level) if lowered else level).strip(PADDING) for level in levels]
+    own = {level: i for i, level in enumerate(levels) if level == plain[i]}
+    spellings = {text: own.get(text, i) for i, text in enumerate(plain)}
+    return spellings | {truth: i for truth, i in truth_positions(levels).items() if truth not in spellings}
+
+
+def _truth_of_text(column: Expr) -> Expr:
+    words = Expr("lower", Expr("trim", Expr("verbatim", column)))
+    return pick(code(words, list(_TRUTHS)), np.array([truth == "true" for truth in _TRUTHS.values()]))
+
+
+def spelled_out(roots: Sequence[Expr], schema: Schema | None, exact_first: bool) -> list[Expr]:
+    """With `exact_first`, only values that match no level as they are get trimmed, for engines that can skip."""
+
+    def type_of(node: Expr) -> ColumnType | None:
+        return schema[node.value] if schema and node.op == "column" and schema.find(node.value) else None
+
+    def by_level(key: Expr, levels: tuple[str, ...], values: np.ndarray | None) -> Expr:
+        """The position of an already spelled-out key, or the value at that position."""
+
+        def matched(key: Expr, positions: dict[str, int]) -> Expr:
+            found, order = code(key, list(positions)), np.array(list(positions.values()))
+            if values is not None:
+                return pick(found, values[order])
+            return found if np.array_equal(order, np.arange(len(order))) else integer(pick(found, order))
+
+        spellings = _spellings(levels, key.op == "lower")
+        may_be_padded = key.op == "trim" and key.args[0].op == "verbatim"
+        if may_be_padded and (exact_first or len(set(spellings.values())) < len(levels)):
+            exact = matched(key.args[0], {level: i for i, level in enumerate(levels)})
+            return coalesce(exact, matched(key, spellings))
+        return matched(key, spellings)
+
+    def is_text_code(node: Expr) -> bool:
+        return node.op == "code" and isinstance(node.value[0], str)
+
+    def spell(node: Expr, done: dict[Expr, Expr]) -> Expr | None:
+        first = node.args[0] if node.args else node
+        found = type_of(first)
+        if node.op == "text":
+            verbatim = Expr("verbatim", first)
+            return verbatim if found and not found.padded else Expr("trim", verbatim)
+        if node.op == "trim":
+            return done[first]  # text is trimmed already
+        if is_text_code(node):
+            return by_level(done[first], node.value, None)
+        if node.op == "pick" and is_text_code(first):
+            return by_level(done[first.args[0]], first.value, node.value.array)
+        if node.op == "number" and found and found.kind == "text":
+            return _truth_of_text(first)
+        if node.op == "number" and found and (found.kind, found.name) == ("boolean", ASSUMED):
+            return where(Expr("is_text", first), _truth_of_text(first), node)
+        return None
+
+    return transformed(roots, spell)

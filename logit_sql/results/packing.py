@@ -1,0 +1,56 @@
+"""Arrays and tables as JSON values: plain lists while they are small enough to read, compressed bytes after that."""
+
+import base64
+import io
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from logit_sql.expr.nodes import Array
+
+_MOST_LISTED = 20_000  # cells
+
+
+def _to_arrow_text(frame: pl.DataFrame) -> str:
+    buffer = io.BytesIO()
+    frame.write_ipc_stream(buffer, compression="zstd")
+    return base64.b64encode(buffer.getbuffer()).decode()
+
+
+def _from_arrow_text(text: str) -> pl.DataFrame:
+    return pl.read_ipc_stream(base64.b64decode(text))
+
+
+def packed_array(array: Array | None) -> Any:
+    if array is None or array.size <= _MOST_LISTED:
+        return None if array is None else array.tolist()
+    return {"shape": array.shape, "arrow": _to_arrow_text(pl.DataFrame({"values": array.ravel()}))}
+
+
+def unpacked_array(stored: Any, dtype: type, *shape: int) -> Array:
+    values = _from_arrow_text(stored["arrow"])["values"].to_numpy() if isinstance(stored, Mapping) else stored
+    array: Array = np.asarray(values, dtype).reshape(shape)
+    if not np.isfinite(array).all():
+        raise ValueError("it holds a number that is not finite")
+    return array
+
+
+def packed_table(frame: pl.DataFrame) -> dict[str, Any]:
+    if frame.height * frame.width > _MOST_LISTED:
+        return {"arrow": _to_arrow_text(frame)}
+    # JSON has no infinity.
+    return {s.name: [str(v) if isinstance(v, float) and math.isinf(v) else v for v in s.to_list()] for s in frame}
+
+
+def unpacked_table(stored: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, pl.Series]:
+    """Those of the wanted columns that were stored."""
+    if isinstance(stored.get("arrow"), str):
+        return {s.name: s.cast(types[s.name]) for s in _from_arrow_text(stored["arrow"]) if s.name in types}
+
+    def series(values: list[Any], dtype: Any) -> pl.Series:
+        return pl.Series([float(v) if isinstance(v, str) and dtype.is_float() else v for v in values], dtype=dtype)
+
+    return {name: series(stored[name], dtype) for name, dtype in types.items() if name in stored}
