@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -46,3 +46,8 @@ def using(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def at_most(threads: int | None) -> AbstractContextManager[None]:
+    """Keep within an engine's own limit on threads too."""
+    return using(threads=min(filter(None, (threads, current().threads)), default=None))

@@ -45,6 +45,7 @@ def fit(data: Any, formula: str, *, con: Any = None, **options: Any) -> Fit:
 def quiet_fit(data: Any, formula: str, con: Any, options: Options) -> Fit:
     """For interfaces that report the warnings table in their own way."""
     source, needs = Source(data, con, options), Needs.of(formula, options)
+    source.refuse_unused_options()
     try:
         with source.open(needs) as table:
             fitted = fit_table(table, formula, options)

@@ -11,7 +11,8 @@ from logit_sql.design.table import Table
 from logit_sql.engines.needs import Needs, subset_columns
 from logit_sql.engines.polars_table import PolarsTable, column_type
 from logit_sql.engines.source import Source
-from logit_sql.expr.nodes import Expr, columns_in, number
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import Expr, column, columns_in, number
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_polars import named, to_one_polars, to_polars
 from logit_sql.inference.fitting import with_hints
@@ -76,7 +77,10 @@ def polars_expression(model: Model, columns: Mapping[str, Expr]) -> pl.Expr:
     def checked(name: str) -> pl.Expr:
         def check(values: pl.Expr, dtype: Any) -> pl.Expr:
             schema = Schema({name: column_type(dtype)})
-            check_columns(model, [number(name) if name in as_numbers else Expr("column", value=name)], schema)
+            try:
+                check_columns(model, [number(name) if name in as_numbers else column(name)], schema)
+            except LogitError as error:  # Polars makes a new error of the same class from the message alone
+                raise LogitError(str(error)) from None
             is_words = model.spec.schema.kind(name) == "boolean" and schema.kind(name) == "text"
             return to_polars([number(name)], schema)[0] if is_words else values
 

@@ -24,6 +24,11 @@ class Table(ABC):
     cheap_to_retry = False  # whether a remote table should first be assumed to have no gaps
     remote = False  # whether only sums may leave the engine
 
+    @property
+    def threads(self) -> int | None:
+        """The engine's own limit, which work on its rows keeps to."""
+        return None
+
     def unpadded(self, names: Collection[str]) -> Self:
         """The table with some text columns taken as they are, which saves trimming every row."""
         return replace(self, schema=self.schema.unpadded(names)) if names else self  # type: ignore[type-var]

@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable, is_query
@@ -16,6 +17,7 @@ from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.expr.to_polars import named
 from logit_sql.sums.rows import Coding, Rows
 
 _ALIAS = "logit_source"
@@ -38,6 +40,27 @@ def column_type(found: Any) -> ColumnType:
     if found.id == "enum":
         return ColumnType("text", "ENUM", tuple(found.children[0][1]))
     return ColumnType(kind_of(found.id), str(found))
+
+
+def without_extensions(table: pa.Table) -> pa.Table:
+    """The table as DuckDB gives it by default. With arrow_lossless_conversion, some types come in wrappers."""
+    for i, field in enumerate(table.schema):
+        if isinstance(field.type, pa.BaseExtensionType):
+            values = table.column(i).combine_chunks()
+            if field.type == pa.bool8():
+                values = values.storage.cast(pa.bool_())
+            elif field.type == pa.uuid():
+                values = pa.array([value and str(value) for value in values.to_pylist()], pa.string())
+            elif getattr(field.type, "type_name", "").endswith("hugeint"):
+                values = values.storage.view(pa.decimal128(38, 0))
+            else:
+                values = values.storage
+            table = table.set_column(i, field.name, values)
+    return table
+
+
+def frame_of(relation: Any) -> pl.DataFrame:
+    return pl.DataFrame(without_extensions(relation.to_arrow_table()))
 
 
 @contextmanager
@@ -102,14 +125,22 @@ class DuckDBTable(SqlTable):
 
     def fetch(self, query: str) -> pl.DataFrame:
         with running():
-            return pl.DataFrame(self._query(query).to_arrow_table())
+            return frame_of(self._query(query))
+
+    @property
+    def threads(self) -> int:
+        return self.fetch("SELECT current_setting('threads')").item()
+
+    def counted(self, columns: Sequence[str], name: str, most_rows: int) -> pl.DataFrame:
+        # Groups come in any order, and the order of a sum shows in its last bits.
+        return super().counted(columns, name, most_rows).sort(map(named, columns))
 
     def subset(self, condition: Any) -> "DuckDBTable":
         return super().subset(checked_condition(condition) if isinstance(condition, str) else condition)
 
     def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
         with running(), self._query(self.selecting(exprs)).to_arrow_reader(122_880) as reader:
-            yield from map(pl.DataFrame, reader)
+            yield from (pl.DataFrame(without_extensions(pa.table(batch))) for batch in reader)
 
     def rows(self, coding: Coding) -> Rows:
         return SqlRows(self, coding) if self.remote else block_source(self._batches, coding)

@@ -166,7 +166,7 @@ def _predict(args: argparse.Namespace) -> None:
 
 
 def _sql(args: argparse.Namespace) -> None:
-    from logit_sql.engines.duckdb_table import running
+    from logit_sql.engines.duckdb_table import frame_of, running
 
     script = args.query
     if script.lower().endswith(".sql") and (os.path.isfile(script) or " " not in script):
@@ -180,7 +180,7 @@ def _sql(args: argparse.Namespace) -> None:
         gap = ""
         for statement in con.extract_statements(script):
             if (result := con.sql(statement)) is not None:
-                print(gap + output.as_text(pl.DataFrame(result.to_arrow_table()), args.format, sys.stdout.isatty()))
+                print(gap + output.as_text(frame_of(result), args.format, sys.stdout.isatty()))
                 gap = "\n"
 
 

@@ -134,9 +134,9 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
             "Upgrade logit_sql."
         )
     try:
-        if document["checksum"] != _checksum(_canonical(document["model"])):
+        if version not in range(1, VERSION + 1) or document["checksum"] != _checksum(_canonical(document["model"])):
             raise ValueError("its contents do not match their checksum")
-        return _restored(migrated(document["model"], version))
+        return _restored(migrated(document["model"], document["version"]))
     except (
         ValueError,
         LookupError,

@@ -3,7 +3,7 @@
 SELECT count($feed((SELECT token FROM logit_statement), $call_id, logit_row))
 FROM (
     SELECT COLUMNS(lambda name: $wanted OR name = '$filler')
-    FROM (SELECT *, true AS $filler FROM $source WHERE (
+    FROM (SELECT *, $filling AS $filler FROM $source WHERE (
 $subset
     ))
 ) AS logit_row

@@ -6,13 +6,13 @@ logit_loaded AS MATERIALIZED (
         token AS logit_token,
         CASE WHEN answer.problem IS NULL THEN answer.foreseen ELSE error(answer.problem) END AS logit_foreseen
     FROM (SELECT token, $load(token, $call, ($columns), ($models)) AS answer FROM logit_statement)
-)
-SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql), $selection
-FROM (
+),
+logit_rows AS NOT MATERIALIZED (
     SELECT
         logit_row.*,
         logit_foreseen,
-        $in_sql AS logit_in_sql,
-        CASE WHEN NOT logit_foreseen THEN $score(logit_token, $call_id, logit_row) END AS logit_by_python
+        CASE WHEN NOT logit_foreseen THEN $score(logit_token, $call_id, $handed) END AS logit_by_python
     FROM $source AS logit_row, logit_loaded
 )
+SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql$hidden), $selection
+FROM (SELECT *, $in_sql AS logit_in_sql FROM $staged)

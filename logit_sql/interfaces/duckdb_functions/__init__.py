@@ -1,8 +1,6 @@
 """The SQL functions. sql/functions holds their SQL, and docs/architecture.md says how they work."""
 
-import uuid
-from collections.abc import Callable
-from functools import partial
+import threading
 from inspect import signature
 from typing import Any
 
@@ -11,11 +9,12 @@ import duckdb
 from logit_sql.engines.duckdb_table import running
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.duckdb_functions import execution
-from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FUNCTIONS, result_columns, template
-from logit_sql.interfaces.duckdb_functions.planning import Planner
-from logit_sql.interfaces.duckdb_functions.statements import Leases
+from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FUNCTIONS, UDFS, result_columns, template
+from logit_sql.interfaces.duckdb_functions.session import SETTINGS
+from logit_sql.interfaces.duckdb_functions.statements import Registration
 
 _SQL_TYPES = {"text": "VARCHAR", "real": "DOUBLE", "count": "BIGINT", "flag": "BOOLEAN"}
+_creating = threading.Lock()
 
 
 def register(con: Any) -> None:
@@ -24,48 +23,55 @@ def register(con: Any) -> None:
     with running():
         leases = "SELECT view_name FROM duckdb_views() WHERE temporary AND starts_with(view_name, 'logit_lease_')"
         if not con.execute(leases).fetchall():
-            _register(con)
+            _create_scalar_functions(con)
+            _create_macros(con)
 
 
-def _register(con: duckdb.DuckDBPyConnection) -> None:
-    # Scalar functions belong to the whole database but die with their connection, so each has its own.
-    suffix, leases = uuid.uuid4().hex[:12], Leases()
+def _scalar_functions() -> dict[str, tuple[Any, str]]:
+    """Each function, and the type that it returns."""
+    functions = {
+        "plan": (execution.plan, "VARCHAR"),
+        "feed": (execution.feed, "BOOLEAN"),
+        "load": (execution.load, "STRUCT(problem VARCHAR, foreseen BOOLEAN)"),
+        "score": (execution.score, "STRUCT(numbers DOUBLE[], texts VARCHAR[])"),
+        "convert": (execution.convert, "DOUBLE"),
+    }
+    for result in FUNCTIONS.keys() - {"predict"}:
+        fields = ", ".join(f'"{name}" {_SQL_TYPES[kind]}' for name, kind in result_columns(result).items())
+        functions[result] = execution.finish, f"STRUCT(problem VARCHAR, rows STRUCT(logit_keys VARCHAR[], {fields})[])"
+    return functions
 
-    def create(name: str, function: Callable[..., Any], returns: str, is_pure: bool = False) -> None:
-        settings: Any = {"type": "arrow", "null_handling": "special", "side_effects": not is_pure}
-        con.create_function(f"logit_{name}_{suffix}", function, None, con.sqltype(returns), **settings)
 
-    planner = Planner(suffix, con)
-    create("plan", lambda result, arguments: planner.plan(result, arguments), "VARCHAR", is_pure=True)
-    create("feed", lambda token, call_id, rows: execution.feed(leases, token, call_id, rows), "BOOLEAN")
-    create(
-        "load",
-        lambda token, call, columns, models: execution.load(leases, token, call, columns, models),
-        "STRUCT(problem VARCHAR, foreseen BOOLEAN)",
-    )
-    create(
-        "score",
-        lambda token, call_id, rows: execution.score(leases, token, call_id, rows),
-        "STRUCT(numbers DOUBLE[], label VARCHAR)",
-    )
-    finish = partial(execution.finish, leases, planner.two_valued_columns)
-    statements = []
+def _create_scalar_functions(con: duckdb.DuckDBPyConnection) -> None:
+    """They belong to the whole database and outlive any cursor, so there is one set, which holds no connection."""
+    with _creating, con.cursor() as cursor:  # outside the caller's transaction, so that every cursor sees them
+        try:
+            cursor.execute(f"SELECT {UDFS['convert']}('odds_to_log_odds', [1e0])")
+        except duckdb.CatalogException:
+            for name, (function, returns) in sorted(_scalar_functions().items(), key=lambda item: item[0] == "convert"):
+                settings: Any = {"type": "arrow", "null_handling": "special"}
+                settings["side_effects"] = name not in ("plan", "convert")
+                cursor.create_function(UDFS[name], function, None, cursor.sqltype(returns), **settings)
+
+
+def _create_macros(con: duckdb.DuckDBPyConnection) -> None:
+    registration, statements = Registration(con), []
+    settings = ", ".join(f"'{name}': current_setting('{name}')" for name in SETTINGS)
     for function in FUNCTIONS.values():
-        if function.result != "predict":
-            fields = ", ".join(f'"{name}" {_SQL_TYPES[kind]}' for name, kind in result_columns(function.result).items())
-            returns = f"STRUCT(problem VARCHAR, rows STRUCT(logit_keys VARCHAR[], {fields})[])"
-            create(
-                function.result,
-                lambda token, call, fed, columns, models: finish(token, call, fed, columns, models),
-                returns,
+        statements.append(
+            template(
+                "macro",
+                name=function.name,
+                parameters=", ".join([*function.positional, *(f'"{name}" := NULL' for name in function.named)]),
+                plan=UDFS["plan"],
+                connection=registration.id,
+                result=function.result,
+                arguments=", ".join(f"'{name}': \"{name}\"" for name in (*function.positional, *function.named)),
+                settings=settings,
             )
-        parameters = [*function.positional, *(f'"{name}" := NULL' for name in function.named)]
-        arguments = ", ".join(f"'{name}': \"{name}\"" for name in (*function.positional, *function.named))
-        settings = {"name": function.name, "plan": f"logit_plan_{suffix}", "result": function.result}
-        statements.append(template("macro", parameters=", ".join(parameters), arguments=arguments, **settings))
-    create("convert", lambda name, values: execution.convert(name, values), "DOUBLE", is_pure=True)
+        )
     for name, conversion in CONVERSIONS.items():
         listed = ", ".join(signature(conversion).parameters)
-        statements.append(template("conversion", name=name, parameters=listed, convert=f"logit_convert_{suffix}"))
+        statements.append(template("conversion", name=name, parameters=listed, convert=UDFS["convert"]))
     con.execute("\n".join(statements))
-    con.register(f"logit_lease_{suffix}", leases)
+    con.register(registration.view, registration)

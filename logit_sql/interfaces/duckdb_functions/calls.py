@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import logit_sql
 from logit_sql.api.checks import CHECKS
 from logit_sql.inference import convert
-from logit_sql.options import OPTIONS, Options
+from logit_sql.options import FILE_OPTIONS, OPTIONS, Options
 from logit_sql.results.schemas import SCHEMAS
 from logit_sql.results.scoring import PREDICT_ARGUMENTS
 from logit_sql.results.storage import STORED_TABLES
@@ -29,11 +29,12 @@ def _functions() -> list[Function]:
         *(Function("logit" if t == "coefficients" else f"logit_{t}", t, ("source",), fitting) for t in STORED_TABLES),
         *(Function(f"logit_{t}", t, ("source",), (*fitting, "stored", *c.arguments)) for t, c in CHECKS.items()),
         Function("logit_fit", "fit", ("source",), fitting),
-        Function("logit_predict", "predict", ("stored", "source"), (*PREDICT_ARGUMENTS, "levels")),
+        Function("logit_predict", "predict", ("stored", "source"), (*PREDICT_ARGUMENTS, *FILE_OPTIONS, "levels")),
     ]
 
 
 FUNCTIONS = {function.result: function for function in _functions()}
+UDFS = {name: f"logit_internal_{name}" for name in ("plan", "feed", "load", "score", "convert", *FUNCTIONS)}
 CONVERSIONS = {name: function for name, function in vars(convert).items() if "_to_" in name or "minimum" in name}
 
 
@@ -61,7 +62,11 @@ class Call:
     id: str
     result: str
     arguments: dict[str, Any]
+    connection: str  # its registration
+    settings: dict[str, Any]  # DuckDB's, as the statement was bound
+    execution: dict[str, Any]  # the caller's setting, since DuckDB runs Python in threads of its own
     file: str | None = None  # a source that Python reads itself
+    copy: str | None = None  # the Parquet copy of a file, which DuckDB reads in its place
     keys: tuple[str, ...] = ()  # the group keys, and for scoring the new columns, that the query expects
     foreseen: str | None = None  # a digest of the model that was read when the statement was bound
 
@@ -75,6 +80,14 @@ class Call:
     def only(self, names: Any) -> dict[str, Any]:
         return {name: value for name, value in self.arguments.items() if name in names}
 
+    def only_options(self, names: Any) -> Options:
+        return Options.parse(self.only(names))
+
     @property
     def options(self) -> Options:
-        return Options.parse(self.only(OPTIONS))
+        return self.only_options(OPTIONS)
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the result depends on the order of the rows, as folds do."""
+        return self.result == "cross_validation"

@@ -1,39 +1,55 @@
 """The Python functions that a planned query calls. Each takes and returns Arrow arrays."""
 
-from collections.abc import Callable
+import json
+import uuid
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from logit_sql import execution
 from logit_sql.api.checks import CHECKS
-from logit_sql.api.entry import quiet_fit
+from logit_sql.api.entry import quiet_fit, warn
 from logit_sql.api.fit import Fit, to_arrow
+from logit_sql.api.scoring import reading_options, scorable
 from logit_sql.design.factors import spelled
 from logit_sql.design.levels import NotBinary
 from logit_sql.engines import arrow
-from logit_sql.engines.duckdb_table import kind_of
-from logit_sql.engines.needs import matching
+from logit_sql.engines.duckdb_table import kind_of, without_extensions
+from logit_sql.engines.needs import Needs, matching
 from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import columns_in
+from logit_sql.expr.nodes import Expr, columns_in
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, Call
-from logit_sql.interfaces.duckdb_functions.planning import FILLER, digest
-from logit_sql.interfaces.duckdb_functions.statements import Inbox, Leases
+from logit_sql.interfaces.duckdb_functions.copies import Copy
+from logit_sql.interfaces.duckdb_functions.planning import FILLER, Planner, digest
+from logit_sql.interfaces.duckdb_functions.statements import REGISTRATIONS, Inbox, held
+from logit_sql.options import FILE_OPTIONS, Options
 from logit_sql.results import storage
+from logit_sql.results.model import Model
 from logit_sql.results.scoring import PREDICT_ARGUMENTS, check_columns, predictions
 
 Column = Any  # an Arrow array
 _TRUES = pa.repeat(True, 4_096)
 
 
-def feed(leases: Leases, token: Column, call_id: Column, rows: Column) -> pa.Array:
-    held, key = leases.held(token[0].as_py()), call_id[0].as_py()
-    (held.get(key) or held.setdefault(key, Inbox())).add(rows)
+def plan(connection: Column, result: Column, arguments: Column, settings: Column) -> pa.Array:
+    given = {name: value for name, value in json.loads(arguments[0].as_py()).items() if value is not None}
+    registration, found = REGISTRATIONS[connection[0].as_py()], json.loads(settings[0].as_py())
+    with execution.at_most(found["threads"]):
+        call = Call(uuid.uuid4().hex, result[0].as_py(), given, registration.id, found, asdict(execution.current()))
+        return pa.array([Planner(registration.session(found), registration.copies, registration.view).plan(call)])
+
+
+def feed(token: Column, call_id: Column, rows: Column) -> pa.Array:
+    own, key = held(token[0].as_py()), call_id[0].as_py()
+    (own.get(key) or own.setdefault(key, Inbox())).add(rows)
     return _TRUES[: len(rows)] if len(rows) <= len(_TRUES) else pa.repeat(True, len(rows))
 
 
@@ -47,29 +63,38 @@ def _stored_text(call: Call, models: list[str | None] | None) -> str:
     return models[0]
 
 
-def _received(inbox: Inbox, fed: int, names: list[str]) -> PolarsTable:
+def _received(call: Call, inbox: Inbox, fed: int, names: list[str]) -> PolarsTable:
     if inbox.n_rows != fed:
         raise LogitError(f"DuckDB sent {inbox.n_rows:,} rows but counted {fed:,}. Copy the source to a table first.")
     if not fed:
         return PolarsTable.of(pl.DataFrame(schema=dict.fromkeys(names, pl.Null)))
-    return PolarsTable.of(inbox.frame().drop(FILLER), names).declaring(inbox.orders)
+    table = PolarsTable.of(inbox.frame(call.in_order).drop(FILLER), names).declaring(inbox.orders)
+    if call.copy is not None:
+        types = REGISTRATIONS[call.connection].copies.named(call.copy).types
+        table = table.describing({name: types[name] for name in table.lazy.collect_schema() if name in types})
+    formula = call.arguments.get("formula")
+    return table if formula is None else table.showing(Needs.of(formula, Options()).shown(names))
+
+
+def _with_options(model: Model, options: Options) -> Model:
+    return replace(model, design=replace(model.design, spec=replace(model.spec, options=options)))
 
 
 def _result(call: Call, data: Any, models: list[str | None] | None) -> pl.DataFrame:
     formula, options = call.arguments.get("formula"), call.options
     if formula is None:
-        stored = storage.from_json(_stored_text(call, models), "The stored model")
-        fit = Fit(stored)
+        model = storage.from_json(_stored_text(call, models), "The stored model")
+        given = {name: getattr(options, name) for name in call.only(FILE_OPTIONS)}
+        fit = Fit(_with_options(model, replace(model.options, **given)) if given else model)
     else:
-        fit, data = (quiet_fit(data, formula, None, options if call.file else replace(options, subset=None)), None)
+        # Rows from the statement have been read and chosen already, but the model records how.
+        left = options if call.file else replace(options, subset=None, null_values=None)
+        fit, data = quiet_fit(data, formula, None, left), None
+        model = _with_options(fit.model, options)
+        if call.result != "warnings":
+            warn(fit.model)
     if call.result == "fit":
-        # The rows arrived filtered, but the model records how they were chosen.
-        design = (
-            replace(fit.model.design, spec=replace(fit.model.spec, options=options)) if formula else fit.model.design
-        )
-        return pl.DataFrame(
-            {"formula": [design.spec.formula.text], "model": [storage.to_json(replace(fit.model, design=design))]}
-        )
+        return pl.DataFrame({"formula": [model.spec.formula.text], "model": [storage.to_json(model)]})
     labels = [key.label for key in fit.model.groups.keys]
     if labels != list(call.keys):
         raise LogitError(f"The stored model's groups could not be seen in advance. Name them: group_by := {labels!r}.")
@@ -89,58 +114,78 @@ def _as_rows(frame: pl.DataFrame, n_keys: int) -> pa.Array:
     return pa.ListArray.from_arrays([0, len(rows)], rows)
 
 
-def finish(
-    leases: Leases,
-    two_valued: Callable[[str], list[str]],
-    token: Column,
-    calls: Column,
-    fed: Column,
-    columns: Column,
-    models: Column,
-) -> pa.Array:
+def finish(token: Column, calls: Column, fed: Column, columns: Column, models: Column) -> pa.Array:
     call, described = Call.from_json(calls[0].as_py()), columns[0].as_py()
     try:
-        inbox = leases.held(token[0].as_py()).pop(call.id, None) or Inbox()
-        with closing(inbox.spool):
-            data = _received(inbox, fed[0].as_py(), [name for name, _ in described]) if described else call.file
+        inbox = held(token[0].as_py()).pop(call.id, None) or Inbox()
+        with closing(inbox.spool), execution.using(**call.execution):
+            data = _received(call, inbox, fed[0].as_py(), [name for name, _ in described]) if described else call.file
             rows = _as_rows(_result(call, data, models[0].as_py()), len(call.keys))
     except LogitError as error:
         if isinstance(error, NotBinary) and not call.file:
-            error = error.suggesting(two_valued(call.arguments["source"]))
+            session = REGISTRATIONS[call.connection].session(call.settings)
+            error = error.suggesting(session.two_valued_columns(call.arguments["source"]))
         return pa.array([{"problem": str(error), "rows": None}])
     return pa.StructArray.from_arrays([pa.nulls(1, pa.string()), rows], ["problem", "rows"])
 
 
-def load(leases: Leases, token: Column, calls: Column, columns: Column, models: Column) -> pa.Array:
+def load(token: Column, calls: Column, columns: Column, models: Column) -> pa.Array:
     """Read the model that the statement sees, and say whether it is the one that the query was written for."""
     call = Call.from_json(calls[0].as_py())
     try:
         text = _stored_text(call, models[0].as_py())
-        model = storage.from_json(text, "The stored model")
+        model, foreseen = storage.from_json(text, "The stored model"), digest(text) == call.foreseen
         exprs = predictions(model, call.only(PREDICT_ARGUMENTS))
         if set(call.keys) - exprs.keys():
             remedy = "Leave out levels." if model.options.binary else f"Name them: levels := {model.outcome.names!r}."
             raise LogitError(f"The stored model's classes could not be seen in advance. {remedy}")
-        schema = Schema({name: ColumnType(kind_of(kind), kind) for name, kind in columns[0].as_py()})
-        check_columns(model, list(exprs.values()), schema, call.keys)
-        leases.held(token[0].as_py())[call.id] = {name: exprs[name] for name in call.keys}
+        exprs = {name: exprs[name] for name in call.keys}
+        copy = call.copy and REGISTRATIONS[call.connection].copies.named(call.copy)
+        if copy and not foreseen:
+            scorer = partial(_rows_of, _file_scores(call, copy, model, exprs))
+        else:
+            types = copy.types if copy else {name: ColumnType(kind_of(t), t) for name, t in columns[0].as_py()}
+            check_columns(model, list(exprs.values()), Schema(types), call.keys)
+            scorer = partial(_scores, exprs)
+        held(token[0].as_py())[call.id] = scorer
     except LogitError as error:
         return pa.array([{"problem": str(error), "foreseen": False}])
-    return pa.array([{"problem": None, "foreseen": digest(text) == call.foreseen}])
+    return pa.array([{"problem": None, "foreseen": foreseen}])
 
 
-def score(leases: Leases, token: Column, call_id: Column, rows: Column) -> pa.Array:
-    exprs = leases.held(token[0].as_py())[call_id[0].as_py()]
+def _file_scores(call: Call, copy: Copy, model: Model, exprs: dict[str, Expr]) -> pl.DataFrame:
+    """The copy was read without knowing the model, so the scores come from the file itself."""
+    with scorable(model, Source(call.file, None, reading_options(model, call.arguments)), exprs) as table:
+        scores = table.project(exprs, keep=False).collect()
+    if scores.height != pl.scan_parquet(copy.path, glob=False).select(pl.len()).collect().item():
+        raise LogitError(
+            f"The table in {call.file!r} can be found only by the model's column names, and this model could not be "
+            "seen in advance. Store it in a committed table or a file."
+        )
+    return scores
+
+
+def _rows_of(scores: pl.DataFrame, numbers: Column) -> pl.DataFrame:
+    return scores[numbers.to_numpy()]
+
+
+def _scores(exprs: dict[str, Expr], rows: Column) -> pl.DataFrame:
     table = pa.Table.from_struct_array(rows)
     used = table.select(matching(columns_in(exprs.values()), table.column_names) or table.column_names[:1])
     named = {f"{FILLER}{i}": expr for i, expr in enumerate(exprs.values())}
-    scored = PolarsTable.of(arrow.to_frame(used)).project(named, keep=False).collect(engine="in-memory")
-    first = scored.to_series()
-    answer = scored.select(
-        numbers=pl.lit(None, pl.List(pl.Float64)) if first.dtype == pl.String else pl.concat_list(pl.all()),
-        label=first if first.dtype == pl.String else pl.lit(None, pl.String),
-    )
-    return to_arrow(answer).to_struct_array()
+    frame = arrow.to_frame(without_extensions(used))
+    return PolarsTable.of(frame).project(named, keep=False).collect(engine="in-memory")
+
+
+def score(token: Column, call_id: Column, rows: Column) -> pa.Array:
+    """Each new column has its place in both lists, and is null in the one that is not of its type."""
+    scored = held(token[0].as_py())[call_id[0].as_py()](rows)
+
+    def listed(dtype: Any) -> pl.Expr:
+        return pl.concat_list(pl.nth(i) if s.dtype == dtype else pl.lit(None, dtype) for i, s in enumerate(scored))
+
+    lists = scored.with_columns(numbers=listed(pl.Float64), texts=listed(pl.String))
+    return to_arrow(lists["numbers", "texts"]).to_struct_array()
 
 
 def convert(name: Column, values: Column) -> pa.Array:

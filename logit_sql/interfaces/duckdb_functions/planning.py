@@ -1,29 +1,26 @@
 """Writing the query for a call, while DuckDB binds the statement."""
 
 import hashlib
-import json
-import uuid
-import weakref
+import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import duckdb
-import pyarrow as pa
-
+from logit_sql.api.scoring import needs_of, reading_options
 from logit_sql.design.factors import spelled
-from logit_sql.engines.cells import MISSING
-from logit_sql.engines.duckdb_table import DuckDBTable, checked_condition, single_select
-from logit_sql.engines.files import file_format, names_file
+from logit_sql.engines.duckdb_table import checked_condition
+from logit_sql.engines.files import could_name_table, data_files, file_format
 from logit_sql.engines.needs import Needs
-from logit_sql.engines.sql_table import is_query
+from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
-from logit_sql.expr.nodes import columns_in
+from logit_sql.expr.nodes import Expr
+from logit_sql.expr.rewrite import lowered, repeats_itself, staged
+from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_sql import to_sql
-from logit_sql.formula.parser import parse
-from logit_sql.inference import hints
-from logit_sql.interfaces.duckdb_functions.calls import Call, result_columns, template
+from logit_sql.interfaces.duckdb_functions.calls import UDFS, Call, result_columns, template
+from logit_sql.interfaces.duckdb_functions.copies import ROW_NUMBER, Copies, parquet_relation
+from logit_sql.interfaces.duckdb_functions.session import Session, relation, stored_models
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, checked_arguments
 from logit_sql.results import storage
 from logit_sql.results.model import Model
@@ -32,7 +29,6 @@ from logit_sql.results.scoring import PREDICT_ARGUMENTS, output_names, predictio
 
 FILLER = "logit_filler"
 _KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
-_CSV_TYPES: dict[str | None, str] = {"text": "VARCHAR", "boolean": "BOOLEAN"}
 text, identifier = DUCKDB.text, DUCKDB.identifier
 
 
@@ -40,153 +36,180 @@ def digest(model_json: str) -> str:
     return hashlib.sha256(model_json.encode()).hexdigest()
 
 
-def _relation(source: str) -> str:
-    return f"query({text(single_select(source))})" if is_query(source) else f"query_table({text(source)})"
+def _described(rows: str) -> str:
+    return f"SELECT list([column_name, column_type]) FROM (DESCRIBE FROM {rows})"
 
 
-def _is_local_file(source: str) -> bool:
-    return names_file(source) and "://" not in source
+def _refusal(error: LogitError) -> str:
+    return f"FROM query(error({text(str(error).replace(chr(0), ''))}))"
 
 
-def _models(stored: str) -> str:
-    """A query for the stored models: two at most, which is enough to know that there are too many."""
-    if stored.lower().endswith(".json") and not is_query(stored):
-        return f"SELECT list(content) FROM read_text({text(stored)})"
-    # The empty branch supplies the column where the table lacks it, so that the refusal is ours.
-    rows = f"FROM {_relation(stored)} UNION ALL BY NAME SELECT NULL AS model WHERE false"
-    return f"SELECT list(model) FROM (SELECT model::VARCHAR AS model FROM ({rows}) LIMIT 2)"
-
-
-def _described(relation: str) -> str:
-    return f"SELECT list([column_name, column_type]) FROM (DESCRIBE FROM {relation})"
-
-
+@dataclass(frozen=True)
 class Planner:
-    def __init__(self, suffix: str, con: duckdb.DuckDBPyConnection) -> None:
-        self._names = {name: f"logit_{name}_{suffix}" for name in ("lease", "feed", "load", "score")}
-        self._suffix, self._con = suffix, weakref.ref(con)
+    session: Session
+    copies: Copies
+    lease: str  # the name of the connection's view of leases
 
-    def plan(self, results: pa.ChunkedArray, arguments: pa.ChunkedArray) -> pa.Array:
-        given = {name: value for name, value in json.loads(arguments[0].as_py()).items() if value is not None}
-        call = Call(uuid.uuid4().hex, results[0].as_py(), given)
+    def plan(self, call: Call) -> str:
+        given = call.arguments
         try:
             for name in ("source", "stored", "formula"):
                 if name in given or name == "source" or (name == "stored" and call.result == "predict"):
                     Argument("text", "").checked(name, given.get(name))
-            query = self._predict(call) if call.result == "predict" else self._result(call)
+            source, reads_rows = given["source"], "formula" in given or "stored" in given
+            files = self.session.local_files(source) if reads_rows else None
         except LogitError as error:
-            query = f"FROM query(error({text(str(error).replace(chr(0), ''))}))"
-        return pa.array([query])
+            return _refusal(error)
+        if files is None or file_format(source) or not could_name_table(source):
+            return self._query(replace(call, file=files))
+        return template(
+            "table_or_folder",
+            probe=text(f"FROM {source}"),
+            as_folder=text(self._query(replace(call, file=files))),
+            as_table=text(self._query(call)),
+            cte=text(rf'\b{re.escape(source)}"?\s*(\([^()]*\)\s*)?AS\s*(NOT\s+)?(MATERIALIZED\s*)?\('),
+            refusal=text(f"{source!r} names both a folder and a CTE. Write './{source}' or 'FROM {source}'."),
+        )
 
-    def _cursor(self) -> duckdb.DuckDBPyConnection:
-        """It sees neither temporary tables nor uncommitted rows, so what it finds is only ever a hint."""
-        con = self._con()
-        if con is None:
-            raise duckdb.ConnectionException("closed")
-        return con.cursor()
+    def _query(self, call: Call) -> str:
+        try:
+            return self._predict(call) if call.result == "predict" else self._result(call)
+        except LogitError as error:
+            return _refusal(error)
 
     def _foreseen(self, stored: str) -> tuple[Model, str] | tuple[None, None]:
-        with suppress(duckdb.Error, LogitError, ValueError, TypeError), self._cursor() as cursor:
-            if not is_query(stored):  # a query may be slow, or have effects
-                ((found,),) = cursor.execute(_models(stored)).fetchall()[0]
+        with suppress(LogitError):
+            if (found := self.session.stored_model(stored)) is not None:
                 return storage.from_json(found), digest(found)
         return None, None
 
-    def two_valued_columns(self, source: str) -> list[str]:
-        with suppress(duckdb.Error, LogitError), self._cursor() as cursor:
-            return (
-                []
-                if is_query(source)
-                else hints.two_valued_columns(DuckDBTable.of(cursor.sql(f"FROM {_relation(source)}")))
-            )
-        return []
-
     def _result(self, call: Call) -> str:
         given, options = call.arguments, call.options
-        source, formula, stored = given["source"], given.get("formula"), given.get("stored")
+        formula, stored = given.get("formula"), given.get("stored")
         if options.pushdown:
             raise LogitError(
                 "pushdown does not apply in SQL, where rows must flow within the statement. Use it from Python."
             )
-        keys = dict.fromkeys(options.group_by, "VARCHAR")
-        wanted, fed, columns, models = "true", "NULL::BIGINT", "NULL::VARCHAR[][]", "NULL::VARCHAR[]"
+        if formula is not None and stored is not None:
+            raise LogitError("Give a formula to fit, or a stored model to check, not both.")
+        keys, models = dict.fromkeys(options.group_by, "VARCHAR"), "NULL::VARCHAR[]"
         if formula is None:
             if unused := [name for name in call.only(OPTIONS) if name not in ("group_by", *FILE_OPTIONS)]:
                 raise LogitError(f"The options {listing(unused)} need a formula, as the second argument.")
-            models, (model, _) = _models(stored or source), self._foreseen(stored or source)
+            models, (model, _) = stored_models(stored or given["source"]), self._foreseen(stored or given["source"])
             if model is not None and not keys:
                 keys = {key.label: _KEY_TYPES.get(key.kind, "VARCHAR") for key in model.groups.keys}
-        elif stored is not None:
-            raise LogitError("Give a formula to fit, or a stored model to check, not both.")
-        elif not parse(formula, ["."]).has_dot:
-            names = Needs.of(formula, replace(options, subset=None)).names
-            wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in names)
-        typed_by = None
-        if formula is not None or stored is not None:
-            by_duckdb = file_format(source) == "parquet" and (options.subset is not None or options.group_by)
-            if _is_local_file(source) and not by_duckdb:
-                # The count is not needed, but it lets DuckDB refuse a file that its settings put out of reach.
-                call, fed = replace(call, file=source), f"SELECT count(*) FROM glob({text(source)})"
-            else:
-                typed_by, subset = _relation(source), checked_condition(options.subset or "true")
-                rows = {
-                    "source": typed_by,
-                    "wanted": wanted,
-                    "filler": FILLER,
-                    "subset": subset,
-                    "call_id": text(call.id),
-                }
-                fed, columns = template("feed", **rows, **self._names), _described(typed_by)
+        else:
+            Source(call.file, None, options).refuse_unused_options()
+        call, rows = self._rows(call) if formula is not None or stored is not None else (call, None)
         keys = {} if call.result == "fit" else keys
-        selection = []
-        for i, ((name, kind), alias) in enumerate(
-            zip(keys.items(), key_names(list(keys), call.result) if keys else ())
-        ):
-            value = f"result.logit_keys[{i + 1}]"
-            if typed_by and formula is not None:
-                value = f"cast_to_type({value}, (SELECT {identifier(name)} FROM {typed_by} LIMIT 0))"
-            selection.append(f"{value if kind == 'VARCHAR' else f'CAST({value} AS {kind})'} AS {identifier(alias)}")
-        selection += [f"result.{identifier(name)}" for name in result_columns(call.result)]
         return template(
             "result",
-            finish=f"logit_{call.result}_{self._suffix}",
+            finish=UDFS[call.result],
+            lease=self.lease,
             call=text(replace(call, keys=tuple(keys)).to_json()),
-            selection=", ".join(selection),
-            **{"fed": fed, "columns": columns, "models": models} | self._names,
+            selection=_selection(call.result, keys, rows if formula is not None else None),
+            fed=_feed(call, rows) if rows else "NULL::BIGINT",
+            columns=_described(rows) if rows else "NULL::VARCHAR[][]",
+            models=models,
         )
+
+    def _rows(self, call: Call) -> tuple[Call, str | None]:
+        """The relation that the statement sends rows from; None where Python reads the files by itself."""
+        options, formula = call.options, call.arguments.get("formula")
+        if call.file is None:
+            return call, relation(call.arguments["source"])
+        paths, kind = data_files(call.file)
+        # A subset is in the statement's own dialect and scope, and a key has its source's type.
+        if formula is None or (options.subset is None and not options.group_by):
+            return call, None
+        if kind == "parquet":
+            return replace(call, file=None), parquet_relation(call.file, paths)
+        needs = Needs.of(formula, options)
+        copy = self.copies.of(call.file, replace(needs, carry_others=not needs.all_others), options)
+        return replace(call, file=None, copy=str(copy.path)), copy.relation
 
     def _predict(self, call: Call) -> str:
         given = call.arguments
         arguments: dict[str, Any] = checked_arguments(call.only(PREDICT_ARGUMENTS), PREDICT_ARGUMENTS)
-        (model, foreseen), pinned = self._foreseen(given["stored"]), []
-        if model is None or "levels" in given:
+        model, foreseen = (None, None) if "levels" in given else self._foreseen(given["stored"])
+        if model is None:
             classes = [spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))]
-            names, foreseen = output_names(arguments, classes), None
-            in_sql = ["NULL"] * len(names)
+            names = output_names(arguments, classes)
+            rows, stage_columns, in_sql = "logit_rows", list[str](), ["NULL"] * len(names)
+            needs, options = Needs(carry_others=True), call.only_options(FILE_OPTIONS)
         else:
             columns = predictions(model, arguments)
-            names, in_sql = list(columns), to_sql(list(columns.values()), DUCKDB)
-            kinds = {name: model.spec.schema.kind(name) for name in columns_in(columns.values())}
-            pinned = [f"{text(name)}: '{_CSV_TYPES[kind]}'" for name, kind in kinds.items() if kind in _CSV_TYPES]
-        source = _relation(given["source"])
-        if _is_local_file(given["source"]) and file_format(given["source"]) == "csv":
-            # Left to itself, the reader makes Yes and No Boolean, and settles types on the first rows.
-            types = ", types = {" + ", ".join(pinned) + "}" if pinned else ""
-            settings = f"sample_size = -1, nullstr = [{', '.join(map(text, MISSING))}]{types}"
-            source = (
-                f"read_csv({text(given['source'])}, auto_type_candidates = ['BIGINT', 'DOUBLE', 'VARCHAR'], {settings})"
-            )
+            names, (rows, stage_columns, in_sql) = list(columns), _in_stages(columns, model.assumed_schema)
+            needs, options = needs_of(model, columns), reading_options(model, given)
+        source, handed = relation(given["source"]), "logit_row"
+        if (files := call.file) is not None:
+            paths, kind = data_files(files)
+            if kind == "parquet":
+                source, call = parquet_relation(files, paths), replace(call, file=None)
+            else:
+                copy = self.copies.of(files, needs, options, numbered=True)
+                source, call = copy.relation, replace(call, copy=str(copy.path))
+                handed, stage_columns = f"logit_row.{ROW_NUMBER}", [*stage_columns, ROW_NUMBER]
         selection = []
         for i, name in enumerate(names):
-            by_python = "logit_by_python." + ("label" if arguments.get("kind") == "class" else f"numbers[{i + 1}]")
-            selection.append(
-                f"CASE WHEN logit_foreseen THEN logit_in_sql.c{i} ELSE {by_python} END AS {identifier(name)}"
-            )
+            by_python = f"logit_by_python.{'texts' if _is_text(arguments, i, len(names)) else 'numbers'}[{i + 1}]"
+            selection.append(f"if(logit_foreseen, logit_in_sql.c{i}, {by_python}) AS {identifier(name)}")
         return template(
             "predict",
+            lease=self.lease,
+            load=UDFS["load"],
+            score=UDFS["score"],
             call=text(replace(call, keys=tuple(names), foreseen=foreseen).to_json()),
             call_id=text(call.id),
+            source=source,
+            handed=handed,
+            columns=_described(source),
+            models=stored_models(given["stored"]),
+            staged=rows,
+            hidden="".join(f", {name}" for name in stage_columns),
             in_sql="{" + ", ".join(f"'c{i}': {expression}" for i, expression in enumerate(in_sql)) + "}",
             selection=", ".join(selection),
-            **{"source": source, "columns": _described(source), "models": _models(given["stored"])} | self._names,
         )
+
+
+def _is_text(arguments: dict[str, Any], position: int, n_columns: int) -> bool:
+    return arguments.get("kind") == "class" or (arguments.get("reason", False) and position == n_columns - 1)
+
+
+def _in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str], list[str]]:
+    """The rows with a column for each part that is much repeated, those columns' names, and the expressions."""
+    finals, stages, rows = lowered(columns.values()), list[dict[str, Expr]](), "logit_rows"
+    if repeats_itself(Expr("together", *finals)):
+        stages, finals = staged(finals, schema.prefix)
+    for stage in stages:
+        parts = zip(to_sql(list(stage.values()), DUCKDB, schema), stage)
+        rows = f"(SELECT *, {', '.join(f'{part} AS {name}' for part, name in parts)} FROM {rows})"
+    return rows, [name for stage in stages for name in stage], to_sql(finals, DUCKDB, schema)
+
+
+def _feed(call: Call, rows: str) -> str:
+    formula, wanted = call.arguments.get("formula"), "true"
+    if formula is not None and not (needs := Needs.of(formula, replace(call.options, subset=None))).all_others:
+        wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in needs.names)
+    return template(
+        "feed",
+        feed=UDFS["feed"],
+        call_id=text(call.id),
+        source=rows,
+        wanted=wanted,
+        filler=FILLER,
+        filling="row_number() OVER () > 0" if call.in_order else "true",  # numbering rows keeps them in one thread
+        subset=checked_condition(call.options.subset or "true"),
+    )
+
+
+def _selection(result: str, keys: dict[str, str], typed_by: str | None) -> str:
+    """Keys travel as text, and get their types back from the source or else from the model."""
+    selection = []
+    for i, ((name, kind), alias) in enumerate(zip(keys.items(), key_names(list(keys), result) if keys else ())):
+        value = f"result.logit_keys[{i + 1}]"
+        if typed_by:
+            value = f"cast_to_type({value}, (SELECT {identifier(name)} FROM {typed_by} LIMIT 0))"
+        selection.append(f"{value if kind == 'VARCHAR' else f'CAST({value} AS {kind})'} AS {identifier(alias)}")
+    return ", ".join([*selection, *(f"result.{identifier(name)}" for name in result_columns(result))])

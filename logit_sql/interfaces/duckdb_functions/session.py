@@ -1,0 +1,87 @@
+"""What a statement's connection can see, as far as Python can tell while DuckDB binds the statement."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from logit_sql.engines.duckdb_table import DuckDBTable, running, single_select
+from logit_sql.engines.files import could_name_table, file_format, finds_files, names_file
+from logit_sql.engines.sql_table import is_query
+from logit_sql.errors import LogitError
+from logit_sql.expr.dialects import DUCKDB
+from logit_sql.inference import hints
+
+# Each connection has its own, so a cursor must be told the caller's.
+LOCAL_SETTINGS = ("search_path", "file_search_path", "home_directory")
+SETTINGS = (*LOCAL_SETTINGS, "threads")
+text = DUCKDB.text
+
+
+def relation(source: str) -> str:
+    return f"query({text(single_select(source))})" if is_query(source) else f"query_table({text(source)})"
+
+
+def stored_models(stored: str) -> str:
+    """A query for the stored models: two at most, which is enough to know that there are too many."""
+    if stored.lower().endswith(".json") and not is_query(stored):
+        return f"SELECT list(content) FROM read_text({text(stored)})"
+    # The empty branch supplies the column where the table lacks it, so that the refusal is ours.
+    rows = f"FROM {relation(stored)} UNION ALL BY NAME SELECT NULL AS model WHERE false"
+    return f"SELECT list(model) FROM (SELECT model::VARCHAR AS model FROM ({rows}) LIMIT 2)"
+
+
+@dataclass(frozen=True)
+class Session:
+    """It looks through a second cursor, which misses temporary tables and uncommitted rows."""
+
+    con: duckdb.DuckDBPyConnection | None
+    settings: Mapping[str, Any]
+
+    @contextmanager
+    def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        if self.con is None:
+            raise duckdb.ConnectionException("closed")
+        with self.con.cursor() as cursor:
+            for name in (name for name in LOCAL_SETTINGS if self.settings.get(name)):
+                with suppress(duckdb.Error):  # the configuration may be locked
+                    cursor.execute(f"SET {name} = {text(self.settings[name])}")
+            yield cursor
+
+    def stored_model(self, stored: str) -> str | None:
+        """Only a hint: the statement checks that it sees the same one."""
+        with suppress(duckdb.Error, LogitError, ValueError, TypeError), self._cursor() as cursor:
+            if not is_query(stored):  # a query may be slow, or have effects
+                ((found,),) = cursor.execute(stored_models(stored)).fetchall()[0]
+                return found
+        return None
+
+    def two_valued_columns(self, source: str) -> list[str]:
+        with suppress(duckdb.Error, LogitError), self._cursor() as cursor:
+            if not is_query(source):
+                return hints.two_valued_columns(DuckDBTable.of(cursor.sql(f"FROM {relation(source)}")))
+        return []
+
+    def has_table(self, name: str) -> bool:
+        with suppress(duckdb.Error), self._cursor() as cursor:
+            return cursor.sql(f"FROM {relation(name)}") is not None
+        return False
+
+    def local_files(self, source: str) -> str | None:
+        """The path, glob or folder that the source names, looked for where DuckDB would look."""
+        if is_query(source) or "://" in source:
+            return None
+        if source.startswith("~") and self.settings.get("home_directory"):
+            source = self.settings["home_directory"] + source[1:]
+        folders = filter(None, (self.settings.get("file_search_path") or "").split(","))
+        found = next(filter(finds_files, (source, *(os.path.join(f, source) for f in folders))), None)
+        if found is None:  # a missing file gets our own refusal, with its suggestions
+            return source if names_file(source) and not could_name_table(source) else None
+        if could_name_table(source) and not file_format(source) and self.has_table(source):
+            return None
+        with running(), self._cursor() as cursor:  # DuckDB refuses a path that its settings put out of reach
+            cursor.execute(f"SELECT count(*) FROM glob({text(found)})")
+        return found
