@@ -127,7 +127,7 @@ def test_binned_checks_held_out_rows_and_folds(engine, rows, monkeypatch):
     monkeypatch.setattr("logit_sql.inference.ranking.EXACT_ROWS", 10)
     monkeypatch.setattr("logit_sql.inference.ranking._MOST_BINS", 64)
     fit, expected = engine.fit("y ~ x + z"), logit_sql.fit(rows, "y ~ x + z")
-    assert_same(expected.hosmer_lemeshow(**engine.source), expected.hosmer_lemeshow())
+    assert_same(expected.hosmer_lemeshow(**engine.source), expected.hosmer_lemeshow(data=rows))
     assert_same(fit.classification(), expected.classification())
     folds = row(fit.cross_validation(2))
     assert folds["train_log_loss"] < folds["test_log_loss"] < folds["train_log_loss"] + 0.05

@@ -167,7 +167,10 @@ ROWS = generated(60)["y", "x", "z", "kind", "flag", "count"]
 )
 @settings(max_examples=1200)
 def test_any_text_gives_a_fit_or_a_refusal(right, left):
-    with contextlib.suppress(LogitError):
+    try:
         fit = logit_sql.fit(ROWS, left + right)
-        assert logit_sql.from_json(fit.to_json()).predict(ROWS).equals(fit.predict(ROWS))
-        assert fit.interpret() and str(fit)
+    except LogitError as refusal:
+        assert str(refusal)
+        return
+    assert logit_sql.from_json(fit.to_json()).predict(ROWS).equals(fit.predict(ROWS))
+    assert fit.interpret() and str(fit)

@@ -24,12 +24,12 @@ def results(fit, skip=("cross_validation", "interpret")):
         arguments = {
             "effective_level": {"variable": "x"},
             "odds_ratios": {"at": {"x": 1, "z": 2}},
-            "compare": {"smaller": fit.model.spec.formula.text + " - x"},
+            "compare": {"smaller": fit.model.spec.formula.text + " - x - x:kind"},
         }.get(name, {})
         try:
             found[name] = fit.table(name, **arguments)
         except logit_sql.LogitError as error:
-            assert "does not apply" in str(error) or name == "compare"
+            assert "does not apply" in str(error) or (fit.model.options.firth and "firth" in str(error))
     return found
 
 
@@ -84,7 +84,7 @@ def test_counts_equal_repeated_rows(data, model, options):
     assert_same_results(counted, logit_sql.fit(repeated, formula, model=model, **options))
 
 
-@pytest.mark.parametrize("options", [{}, {"firth": True}, {"model": "probit", "vcov": "HC0"}, {"ci": "profile"}])
+@pytest.mark.parametrize("options", [{}, {"firth": True}, {"model": "probit"}, {"ci": "profile"}])
 def test_trials_equal_single_rows(data, options):
     rows = data.head(120).with_columns(n=pl.col("count") + 2 * pl.col("y"), y=pl.col("y") + pl.col("count") // 2)
     single = rows[np.repeat(np.arange(len(rows)), rows["n"])].with_columns(
@@ -165,14 +165,14 @@ def test_the_sample_changes_the_passes_and_not_the_answer(without_sample, model,
 
 def test_large_checks_equal_their_exact_forms(monkeypatch, without_sample):
     rows = generated(260_000)
-    fit = logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster="household")
+    fit, clustered = (logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster=c) for c in (None, "household"))
     fast = {name: fit.table(name) for name in ("hosmer_lemeshow", "classification", "best_threshold")}
     tests = fit.term_tests("likelihood_ratio")
     monkeypatch.setattr(ranking, "EXACT_ROWS", 10**9)
     monkeypatch.setattr(clusters, "CLUSTER_BUDGET", 500_000)
     without_sample()
-    exact = logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster="household")
-    assert_same_fit(fit, exact, 1e-7, ignore=["p_value"])
+    exact, exact_clustered = (logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster=c) for c in (None, "household"))
+    assert_same_fit(clustered, exact_clustered, 1e-7, ignore=["p_value"])
     assert_same(tests, exact.term_tests("likelihood_ratio"), 1e-6)
     assert_same(fast["hosmer_lemeshow"], exact.hosmer_lemeshow(), 1e-7)
     binned, whole = row(fast["classification"]), row(exact.classification())

@@ -74,9 +74,16 @@ def test_missing_inputs_and_unseen_levels_give_null(data, model, separated, kind
         {"count": 1.5},
     ]
     new = pl.DataFrame([good | fault for fault in faults])
-    for scored in (fit.predict(new, kind=kind), fit.predict(relation(new), kind=kind).pl()):
-        for series in scored[:, 4:]:
-            assert series.is_null().to_list() == [False] + [True] * 8
+    reasons = [None, "'x' is missing", "'x' is missing", "'x' is infinite or undefined"]
+    reasons += ["'log(z)' is infinite or undefined"] * 2 + ["'kind' has a level that the fit did not see"]
+    reasons += ["'kind' is missing", "'count' has a level that the fit did not see"]
+    for limit in ("limit", None):
+        arguments = {"kind": kind, "separated": limit, "reason": True}
+        wanted = ["separation predicts it perfectly" if separated and not limit else None, *reasons[1:]]
+        for scored in (fit.predict(new, **arguments), fit.predict(relation(new), **arguments).pl()):
+            assert scored["reason"].to_list() == wanted
+            for series in scored[:, 4:-1]:
+                assert series.is_null().to_list() == [why is not None for why in wanted]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +162,7 @@ def test_a_failed_save_keeps_the_old_file(fit, tmp_path, monkeypatch):
         (lambda text: text[:-9], "not valid JSON"),
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: "{}", "not a model"),
-        (lambda text: text.replace('"version":1', '"version":2'), "newer.*Upgrade"),
+        (lambda text: text.replace('"version":2', '"version":3'), "newer.*Upgrade"),
         (lambda text: text.replace('"estimates":[[', '"estimates":[[1,'), "damaged.*checksum"),
     ],
 )

@@ -73,14 +73,16 @@ def test_other_terms_take_their_limiting_values(model, n):
     )
     fit = logit_sql.fit(rows, f"{outcome} ~ x + kind", model=model)
     limit = logit_sql.fit(rows.filter(~rare), f"{outcome} ~ x + kind", model=model)
-    assert_same(fit.coefficients[:-1], limit.coefficients, 1e-7)
-    set_aside = row(fit.coefficients, term="kind[trial]")
+    assert_same(fit.coefficients[:-1], limit.coefficients, 1e-7, ignore=["n"])
+    set_aside = row(frame(fit.coefficients).drop("n", "n_dropped"), term="kind[trial]")
     assert [v for v in set_aside.values() if v is not None] == ["kind[trial]", "kind", "trial", "separated"]
     assert row(fit.statistics)["log_likelihood"] == pytest.approx(row(limit.statistics)["log_likelihood"])
     assert row(fit.statistics)["status"] == "separated"
     message = row(fit.warnings, code="separation")["message"]
     assert "kind = 'trial'" in message and "Merge levels" in message and ("firth" in message) == (model == "logit")
-    assert fit.predict(rows.filter(rare))[:, rows.width].unique().to_list() == [1 if model == "ordinal" else 0]
+    scored = fit.predict(rows.filter(rare), separated="limit")[:, rows.width]
+    assert scored.unique().to_list() == [1 if model == "ordinal" else 0]
+    assert fit.predict(rows)[:, rows.width].is_null().equals(rows["kind"] == "trial")
 
 
 @pytest.mark.parametrize("n", [300, 170_000])
@@ -137,7 +139,7 @@ def test_one_far_row_is_no_alarm(data, model, far, right):
     fit = logit_sql.fit(rows, "y ~ x", model=model)
     assert row(fit.statistics)["status"] == "ok"
     if right:
-        assert_same(fit.coefficients, logit_sql.fit(data, "y ~ x", model=model).coefficients, 1e-6)
+        assert_same(fit.coefficients, logit_sql.fit(data, "y ~ x", model=model).coefficients, 1e-6, ignore=["n"])
 
 
 def test_large_finite_coefficients_are_no_alarm():

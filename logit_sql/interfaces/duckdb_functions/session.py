@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from logit_sql.engines.duckdb_table import DuckDBTable, running, single_select
+from logit_sql.engines.duckdb_table import DuckDBTable, single_select
 from logit_sql.engines.files import could_name_table, file_format, finds_files, names_file
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError
@@ -78,10 +78,14 @@ class Session:
             source = self.settings["home_directory"] + source[1:]
         folders = filter(None, (self.settings.get("file_search_path") or "").split(","))
         found = next(filter(finds_files, (source, *(os.path.join(f, source) for f in folders))), None)
-        if found is None:  # a missing file gets our own refusal, with its suggestions
-            return source if names_file(source) and not could_name_table(source) else None
-        if could_name_table(source) and not file_format(source) and self.has_table(source):
+        if found is None and names_file(source) and not could_name_table(source):
+            found = source  # it gets our own refusal, with suggestions
+        if found is None or (could_name_table(source) and not file_format(source) and self.has_table(source)):
             return None
-        with running(), self._cursor() as cursor:  # DuckDB refuses a path that its settings put out of reach
-            cursor.execute(f"SELECT count(*) FROM glob({text(found)})")
-        return found
+        return found if self._may_read(found) else None
+
+    def _may_read(self, pattern: str) -> bool:
+        """A path that DuckDB's settings put out of reach is left to DuckDB, which refuses it."""
+        with suppress(duckdb.Error), self._cursor() as cursor:
+            return bool(cursor.execute(f"SELECT count(*) FROM glob({text(pattern)})").fetchall())
+        return False
