@@ -1,5 +1,3 @@
-import contextlib
-
 import duckdb
 import numpy as np
 import polars as pl

@@ -30,12 +30,16 @@ class Engine:
             return {"data": rows.lazy()}
         if self.name == "spark":
             frame = self.con.createDataFrame(rows.to_arrow()).coalesce(1)
-            return {"data": frame.withColumn("kind", frame.kind.cast("string collate utf8_lcase")) if collation else frame}
+            return {
+                "data": frame.withColumn("kind", frame.kind.cast("string collate utf8_lcase")) if collation else frame
+            }
         if self.name == "postgres":
             self.con.execute("DROP TABLE IF EXISTS t")
             put_postgres(self.con, "t", rows)
             if collation:
-                self.con.execute("CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
+                self.con.execute(
+                    "CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+                )
                 self.con.execute("ALTER TABLE t ALTER kind TYPE text COLLATE ci")
         else:
             put_duckdb(self.con, "t", rows)

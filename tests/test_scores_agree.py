@@ -1,10 +1,9 @@
 """Any table that fits also scores every row that it used, the same in every way and from every kind of source."""
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from helpers import AWKWARD_TEXT, MODELS, call, generated, put_duckdb, row
+from helpers import AWKWARD_TEXT, MODELS, call, generated, put_duckdb, put_postgres, row
 from numpy.testing import assert_allclose
 
 import logit_sql
@@ -44,7 +43,11 @@ def drawn(seed):
         code=pl.col("count") * 100,
         kind=pl.Series(rng.choice(spellings, 250)),
     )
-    terms = ["x", rng.choice(["C(kind)", "C(kind) * x"]), *rng.choice(["flag", "C(code)", "lower(region)", "I(x^2)"], 2)]
+    terms = [
+        "x",
+        rng.choice(["C(kind)", "C(kind) * x"]),
+        *rng.choice(["flag", "C(code)", "lower(region)", "I(x^2)"], 2),
+    ]
     options = {"model": model} | ({"group_by": ["region"]} if "lower(region)" not in terms and seed % 3 == 0 else {})
     return rows, f"{MODELS[model]} ~ {' + '.join(terms)}", options
 
@@ -59,7 +62,7 @@ def saved_as(kind, rows, con, folder):
 
 
 def as_frame(scored):
-    return scored.pl() if isinstance(scored, duckdb.DuckDBPyRelation) else pl.LazyFrame(scored).collect()
+    return scored.collect() if isinstance(scored, pl.LazyFrame) else pl.DataFrame(scored)
 
 
 @pytest.mark.parametrize("seed", range(44))
@@ -90,8 +93,6 @@ def test_a_fitted_table_scores(seed, con, tmp_path):
 
 @pytest.mark.parametrize("arguments", [{"kind": "class"}, {"outcome": 3}])
 def test_many_classes_give_sql_of_linear_size(con, postgres, arguments):
-    from helpers import put_postgres
-
     rows = generated(3_000).select("x", "kind", c=pl.int_range(pl.len()) % 50)
     small, fit = (logit_sql.fit(rows.filter(pl.col("c") < k), "c ~ x + kind", model="multinomial") for k in (25, 50))
     assert len(fit.to_sql(**arguments)) < 2.2 * len(small.to_sql(**arguments))

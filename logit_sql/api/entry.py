@@ -95,7 +95,7 @@ def from_coefficients(formula: str, coefficients: Mapping[str, float], **options
 
 
 def compare(small: Fit, large: Fit) -> pa.Table:
-    """The likelihood-ratio test of a model against a larger one that was fitted to the same rows."""
+    """The likelihood-ratio test of a model against a larger one on the same rows; Wald where errors are robust."""
     from logit_sql.inference.nested import compare_models
 
     if not isinstance(small, Fit) or not isinstance(large, Fit):

@@ -139,7 +139,7 @@ class Fit:
         return to_arrow(self.frame(name, data, con, **arguments))
 
     def term_tests(self, test: str | None = None, **source: Any) -> pa.Table:
-        """A test for each formula term: "likelihood_ratio" (type II) or "wald"."""
+        """A test for each formula term: "likelihood_ratio", or "wald" as robust errors need. Both are type II."""
         return self.table("term_tests", test=test, **source)
 
     def omnibus_tests(self, **source: Any) -> pa.Table:
@@ -249,7 +249,8 @@ class Fit:
         """What the fit says, in plain language."""
         from logit_sql.explain.interpretation import interpretation
 
-        return interpretation(self.model)
+        with self.analysis() as analysis:
+            return interpretation(self.model, analysis)
 
     def plot(self, kind: str = "forest", path: str | os.PathLike[str] | None = None, **arguments: Any) -> "Plot":
         """A "forest", "curve", "roc", "calibration" or "thresholds" plot, saved too if `path` is given."""

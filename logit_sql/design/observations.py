@@ -37,6 +37,7 @@ class Observations:
         """The table less its incomplete and weightless rows."""
         spec = self.design.spec
         has_gaps = self.profile.missing or spec.count(False) * spec.sampling_weight != ONE
+        table = table.unpadded(self.profile.unpadded)
         return table.where(usable(spec, self.counted)) if has_gaps else table
 
     def _by_class(self, sums: Array) -> Array:

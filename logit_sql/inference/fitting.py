@@ -132,8 +132,7 @@ def _fit(table: Table, observations: Observations) -> Fitted:
             f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "
             "If they are not counts of rows, give them as sampling_weights."
         )
-    used = observations.used(table.unpadded(observations.profile.unpadded))
-    with closing(used.rows(observations.coding())) as rows:
+    with closing(observations.used(table).rows(observations.coding())) as rows:
         problem, found, null = _solved(observations, rows)
         if design := with_sound_references(observations.design, found, rows):
             observations = replace(observations, design=design)

@@ -1,6 +1,7 @@
 """Sums within clusters, of which there may be too many to hold at once: a pass serves a range of them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from logit_sql.expr.nodes import ONE, Array, Expr
 from logit_sql.sums import passes
 from logit_sql.sums.aggregates import Cross, Request
 from logit_sql.sums.block import Block
+from logit_sql.sums.kernel_choice import KernelChoice
 from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Coding
 
@@ -63,7 +65,7 @@ def _distinct_keys(blocks: Iterable[Block], coding: Coding) -> Array:
 
 def _cluster_sums(blocks: Iterable[Block], coding: Coding, scores: Sequence[Cross], keys: Array) -> list[Array]:
     """Each row's scores are worked out by its group, and then added up with its cluster as the group."""
-    kind = passes.kernel_type(coding.n_rows, [Request(list(scores))], True)
+    kind = KernelChoice(replace(coding, group=_CLUSTER)).choose(coding.n_rows, [Request(list(scores))])
     weighted = [Cross(score.expr * coding.weight, score.layout) for score in scores]
     parts = [part for score in weighted for part in (score.expr, *(s.value for s in score.layout.strands))]
     computed = [part for part in dict.fromkeys(parts) if part not in coding.inputs and part != ONE]
