@@ -97,9 +97,18 @@ def test_a_group_key_makes_way_for_a_new_column_of_its_name(warehouse):
 
 def test_codes_that_version_1_read_as_numbers_become_text(warehouse):
     restore(warehouse, 1, lambda rows: rows.insert_column(3, pl.Series("site", [42] * rows.height)))
+    scores = warehouse.read("runs")[:, :3].with_columns(site=42, probability=0.5)
+    if warehouse.kind == "files":
+        scores.write_parquet(warehouse.folder / "out" / "runs" / "old" / "churn_scores.parquet")
+    else:
+        stamp = "run_id, run_time, accepted"
+        warehouse.execute(
+            f"CREATE TABLE churn_scores AS SELECT {stamp}, 42 AS site, 0.5::float8 AS probability FROM churn_runs"
+        )
     warehouse.load(ROWS.with_columns(site=pl.lit("042")))
-    warehouse.write('group_by = "site"')
+    warehouse.write('group_by = "site"', 'keep = ["site"]')
     assert warehouse.run("new") == 0
+    assert set(warehouse.read("scores")["run_id", "site"].rows()) == {("old", "42"), ("new", "042")}
     assert warehouse.read("statistics")["run_id", "site"].rows() == [("old", "42"), ("new", "042")]
 
 

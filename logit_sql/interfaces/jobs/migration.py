@@ -4,7 +4,7 @@ Version 2 added the counts of scored rows to `runs`, and columns to the results.
 needs nothing here but a higher version, since a stored table gains whichever of the release's columns it lacks.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import takewhile
 
 from logit_sql.errors import LogitError
@@ -33,26 +33,30 @@ def stored_version(store: Store, name: str) -> int:
     return version
 
 
-def migrate(part: Part, kind: str, version: int, rows: Part, own: Collection[str]) -> None:
-    """Prepare a stored part for the rows. `own` are their columns that come from this release, whatever the job."""
-    if kind in SCHEMAS:
-        _move_keys_aside(part, kind)
-    if kind in SCHEMAS and version == 1:
-        _codes_to_text(part, {key: found for key, found in rows.types.items() if key not in own})
+def migrate(part: Part, kind: str, version: int, rows: Part, own: Collection[str]) -> list[str]:
+    """Prepare a stored part for the rows, and say what changed beyond new columns.
+
+    `own` are the rows' columns that come from this release, whatever the job.
+    """
+    changes = list(_move_keys_aside(part, kind)) if kind in SCHEMAS else []
+    if version == 1:
+        changes += _codes_to_text(part, {column: found for column, found in rows.types.items() if column not in own})
     for column in own:
         if spelled_in(part, column) is None:
             part.add(column, rows.types[column])
+    return changes
 
 
-def _codes_to_text(part: Part, keys: Mapping[str, StoredType]) -> None:
-    """Version 1 read a file's group keys such as 042 as numbers, so the same job now brings text."""
-    for key, new_type in keys.items():
-        stored = spelled_in(part, key)
+def _codes_to_text(part: Part, new_types: Mapping[str, StoredType]) -> Iterator[str]:
+    """Version 1 read a file's codes such as 042 as numbers, so the same job now brings text."""
+    for column, new_type in new_types.items():
+        stored = spelled_in(part, column)
         if stored and (part.types[stored].family, new_type.family) == ("number", "text"):
             part.retype(stored, new_type)
+            yield f"the column {stored!r} now holds text"
 
 
-def _move_keys_aside(part: Part, kind: str) -> None:
+def _move_keys_aside(part: Part, kind: str) -> Iterator[str]:
     """A group key whose name a new result column has taken gets the name that results now give it."""
     first_result = SIGNATURES[kind][0]
     leading = takewhile(lambda column: column.lower() != first_result, part.types)
@@ -60,3 +64,4 @@ def _move_keys_aside(part: Part, kind: str) -> None:
     for key, name in reversed(list(zip(keys, key_names(keys, kind)))):
         if key != name:
             part.rename(key, name)
+            yield f"the group key {key!r} is now called {name!r}"

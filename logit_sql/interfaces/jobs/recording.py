@@ -79,7 +79,7 @@ class Recorder:
         table, fit = f"{self.name}_{kind}", self.step.name
         self.log("info", f"Writing {fit}_{kind}.", fit=fit)
         parts, version = self.store.parts(table), stored_version(self.store, self.name)
-        for part in parts:
-            migrate(part, kind, version, rows, own)
+        for change in sorted({change for part in parts for change in migrate(part, kind, version, rows, own)}):
+            self.log("warning", f"In {table}, {change}.", fit=fit)
         columns = conform(self.store, table, parts, rows, columns, lambda text: self.log("warning", text, fit=fit))
         self.store.insert(table, stamp, rows, columns)
