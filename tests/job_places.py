@@ -53,8 +53,8 @@ class Warehouse:
     def run(self, run_id):
         return main(["run", str(self.job), "--run-id", run_id])
 
-    def read(self, table):
-        name = f"churn_{table}"
+    def read(self, table, fit="churn"):
+        name = f"{fit}_{table}"
         if self.kind == "files":
             paths = list((self.folder / "out").rglob(f"{name}.parquet"))
             return pl.read_parquet(paths).sort("run_time", maintain_order=True) if paths else None

@@ -29,9 +29,24 @@ def test_unscored_rows_may_pass_the_fits_dropped_share_by_five_points(warehouse,
         assert main(["run", str(warehouse.job), "--run-id", str(n), "--log-format", "json"]) == status
     assert counts(warehouse) == [(True, 170, 30), (False, 169, 31), (False, 0, 200)]
     assert warehouse.runs()["scores"] == {"30": 200} and warehouse.runs()["model"] == {"30": 1}
-    assert "31 of 200 rows (15.5%)" in row(warehouse.read("runs"), run_id="31")["failures"]
+    failure = row(warehouse.read("runs"), run_id="31")["failures"]
+    assert "15.5% unscored (the fit dropped 10.0%" in failure and "'x' is missing (31)" in failure
     lines = map(json.loads, capsys.readouterr().err.splitlines())
     assert [line["n_unscored"] for line in lines if "n_unscored" in line] == [30, 31, 200]
+
+
+def test_the_reasons_are_logged_and_published_only_on_request(warehouse, capsys):
+    warehouse.load(ROWS.with_columns(y=pl.col("y") * (pl.col("kind") != "O'Neil")))
+    active = COMPLETE.with_columns(reason=pl.lit("moved"))
+    n_separated = (active["kind"] == "O'Neil").sum()
+    warehouse.score(active, score='keep = ["reason"]')
+    assert warehouse.run("a") == 3 and f"separation predicts it perfectly ({n_separated})" in capsys.readouterr().err
+    warehouse.score(active, score='keep = ["reason"], separated = "limit"')
+    assert warehouse.run("b") == 0 and counts(warehouse)[1] == (True, 200, 0)
+    assert warehouse.read("scores").columns[3:] == ["reason", "probability"]
+    warehouse.score(with_gaps(3), score='keep = [], separated = "limit", reason = true', name="why_churn")
+    assert warehouse.run("c") == 0
+    assert warehouse.read("scores", "why_churn")["reason"].drop_nulls().to_list() == ["'x' is missing"] * 3
 
 
 def test_the_gate_sets_another_limit(warehouse):

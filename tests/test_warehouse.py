@@ -162,7 +162,7 @@ def test_what_is_not_a_usable_connection_is_refused(postgres, postgres_url):
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        ("y ~ x * z + kind", {}),
+        ("y ~ x * z + kind + flag", {}),
         ("y ~ x + I(x^2) + I(x * x / z)", {"model": "probit"}),
         ("y ~ x + z", {"cluster": "household"}),
         ("choice ~ x + z", {"model": "multinomial"}),

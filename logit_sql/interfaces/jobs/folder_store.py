@@ -40,8 +40,8 @@ class FramePart(Part):
     def _value(self, summary: pl.Expr) -> Any:
         return self.rows.select(summary).collect(engine="streaming").item()
 
-    def count(self, column: str | None = None) -> int:
-        return self._value(pl.len() if column is None else named(column).is_not_null().sum())
+    def count(self, column: str) -> int:
+        return self._value(named(column).is_not_null().sum())
 
     def tally(self, column: str) -> dict[Any, int]:
         return dict(self.rows.group_by(value=named(column)).len().collect(engine="streaming").rows())

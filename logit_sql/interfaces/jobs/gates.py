@@ -52,10 +52,11 @@ def unscored_failures(fit: Fit, scores: Scores, gates: Mapping[str, Any]) -> Ite
     """Over all groups together. A source with no rows counts as wholly unscored."""
     share = Fraction(scores.n_unscored, scores.n_rows) if scores.n_rows else Fraction(1)
     if "max_unscored" in gates:
-        if float(share) > gates["max_unscored"]:
-            yield f"max_unscored: {scores.summary}, and the limit is {gates['max_unscored']}"
-        return
-    n, n_dropped = (sum(fit.frame("statistics")[column].drop_nulls()) for column in ("n", "n_dropped"))
-    dropped = Fraction(n_dropped, n + n_dropped)
-    if share > dropped + _UNSCORED_MARGIN or not scores.n_scored:
-        yield f"max_unscored: {scores.summary}, and the fit dropped {float(dropped):.1%} (set this gate to allow more)"
+        fails, limit = float(share) > gates["max_unscored"], f"the limit is {100 * gates['max_unscored']:g}%"
+    else:
+        n, n_dropped = (sum(fit.frame("statistics")[column].drop_nulls()) for column in ("n", "n_dropped"))
+        dropped = Fraction(n_dropped, n + n_dropped)
+        fails = share > dropped + _UNSCORED_MARGIN or not scores.n_scored
+        limit = f"the fit dropped {float(dropped):.1%}; set this gate to allow more"
+    if fails:
+        yield f"max_unscored: {float(share):.1%} unscored ({limit}). {scores.summary.removesuffix('.')}"

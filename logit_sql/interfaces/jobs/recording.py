@@ -43,7 +43,7 @@ class Recorder:
         with ExitStack() as cleanup:
             scores = None
             if step.scoring and not failures:
-                scores = cleanup.enter_context(held_scores(step, fit, store, f"{name}_scores"))
+                scores = cleanup.enter_context(held_scores(step, fit.model, store, f"{name}_scores"))
                 self._log_counts(scores)
                 failures += gates.unscored_failures(fit, scores, step.gates)
             stamp = self._stamp(accepted=not failures)
@@ -63,7 +63,7 @@ class Recorder:
 
     def _log_counts(self, scores: Scores) -> None:
         counts = {"fit": self.step.name, "n_scored": scores.n_scored, "n_unscored": scores.n_unscored}
-        self.log("warning" if scores.n_unscored else "info", f"Scored: {scores.summary}.", **counts)
+        self.log("warning" if scores.n_unscored else "info", scores.summary, **counts)
 
     def _stamp(self, accepted: bool) -> Stamp:
         # Runs are ordered by their time, so it must rise even where two machines' clocks disagree.

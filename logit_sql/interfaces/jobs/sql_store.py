@@ -29,9 +29,8 @@ class SqlPart(Part):
             ) from error
         self.types = self._store.described(self.table)
 
-    def count(self, column: str | None = None) -> int:
-        counted = "*" if column is None else self._quoted(column)
-        return self._store.execute(f"SELECT count({counted}) FROM {self.table}").fetchone()[0]
+    def count(self, column: str) -> int:
+        return self._store.execute(f"SELECT count({self._quoted(column)}) FROM {self.table}").fetchone()[0]
 
     def tally(self, column: str) -> dict[Any, int]:
         query = f"SELECT {self._quoted(column)}, count(*) FROM {self.table} GROUP BY 1"

@@ -27,8 +27,8 @@ class Part(ABC):
     types: dict[str, StoredType]
 
     @abstractmethod
-    def count(self, column: str | None = None) -> int:
-        """How many rows there are, or how many have a value in the column."""
+    def count(self, column: str) -> int:
+        """How many of its values are not null."""
 
     @abstractmethod
     def tally(self, column: str) -> dict[Any, int]:
