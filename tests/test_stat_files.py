@@ -91,6 +91,11 @@ def test_declared_missing_values(tmp_path):
         assert_same_fit(logit_sql.fit(tmp_path / name, "y ~ size"), expected, ignore=["n_dropped"])
 
 
+def test_a_labelled_column_passes_through_scoring(saved):
+    scored = logit_sql.fit(ROWS, "y ~ x").predict(saved(ROWS, size=SIZES)).collect()
+    assert scored["size"].to_list() == NAMED["size"].to_list()
+
+
 def test_dates_are_dates(saved):
     path = saved(ROWS.with_columns(day=pl.date(2024, 1, "size")))
     assert column(logit_sql.fit(path, "y ~ x", group_by="day").statistics, "day")[-1] == date(2024, 1, 10)

@@ -3,6 +3,8 @@
 import polars as pl
 import pytest
 from helpers import assert_same, assert_same_fit, column, generated, row
+from hypothesis import given
+from hypothesis import strategies as st
 
 import logit_sql
 from logit_sql import LogitError
@@ -163,6 +165,7 @@ def as_r_writes(separator):
 IRREGULAR = {
     "escaped quotes": replaced(LINES, at20=r'"6\" nail"', at140=r'"6\""', at141=r'"a \"b\", c"'),
     "escaped quotes over two lines": replaced(LINES, at20='"6\\" nail,\nrusty"'),
+    "an escaped quote before a line break": replaced(LINES, at20='"6\\"\nrusty"'),
     "a backslash before the closing quote": replaced(LINES, at20='"C:\\"', at40='"D:\\"'),
     "an inch mark": replaced(LINES, at20='6" nail'),
     "two unclosed quotes": replaced(LINES, at20='"nail', at140='"screw'),
@@ -256,7 +259,9 @@ def test_cluster_codes_stay_apart(tmp_path):
     assert_same_fit(fit_text(tmp_path, rows.write_csv(), cluster="site"), logit_sql.fit(rows, FORMULA, cluster="site"))
 
 
-@pytest.mark.parametrize("codes", [("1", "2", "10"), ("1.0", "2.0", "10.0"), ("1.00", "2.00", "10.00")])
+@pytest.mark.parametrize(
+    "codes", [("1", "2", "10"), (".5", "2", "10"), ("1.0", "2.0", "10.0"), ("1.00", "2.00", "10.00")]
+)
 def test_codes_with_one_spelling_are_numbers(tmp_path, chunks, codes):
     text = ROWS.with_columns(pl.col("kind").replace(dict(zip("abc", codes)))).write_csv()
     assert column(fit_text(tmp_path, text, "y ~ C(kind)").coefficients, "term")[1:].tolist() == ["kind[2]", "kind[10]"]
@@ -304,6 +309,18 @@ def test_null_values_replace_the_usual_marks(tmp_path):
     rows.write_csv(tmp_path / "later.csv")
     for options in ({}, {"null_values": ["NA"]}):  # a level that the model knows is never a gap
         assert fit.predict(tmp_path / "later.csv", **options).collect()["probability"].count() == len(rows)
+
+
+@given(st.lists(st.text('a7", \\\n', max_size=5), min_size=3, max_size=12), st.sampled_from(["necessary", "always"]))
+def test_whatever_a_standard_writer_quotes_is_read_back(tmp_path_factory, notes, quote_style):
+    rows = pl.DataFrame({"before": notes, "x": range(len(notes)), "after": notes[::-1]}).with_row_index("y")
+    path = tmp_path_factory.mktemp("quoted") / "data.csv"
+    rows.with_columns(pl.format("n{}", name).alias(name) for name in ("before", "after")).write_csv(
+        path, quote_style=quote_style
+    )
+    scored = logit_sql.from_coefficients("y ~ x", {"(Intercept)": 0, "x": 1}).predict(path).collect()
+    assert scored["x"].to_list() == rows["x"].to_list()
+    assert scored["after"].to_list() == [f"n{note}".strip() for note in rows["after"]]
 
 
 def test_a_row_of_totals_is_refused(tmp_path):

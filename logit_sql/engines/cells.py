@@ -9,9 +9,9 @@ import polars as pl
 
 from logit_sql.design.factors import spelled, to_number
 from logit_sql.errors import LogitError
+from logit_sql.expr.levels import PADDING
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan"]
-PADDING = " \t\r\n\u00a0"
 
 _PROBE = 50  # cells that usually show what a column is not
 _CURRENCY = "$€£¥₹"
@@ -37,10 +37,15 @@ _NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
 
 def _style_patterns(mark: str, decimals: int) -> list[str]:
     """Ways of writing numbers, in each of which a number has only one spelling."""
-    whole, fraction = rf"(?:0|[1-9][0-9]{{0,14}}|{_whole(mark)})", rf"[{mark}][0-9]*[1-9]"
-    scientific = rf"[1-9](?:[{mark}][0-9]+)?[eE][-+][0-9]+|(?i:inf)"
-    endings = (f"(?:{fraction})?", f"(?:{fraction}|[{mark}]0)", f"[{mark}][0-9]{{{decimals}}}")
-    return [f"^-?(?:{whole}{ending}|{scientific})$" for ending in endings]
+    positive, fraction = f"(?:[1-9][0-9]{{0,14}}|{_whole(mark)})", f"[{mark}][0-9]*[1-9]"
+    styles = (
+        f"(?:0|{positive})(?:{fraction})?",  # 0.5 and 1
+        f"0|{positive}?{fraction}|{positive}",  # .5 and 1
+        f"(?:0|{positive})(?:{fraction}|[{mark}]0)",  # 0.25 and 1.0
+        f"(?:0|{positive})[{mark}][0-9]{{{decimals}}}",  # 0.50 and 1.00
+    )
+    scientific = f"[1-9](?:[{mark}][0-9]+)?[eE][-+][0-9]+|(?i:inf)"
+    return [f"^-?(?:{style}|{scientific})$" for style in styles]
 
 
 def missing_marks(null_values: Sequence[Any] | None, usual: Sequence[str], levels: Collection[str]) -> list[str]:
@@ -192,7 +197,7 @@ class Cells:
         units = frozenset([""] if plain is not None and (plain != 0).any() else [])
         if plain is not None and plain.dtype == pl.Int64:
             shortest = is_code and _all_match(self._text, "^(?:0|-?[1-9][0-9]*)$")
-            styles = frozenset(_style_patterns(mark, 0)[0] for mark in ".," if shortest)
+            styles = frozenset(style for mark in ".," for style in _style_patterns(mark, 0)[:2] if shortest)
             return Reading(frozenset({"integer", ".", ","}), styles, units)
 
         cells = self._bare if plain is None else self._raw

@@ -40,7 +40,6 @@ def scan_columnar(paths: list[Path], kind: str, in_hive: bool, needs: Needs) -> 
         lazy = lazy.select(map(named, all_names))
     if kind == "ipc":
         return PolarsTable.of(lazy, all_names)
-    lazy.select(pl.len()).collect()  # from the metadata, so too many rows are refused at once
     return PolarsTable.of(lazy, all_names, row_groups=partial(_row_group_starts, paths))
 
 

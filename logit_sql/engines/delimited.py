@@ -18,10 +18,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from logit_sql.engines.cells import PADDING
 from logit_sql.engines.header import HEAD_LINES, Row, find_grid, is_number
 from logit_sql.engines.needs import Needs
 from logit_sql.errors import LogitError, plural
+from logit_sql.expr.levels import PADDING
 
 _SEPARATORS = ",;\t| "
 _CHUNK = 4_000_000  # characters
@@ -52,7 +52,7 @@ class _Lines:
         for lines in (self._from(at), (line.replace('\\"', '""') for line in self._from(at))):
             with suppress(csv.Error):
                 reader = self.split(lines, strict=True)
-                yield next(reader), reader.line_num
+                yield next(reader, []), reader.line_num
                 if not any('\\"' in line for line in self.lines[at : at + reader.line_num]):
                     return
 
@@ -198,21 +198,20 @@ class DelimitedFile:
 
     def _row(self, lines: _Lines, at: int, before: int) -> tuple[list[str], int]:
         """The cells of the row that starts at a line, and how many lines it takes."""
-        width, readings = self.grid.width, []
-        for cells, n_lines in lines.well_quoted(at):
-            if len(cells) == width and n_lines == 1:
-                return cells, 1
-            readings.append((len(cells) != width, n_lines, cells))
-        if readings:
-            _, n_lines, cells = min(readings)
+        width, readings = self.grid.width, list(lines.well_quoted(at))
+        fitting = [reading for reading in readings if len(reading[0]) == width]
+        if len(fitting) > 1:  # doubled quotes are the standard, unless they leave the rest of a cell behind
+            following = [len(cells) for cells, _ in lines.well_quoted(at + fitting[0][1])]
+            fitting = fitting if {0, width} & set(following) else fitting[::-1]
+        for cells, n_lines in fitting or sorted(readings, key=lambda reading: reading[1]):
             if n_lines == 1 or not self._are_rows(lines, range(at, at + n_lines)):
                 return cells, n_lines
-            if len(cells) == width:
-                raise self._line_error(
-                    before + at,
-                    f"opens a quote that closes on line {before + at + n_lines:,}, though the lines between look like "
-                    "rows. Remove the stray quotes or, if it is one cell, its line breaks.",
-                )
+        if fitting:
+            raise self._line_error(
+                before + at,
+                f"opens a quote that closes on line {before + at + fitting[0][1]:,}, though the lines between look "
+                "like rows. Remove the stray quotes or, if it is one cell, its line breaks.",
+            )
         cells = lines.loosely(at)
         if len(cells) == width and not cells[-1].endswith("\n"):
             return cells, 1

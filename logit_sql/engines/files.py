@@ -138,7 +138,10 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
             if kind == "jsonl":
                 return _read_json_lines(paths, needs)
             in_hive = paths != [Path(pattern).expanduser()] and all("=" in path.parent.name for path in paths)
-            return replace(scan_columnar(paths, kind, in_hive, needs), verify=verify)
+            table = scan_columnar(paths, kind, in_hive, needs)
+            if kind == "parquet" and options.subset is None and not needs.fitted:
+                table.lazy.select(pl.len()).collect()  # from the metadata, so too many rows are refused at once
+            return replace(table, verify=verify)
 
 
 def _read_json_lines(paths: Sequence[Path], needs: Needs) -> PolarsTable:

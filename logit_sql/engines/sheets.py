@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from logit_sql.engines.cells import PADDING
 from logit_sql.engines.header import HEAD_LINES, Grid, Row, find_grid
 from logit_sql.engines.needs import Needs, matching
 from logit_sql.errors import LogitError, first_line, listing
+from logit_sql.expr.levels import PADDING
 
 
 class Sheet:

@@ -9,11 +9,12 @@ from typing import Any
 import polars as pl
 
 from logit_sql.design.factors import spelled
-from logit_sql.engines.cells import PADDING, missing_marks, without_marks
+from logit_sql.engines.cells import missing_marks, without_marks
 from logit_sql.engines.needs import Needs, matching, same_columns
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.spool import Spool
 from logit_sql.errors import LogitError, first_line
+from logit_sql.expr.levels import PADDING
 from logit_sql.expr.schema import ColumnType
 from logit_sql.expr.to_polars import named
 from logit_sql.options import Options
