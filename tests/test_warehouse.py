@@ -128,6 +128,20 @@ def test_databases_in_other_encodings(postgres_url, data, encoding):
                     logit_sql.fit("t", "y ~ kind", con=con)
 
 
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+@pytest.mark.parametrize("client", [None, "UTF8"])
+def test_levels_are_the_same_in_other_encodings(postgres_url, data, encoding, client):
+    # In UTF-8, the last byte of à is that of a no-break space.
+    spellings = pl.Series(["Voilà", "VOILÀ\u00a0", " Été", "Plain"])
+    rows = data.select("y", kind=spellings.gather(data["count"]))
+    with servers.database(postgres_url, encoding) as url:
+        with psycopg.connect(url, client_encoding="UTF8") as con:
+            put_postgres(con, "t", rows)
+        with psycopg.connect(url, client_encoding=client) as con:
+            for formula in ("y ~ C(kind)", "y ~ lower(kind)"):
+                assert_same_fit(logit_sql.fit("t", formula, con=con), logit_sql.fit(rows, formula))
+
+
 def test_long_class_names_stay_apart(postgres, data):
     rows = data.select("x", choice="é" * 30 + pl.col("choice"))
     put_postgres(postgres, "t", rows)

@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +13,14 @@ import psycopg
 
 from logit_sql.design.table import Grouping
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, refuse_unusable, running
-from logit_sql.engines.postgres_range import GuardedPostgres
+from logit_sql.engines.postgres_dialect import ServerDialect
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import DatabaseError, suggestion
 from logit_sql.expr.dialects import POSTGRES
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
+from logit_sql.expr.to_sql import to_sql
 from logit_sql.sums.rows import Coding, Rows
 
 _KINDS = {
@@ -63,6 +64,7 @@ class PostgresTable(SqlTable):
     remote = True
 
     connection: Any
+    spelling: ServerDialect
     stable: bool
     around_sample: tuple[str, str] | None  # the base before and after the place for a TABLESAMPLE, if it has one
     # What is needed to write the table's query again with guarded arithmetic.
@@ -75,6 +77,9 @@ class PostgresTable(SqlTable):
         names = [column.name for column in cursor.description]
         return pl.DataFrame(dict(zip(names, list(zip(*cursor.fetchall())) or [()] * len(names))))
 
+    def render(self, exprs: Sequence[Expr]) -> list[str]:
+        return to_sql(exprs, self.spelling, self.schema)
+
     def where(self, condition: Expr) -> Self:
         table = super().where(condition)
         return replace(table, conditions={**self.conditions, table.wrappers[-1]: condition})
@@ -84,20 +89,23 @@ class PostgresTable(SqlTable):
         return replace(table, guarded_base=lambda: self._guarded().grouped(keys, values).base)
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
-        if not self.needs_guards.is_set():
-            n_statements = len(self.statements)
-            try:
-                with running(), self.connection.transaction():  # a savepoint, so that the snapshot outlives an error
-                    return super().aggregate(groupings, most_rows)
-            except DatabaseError as error:
-                if not _is_out_of_range(error):
-                    raise
-            del self.statements[n_statements:]
-            self.needs_guards.set()
-        return self._guarded().aggregate(groupings, most_rows)
+        if self.needs_guards.is_set() and not self.spelling.guarded:
+            return self._guarded().aggregate(groupings, most_rows)
+        n_statements = len(self.statements)
+        try:
+            with running(), self.connection.transaction():  # a savepoint, so that the snapshot outlives an error
+                return super().aggregate(groupings, most_rows)
+        except DatabaseError as error:
+            if not isinstance(error.__context__, psycopg.errors.NumericValueOutOfRange):
+                raise
+            if self.spelling.guarded:
+                raise DatabaseError(f"{error} Rescale the column that has extreme values.") from None
+        del self.statements[n_statements:]
+        self.needs_guards.set()
+        return self.aggregate(groupings, most_rows)
 
-    def _guarded(self) -> "_GuardedTable":
-        table = _GuardedTable(**{member.name: getattr(self, member.name) for member in fields(self)})
+    def _guarded(self) -> Self:
+        table = replace(self, spelling=replace(self.spelling, guarded=True))
         wrappers = [table.where(self.conditions[w]).wrappers[-1] if w in self.conditions else w for w in self.wrappers]
         return replace(table, wrappers=tuple(wrappers), base=self.guarded_base() if self.guarded_base else self.base)
 
@@ -112,22 +120,6 @@ class PostgresTable(SqlTable):
         """PostgreSQL has no lazy frame, so the result is the text of a SELECT."""
         names = _kept_apart(list(columns), list(self.schema.types) if keep else [])
         return self.projecting(dict(zip(names, columns.values())), keep)
-
-
-class _GuardedTable(PostgresTable):
-    dialect = GuardedPostgres()
-
-    def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
-        try:
-            return SqlTable.aggregate(self, groupings, most_rows)
-        except DatabaseError as error:
-            if _is_out_of_range(error):
-                raise DatabaseError(f"{error} Rescale the column that has extreme values.") from None
-            raise
-
-
-def _is_out_of_range(error: DatabaseError) -> bool:
-    return isinstance(error.__context__, psycopg.errors.NumericValueOutOfRange)
 
 
 def _kept_apart(names: Sequence[str], others: Sequence[str]) -> list[str]:
@@ -170,7 +162,16 @@ def open_table(connection: Any, source: str, is_query: bool) -> Iterator[Postgre
         schema = _GrantedSchema({column.name: types[column.type_code] for column in described}, found.withheld)
         around_sample = found.halves if found.is_table else None
         # A view or query may be random, which no snapshot holds still.
-        yield PostgresTable(base, schema, connection, stable and found.is_table, around_sample)
+        yield PostgresTable(base, schema, connection, _dialect(connection), stable and found.is_table, around_sample)
+
+
+def _dialect(connection: Any) -> ServerDialect:
+    server, codec = connection.info.parameter_status("server_encoding"), connection.info.encoding
+    if server in ("UTF8", "SQL_ASCII", "EUC_TW", "MULE_INTERNAL"):  # Python has no codec for the last two
+        return ServerDialect(codec, bytewise=server == "SQL_ASCII" and codec == "utf-8")
+    with running(), connection.transaction(force_rollback=True):  # psycopg names only the client's codec
+        execute(connection, f"SET LOCAL client_encoding = {POSTGRES.text(server)}")
+        return ServerDialect(connection.info.encoding)
 
 
 class _Relation(NamedTuple):
