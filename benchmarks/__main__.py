@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from benchmarks import matrix, targets, warehouse
+from benchmarks import limits, matrix, targets, warehouse
 from benchmarks.harness import HEADER, run_case
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
         targets.models,
         targets.checks,
         warehouse.warehouse,
+        limits.limits,
         matrix.shapes,
         matrix.growth,
         matrix.matrix,
