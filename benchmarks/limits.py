@@ -34,7 +34,7 @@ def groups_with_a_factor(n_groups: int, n_levels: int) -> pl.DataFrame:
 
 def limits() -> Iterator[Case]:
     levels, cells = stated.LEVELS - 3, stated.HESSIAN_CELLS
-    few, many = int(np.sqrt(cells / stated.GROUPS)) - 1, int(np.sqrt(cells / 10_000)) - 1
+    few, many = stated.COEFFICIENTS // stated.GROUPS - 1, int(np.sqrt(cells / 10_000)) - 1
     factor = partial(data.generate, 500_000, 2, (levels,))
     cases: dict[str, tuple[Callable[[], pl.DataFrame], dict[str, Any]]] = {
         f"a factor of {levels:,} levels": (factor, {}),
@@ -47,7 +47,8 @@ def limits() -> Iterator[Case]:
             partial(data.generate, 30_000, 99, (), "multinomial", stated.CLASSES),
             {"model": "multinomial"},
         ),
-        f"{stated.GROUPS:,} groups × {few} columns": (partial(data.grouped, stated.GROUPS, 20, few), {"group_by": "g"}),
+        f"{stated.GROUPS:,} groups × {few} columns": (partial(data.grouped, stated.GROUPS, 12, few), {"group_by": "g"}),
+        "360,000 groups × 7 columns": (partial(data.grouped, 360_000, 30, 7), {"group_by": "g"}),
         f"10,000 groups × {many} columns": (partial(data.grouped, 10_000, 200, many), {"group_by": "g"}),
         f"10,000 groups × {many} levels": (partial(groups_with_a_factor, 10_000, many), {"group_by": "g"}),
     }

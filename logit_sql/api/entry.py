@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,11 +70,7 @@ def warn(model: Model) -> None:
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a model that `Fit.save` wrote."""
-    try:
-        text = Path(path).expanduser().read_bytes()
-    except (OSError, ValueError) as error:
-        raise LogitError(f"The model file {os.fspath(path)[:200]!r} could not be read: {error}") from error
-    return Fit(storage.from_json(text, f"The model file {os.fspath(path)!r}"))
+    return Fit(storage.load(path))
 
 
 def from_json(text: str) -> Fit:

@@ -281,5 +281,4 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. An existing file is replaced only once the new one is whole."""
-        with storage.replacing(path) as draft:
-            draft.write_text(self.to_json(), "utf-8")
+        storage.save(self.model, path)

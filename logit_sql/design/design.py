@@ -125,16 +125,21 @@ class Design:
 
     def refuse_too_large(self, n_equations: int) -> None:
         size = self.layout.width * n_equations
-        cells = len(self.groups) * size**2
-        if size > limits.PARAMETERS or cells > limits.HESSIAN_CELLS:
-            widest, _ = max(zip(self._terms_by_strand, self.layout.strands), key=lambda pair: pair[1].size)
-            each = f" in each of {len(self.groups):,} groups" if self.groups.keys else ""
-            remedy = "fit part of the groups at a time with subset" if size <= limits.PARAMETERS else "drop terms"
+        most_groups = min(limits.HESSIAN_CELLS // size**2, limits.COEFFICIENTS // size) if size else limits.GROUPS
+        if size <= limits.PARAMETERS and len(self.groups) <= most_groups:
+            return
+        widest, _ = max(zip(self._terms_by_strand, self.layout.strands), key=lambda pair: pair[1].size)
+        smaller = f"Drop terms or merge levels (the widest term is {term_label(widest)!r})"
+        if size > limits.PARAMETERS:
             raise LogitError(
-                f"The model has {size:,} columns{each}, so each copy of its Hessian needs {8 * cells / 1e9:,.1f} GB. "
-                f"The limits are {limits.PARAMETERS:,} columns and {8 * limits.HESSIAN_CELLS / 1e9:g} GB. "
-                f"Merge levels (the widest term is {term_label(widest)!r}), or {remedy}."
+                f"The model has {size:,} columns, so each copy of its Hessian needs {8 * size**2 / 1e9:,.1f} GB. "
+                f"The limit is {limits.PARAMETERS:,} columns. {smaller}."
             )
+        raise LogitError(
+            f"The model has {size:,} columns in each of {len(self.groups):,} groups. At that width the limit is "
+            f"{most_groups:,} groups, which keeps memory under 4 GB. {smaller}, or fit part of the groups at a time "
+            "with subset."
+        )
 
     @cached_property
     def slots(self) -> Array:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -47,12 +47,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def _canonical(body: Any) -> str:
-    return json.dumps(body, sort_keys=True, separators=(",", ":"))
+def _canonical(body: Any) -> Iterator[str]:
+    """Compact JSON with sorted keys, in pieces, so that a large model is not copied whole."""
+    if not isinstance(body, dict) or not body:
+        yield json.dumps(body, sort_keys=True, separators=(",", ":"))
+        return
+    for i, key in enumerate(sorted(body)):
+        yield ("," if i else "{") + json.dumps(key) + ":"
+        yield from _canonical(body[key])
+    yield "}"
 
 
-def _checksum(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _checksum(pieces: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode())
+    return digest.hexdigest()
 
 
 def _stored_options(options: Options) -> dict[str, Any]:
@@ -80,7 +90,7 @@ def _stored_table(model: Model, name: str) -> dict[str, Any]:
     return packed_table(frame[:, n_keys:].with_columns(group=group))
 
 
-def to_json(model: Model) -> str:
+def _body(model: Model) -> dict[str, Any]:
     spec, design = model.spec, model.design
     factors = [
         {
@@ -103,7 +113,7 @@ def to_json(model: Model) -> str:
         "separated": model.separated,
         "n_clusters": model.n_clusters,
     }
-    body = {name: packed_array(array) for name, array in arrays.items()} | {
+    return {name: packed_array(array) for name, array in arrays.items()} | {
         "formula": spec.formula.text,
         "expanded_formula": spec.formula.expanded,
         "options": _stored_options(spec.options),
@@ -116,15 +126,45 @@ def to_json(model: Model) -> str:
         "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
         "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
     }
-    text = _canonical(body)  # written once, since for many groups it takes longer than the fit
-    return f'{{"format":"{FORMAT}","version":{VERSION},"checksum":"{_checksum(text)}","model":{text}}}'
+
+
+def _document(model: Model) -> list[str]:
+    pieces = list(_canonical(_body(model)))
+    return [f'{{"format":"{FORMAT}","version":{VERSION},"checksum":"{_checksum(pieces)}","model":', *pieces, "}"]
+
+
+def to_json(model: Model) -> str:
+    return "".join(_document(model))
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(_document(model))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            document = _parsed(file.read, f"The model file {os.fspath(path)!r}")
+    except LogitError:
+        raise
+    except (OSError, ValueError) as error:
+        raise LogitError(f"The model file {os.fspath(path)[:200]!r} could not be read: {error}") from error
+    return _from_document(document, f"The model file {os.fspath(path)!r}")
 
 
 def from_json(text: str | bytes, origin: str = "The model") -> Model:
+    return _from_document(_parsed(lambda: text, origin), origin)
+
+
+def _parsed(read: Callable[[], str | bytes], origin: str) -> Any:
     try:
-        document = json.loads(text)
+        return json.loads(read())
     except (ValueError, RecursionError, TypeError) as error:
         raise LogitError(f"{origin} is damaged, or is not a saved model: it is not valid JSON.") from error
+
+
+def _from_document(document: Any, origin: str) -> Model:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise LogitError(f"{origin} is not a model saved by logit_sql.")
     version = document.get("version")
@@ -145,6 +185,7 @@ def from_json(text: str | bytes, origin: str = "The model") -> Model:
         ArithmeticError,
         AssertionError,
         OSError,
+        RecursionError,
         pl.exceptions.PolarsError,
     ) as error:
         raise LogitError(f"{origin} is damaged: {error}. Restore it from a copy, or fit it again.") from error
