@@ -48,7 +48,7 @@ def limits() -> Iterator[Case]:
             {"model": "multinomial"},
         ),
         f"{stated.GROUPS:,} groups × {few} columns": (partial(data.grouped, stated.GROUPS, 12, few), {"group_by": "g"}),
-        "360,000 groups × 7 columns": (partial(data.grouped, 360_000, 30, 7), {"group_by": "g"}),
+        "160,000 groups × 11 columns": (partial(data.grouped, 160_000, 60, 11), {"group_by": "g"}),
         f"10,000 groups × {many} columns": (partial(data.grouped, 10_000, 200, many), {"group_by": "g"}),
         f"10,000 groups × {many} levels": (partial(groups_with_a_factor, 10_000, many), {"group_by": "g"}),
     }

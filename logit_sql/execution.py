@@ -10,6 +10,10 @@ from typing import Any, Literal
 import polars as pl
 
 
+def machine_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @dataclass(frozen=True)
 class Execution:
     threads: int | None = None  # at most; the machine and the environment may allow fewer
@@ -21,9 +25,8 @@ class Execution:
 
     @property
     def cores(self) -> int:
-        machine = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        limits = (machine, pl.thread_pool_size(), self.threads, int(openmp) if openmp.isdecimal() else None)
+        limits = (machine_cores(), pl.thread_pool_size(), self.threads, int(openmp) if openmp.isdecimal() else None)
         return min(limit for limit in limits if limit)
 
     def threads_for(self, n_rows: int) -> int:

@@ -17,9 +17,8 @@ from logit_sql.engines.source import Source, library
 from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing
 from logit_sql.explain.summary import summary
 from logit_sql.explain.wording import printable
-from logit_sql.expr.dialects import DIALECTS
 from logit_sql.expr.nodes import Expr, fold
-from logit_sql.expr.to_sql import to_one_sql
+from logit_sql.expr.to_sql import SCORING_DIALECTS, to_one_sql
 from logit_sql.inference.analysis import CHANGED, NEEDS_DATA, Analysis
 from logit_sql.inference.fitting import Fitted, fit_table
 from logit_sql.options import Argument, checked_arguments
@@ -86,14 +85,14 @@ class Fit:
 
     def to_sql(self, dialect: str = "duckdb", **arguments: Any) -> str:
         """The prediction as one scalar SQL expression, which needs no Python to run."""
-        Argument("text", "", tuple(DIALECTS)).checked("dialect", dialect)
+        Argument("text", "", tuple(SCORING_DIALECTS)).checked("dialect", dialect)
         columns = predictions(self.model, arguments)
         if len(columns) > 1:
             raise LogitError(
                 f"One expression gives one column, and this asks for {listing(columns)}. "
                 "Name a class with outcome=, or use predict()."
             )
-        return to_one_sql(next(iter(columns.values())), DIALECTS[dialect], self.model.assumed_schema)
+        return to_one_sql(next(iter(columns.values())), SCORING_DIALECTS[dialect], self.model.assumed_schema)
 
     @contextmanager
     def analysis(self, data: Any = None, con: Any = None, other_rows: bool = False) -> Iterator[Analysis]:

@@ -173,7 +173,7 @@ class NotNumeric(LogitError):
         self.column, self.schema = name, schema
         found = schema[name]
         remedy = (
-            "Correct or blank them, and store the column as numbers."
+            "Correct or blank them, and store the column as numbers. In a file, null_values can name them as missing."
             if odd_values
             else "Store it as numbers first."
             if found.kind == "text"

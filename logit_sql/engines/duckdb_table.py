@@ -13,7 +13,7 @@ import pyarrow as pa
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.engines.streaming import block_source
-from logit_sql.errors import DatabaseError, LogitError
+from logit_sql.errors import DatabaseError, LogitError, first_line
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import ColumnType, Schema
@@ -21,6 +21,7 @@ from logit_sql.expr.to_polars import named
 from logit_sql.sums.rows import Coding, Rows
 
 _ALIAS = "logit_source"
+_INTERRUPTED = "^Query interrupted|executing the UDF: KeyboardInterrupt"
 _KINDS = {
     "integer": "u?(tiny|small|big|huge)int|u?integer",
     "number": 'float|double|decimal|"?null"?',
@@ -67,13 +68,12 @@ def frame_of(relation: Any) -> pl.DataFrame:
 def running() -> Iterator[None]:
     try:
         yield
-    except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
-    except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):
+    except (duckdb.Error, OSError, RuntimeError) as error:
+        # DuckDB reports Ctrl-C in three ways, by what was running when it came.
+        if isinstance(error, duckdb.InterruptException) or re.search(_INTERRUPTED, first_line(error)):
             raise KeyboardInterrupt from None
-        raise
-    except (duckdb.Error, OSError) as error:
+        if isinstance(error, RuntimeError):
+            raise
         raise DatabaseError(f"DuckDB: {str(error).split('LINE ')[0].strip()}") from error
 
 

@@ -115,19 +115,23 @@ def _upwards(folder: Path) -> list[Path]:
     return [folder, *folder.parents]
 
 
-def _versions(paths: Sequence[Path]) -> list[tuple[int, int, int]]:
+def versions(paths: Sequence[Path]) -> list[tuple[int, int, int]]:
     return [(found.st_size, found.st_mtime_ns, found.st_ino) for found in map(os.stat, paths)]
 
 
 def _refuse_changes(paths: Sequence[Path], opened: list[tuple[int, int, int]]) -> None:
-    if not all(map(os.path.exists, paths)) or _versions(paths) != opened:
+    if not all(map(os.path.exists, paths)) or versions(paths) != opened:
         raise SourceChanged
+
+
+def in_hive(pattern: str, paths: Sequence[Path]) -> bool:
+    return list(paths) != [Path(pattern).expanduser()] and all("=" in path.parent.name for path in paths)
 
 
 def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
     paths, kind = data_files(pattern)
     with reading(f"{pattern!r} could not be read"):
-        verify = partial(_refuse_changes, paths, _versions(paths))
+        verify = partial(_refuse_changes, paths, versions(paths))
         with unchanging(verify):
             if kind == "csv":
                 return read_cells([DelimitedFile(path, needs, options.encoding) for path in paths], needs, options)
@@ -137,8 +141,7 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
                 return read_stat_files(paths, needs, options)
             if kind == "jsonl":
                 return _read_json_lines(paths, needs)
-            in_hive = paths != [Path(pattern).expanduser()] and all("=" in path.parent.name for path in paths)
-            table = scan_columnar(paths, kind, in_hive, needs)
+            table = scan_columnar(paths, kind, in_hive(pattern, paths), needs)
             if kind == "parquet" and options.subset is None and not needs.fitted:
                 table.lazy.select(pl.len()).collect()  # from the metadata, so too many rows are refused at once
             return replace(table, verify=verify)

@@ -13,12 +13,12 @@ import psycopg
 
 from logit_sql.design.table import Grouping
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, refuse_unusable, running
-from logit_sql.engines.postgres_dialect import ServerDialect
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import DatabaseError, suggestion
 from logit_sql.expr.dialects import POSTGRES
 from logit_sql.expr.nodes import Expr
+from logit_sql.expr.postgres import ServerDialect
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
 from logit_sql.sums.rows import Coding, Rows
@@ -89,7 +89,7 @@ class PostgresTable(SqlTable):
         return replace(table, guarded_base=lambda: self._guarded().grouped(keys, values).base)
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
-        if self.needs_guards.is_set() and not self.spelling.guarded:
+        if self.needs_guards.is_set() and self.spelling.guards != "all":
             return self._guarded().aggregate(groupings, most_rows)
         n_statements = len(self.statements)
         try:
@@ -98,14 +98,14 @@ class PostgresTable(SqlTable):
         except DatabaseError as error:
             if not isinstance(error.__context__, psycopg.errors.NumericValueOutOfRange):
                 raise
-            if self.spelling.guarded:
+            if self.spelling.guards == "all":
                 raise DatabaseError(f"{error} Rescale the column that has extreme values.") from None
         del self.statements[n_statements:]
         self.needs_guards.set()
         return self.aggregate(groupings, most_rows)
 
     def _guarded(self) -> Self:
-        table = replace(self, spelling=replace(self.spelling, guarded=True))
+        table = replace(self, spelling=replace(self.spelling, guards="all"))
         wrappers = [table.where(self.conditions[w]).wrappers[-1] if w in self.conditions else w for w in self.wrappers]
         return replace(table, wrappers=tuple(wrappers), base=self.guarded_base() if self.guarded_base else self.base)
 
@@ -119,7 +119,8 @@ class PostgresTable(SqlTable):
     def project(self, columns: Mapping[str, Expr], keep: bool) -> str:
         """PostgreSQL has no lazy frame, so the result is the text of a SELECT."""
         names = _kept_apart(list(columns), list(self.schema.types) if keep else [])
-        return self.projecting(dict(zip(names, columns.values())), keep)
+        table = replace(self, spelling=replace(self.spelling, guards="scores"))
+        return table.projecting(dict(zip(names, columns.values())), keep)
 
 
 def _kept_apart(names: Sequence[str], others: Sequence[str]) -> list[str]:

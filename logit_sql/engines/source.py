@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.design.table import Table
 from logit_sql.engines.files import (
     WITH_NULL_VALUES,
@@ -23,6 +24,7 @@ from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError
 from logit_sql.options import Options
+from logit_sql.sums.passes import one_blas_thread_if_limited
 
 
 def library(value: Any) -> str:
@@ -42,7 +44,7 @@ class Source:
 
     @contextmanager
     def open(self, needs: Needs) -> Iterator[Table]:
-        with self._open(needs) as table:
+        with self._open(needs) as table, execution.at_most(table.threads), one_blas_thread_if_limited():
             if self.options.pushdown and not table.remote:
                 raise LogitError("pushdown applies to DuckDB data: pass a relation, or a table name with con=.")
             self.statements = getattr(table, "statements", [])

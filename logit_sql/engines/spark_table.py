@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-from py4j.protocol import Py4JError  # type: ignore[import-not-found]
+from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
 from logit_sql.engines.pushdown import SqlRows
@@ -24,6 +24,8 @@ from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.sums import passes
 from logit_sql.sums.aggregates import Cross, Request
 from logit_sql.sums.block import Block
+from logit_sql.sums.kernel import Kernel
+from logit_sql.sums.kernel_choice import KernelChoice
 from logit_sql.sums.rows import Coding, Rows
 
 _CELLS_A_TASK = 60_000_000
@@ -150,12 +152,12 @@ class SparkRows(Rows):
 
         def add(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             blocks = (Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches))
-            kind = passes.kernel_type(coding.n_rows // 8, requests, coding.group is not None)
+            kind = KernelChoice(coding).choose(coding.n_rows, requests)
             yield passes.partial_sums(blocks, requests, coding, kind, threads=1)
 
         with running():
             states = [pickle.loads(row[0]) for row in _mapped(self._blocks, add).collect()]
-        empty = passes.partial_sums([], requests, coding, passes.kernel_type(0, [], False), threads=1)
+        empty = passes.partial_sums([], requests, coding, Kernel, threads=1)
         return passes.finished(requests, reduce(lambda a, b: passes.merged(requests, a, b), states, empty))
 
     def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:

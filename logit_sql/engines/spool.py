@@ -5,6 +5,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import IO
 
 import polars as pl
@@ -49,7 +50,7 @@ class Spool:
             try:
                 if self._file is None:
                     self._file = tempfile.TemporaryFile(prefix="logit_sql")  # noqa: SIM115
-                    weakref.finalize(self, self._file.close)
+                    weakref.finalize(self, _discard, self._file)
                 start = self._file.seek(
                     -(-self._file.tell() // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
                 )
@@ -67,7 +68,7 @@ class Spool:
         with self._lock:
             self._held.clear()
             if self._file is not None:
-                self._file.close()
+                _discard(self._file)
 
     def frame(self) -> pl.DataFrame | pl.LazyFrame:
         if self._file is None:
@@ -84,6 +85,11 @@ class Spool:
             mapped = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
             table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
             yield pl.DataFrame(table if columns is None else table.select(columns))
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing tries again to write what did not fit
+        file.close()
 
 
 def _as(batch: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:

@@ -203,4 +203,3 @@ class Spark(Dialect):
 
 
 DUCKDB, POSTGRES, SPARK = Dialect(), Postgres(), Spark()
-DIALECTS = {"duckdb": DUCKDB, "postgres": POSTGRES, "postgresql": POSTGRES, "spark": SPARK}

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from logit_sql.expr.dialects import Dialect, Postgres
+from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect, Postgres
 from logit_sql.expr.levels import spelled_out
 from logit_sql.expr.nodes import Expr, column
+from logit_sql.expr.postgres import ServerDialect
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged, transformed
 from logit_sql.expr.schema import Schema
 
 _LONGEST_CASE = 12
 _ERFCX_CENTRE = 3.75
+_POSTGRES = ServerDialect(guards="scores")
+SCORING_DIALECTS = {"duckdb": DUCKDB, "postgres": _POSTGRES, "postgresql": _POSTGRES, "spark": SPARK}
 
 
 @cache
@@ -34,6 +37,10 @@ def _erfcx(x: str, dialect: Dialect) -> str:
         body = f"({coefficient} + _e.t * {body})"
     t = f"(1 - {dialect.double(2 * _ERFCX_CENTRE)} / ({x} + {dialect.double(_ERFCX_CENTRE)}))"
     return f"({dialect.let('_e', {'t': t}, body)} / (1 + 2 * {x}))"
+
+
+def _is_constant(node: Expr) -> bool:
+    return node.op in ("const", "pick", "indicator") or (node.op == "coalesce" and _is_constant(node.args[0]))
 
 
 def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None) -> list[str]:
@@ -75,6 +82,10 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return _erfcx(render(first), dialect)
             case "lower":
                 return dialect.lower(render(first))
+            case "mul" | "div" if f"{node.op}_by_constant" in dialect.operations and any(map(_is_constant, node.args)):
+                return dialect.operations[f"{node.op}_by_constant"].format(*map(render, node.args))
+            case "number" if "input" in dialect.operations and kind_of(first) == "number":
+                return dialect.operations["input"].format(dialect.operations["number"].format(render(first)))
             case "number" | "integer" if isinstance(dialect, Postgres) and kind_of(first) == "boolean":
                 return dialect.operations[node.op].format(f"CAST({render(first)} AS integer)")
         return dialect.operations[node.op].format(*map(render, node.args))

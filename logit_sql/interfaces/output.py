@@ -62,7 +62,7 @@ def as_text(frame: pl.DataFrame, format: str, to_terminal: bool) -> str:
 
 def write_file(lazy: pl.LazyFrame, path: str) -> None:
     kind, suffix = file_format(path), Path(path).suffix.lower()
-    if kind in (None, "xlsx") or suffix == ".gz":
+    if kind not in ("csv", "parquet", "ipc", "jsonl") or suffix == ".gz":
         raise LogitError(f"The output {path!r} must end in .csv, .tsv, .parquet, .arrow or .jsonl.")
     with replacing(path) as draft, reading(f"{path!r} could not be written"):
         if kind == "csv":

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, reduce
 from itertools import chain
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.sums.aggregates import Request
 from logit_sql.sums.block import Block
 from logit_sql.sums.kernel import Kernel
@@ -22,13 +23,6 @@ from logit_sql.sums.rows import Coding
 progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
-
-
-def kernel_type(n_rows: int, requests: Sequence[Request], grouped: bool) -> type[Kernel]:
-    from logit_sql.expr.nodes import ONE
-    from logit_sql.sums.kernel_choice import KernelChoice
-
-    return KernelChoice(Coding((), group=ONE if grouped else None, n_rows=n_rows)).choose(n_rows, requests)
 
 
 @cache
@@ -57,6 +51,11 @@ def one_blas_thread() -> Iterator[None]:
             limiter = _blas_users.pop()
             if not _blas_users:
                 limiter.restore_original_limits()
+
+
+def one_blas_thread_if_limited() -> AbstractContextManager[None]:
+    """Left alone, BLAS would take every core for a wide model."""
+    return one_blas_thread() if execution.current().cores < execution.machine_cores() else nullcontext()
 
 
 @contextmanager

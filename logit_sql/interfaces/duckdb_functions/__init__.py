@@ -9,7 +9,7 @@ import duckdb
 from logit_sql.engines.duckdb_table import running
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.duckdb_functions import execution
-from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FUNCTIONS, UDFS, result_columns, template
+from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FUNCTIONS, result_columns, template
 from logit_sql.interfaces.duckdb_functions.session import SETTINGS
 from logit_sql.interfaces.duckdb_functions.statements import Registration
 
@@ -23,8 +23,13 @@ def register(con: Any) -> None:
     with running():
         leases = "SELECT view_name FROM duckdb_views() WHERE temporary AND starts_with(view_name, 'logit_lease_')"
         if not con.execute(leases).fetchall():
-            _create_scalar_functions(con)
-            _create_macros(con)
+            registration = Registration(con)
+            with _creating, con.cursor() as cursor:  # outside any transaction, so that every cursor sees them
+                _create_scalar_functions(cursor, registration.prefix)
+            if not _has_scalar_functions(con, registration.prefix):  # its transaction began before they were made
+                registration.prefix += f"{registration.id}_"
+                _create_scalar_functions(con, registration.prefix)
+            _create_macros(con, registration)
 
 
 def _scalar_functions() -> dict[str, tuple[Any, str]]:
@@ -42,20 +47,25 @@ def _scalar_functions() -> dict[str, tuple[Any, str]]:
     return functions
 
 
-def _create_scalar_functions(con: duckdb.DuckDBPyConnection) -> None:
-    """They belong to the whole database and outlive any cursor, so there is one set, which holds no connection."""
-    with _creating, con.cursor() as cursor:  # outside the caller's transaction, so that every cursor sees them
-        try:
-            cursor.execute(f"SELECT {UDFS['convert']}('odds_to_log_odds', [1e0])")
-        except duckdb.CatalogException:
-            for name, (function, returns) in sorted(_scalar_functions().items(), key=lambda item: item[0] == "convert"):
-                settings: Any = {"type": "arrow", "null_handling": "special"}
-                settings["side_effects"] = name not in ("plan", "convert")
-                cursor.create_function(UDFS[name], function, None, cursor.sqltype(returns), **settings)
+def _has_scalar_functions(con: duckdb.DuckDBPyConnection, prefix: str) -> bool:
+    try:
+        con.execute(f"SELECT {prefix}convert('odds_to_log_odds', [1e0])").fetchall()
+    except duckdb.CatalogException:
+        return False
+    return True
 
 
-def _create_macros(con: duckdb.DuckDBPyConnection) -> None:
-    registration, statements = Registration(con), []
+def _create_scalar_functions(con: duckdb.DuckDBPyConnection, prefix: str) -> None:
+    """They belong to the whole database and outlive any cursor, so they hold nothing of a connection."""
+    if _has_scalar_functions(con, prefix):
+        return
+    for name, (function, returns) in _scalar_functions().items():
+        settings: Any = {"type": "arrow", "null_handling": "special", "side_effects": name not in ("plan", "convert")}
+        con.create_function(prefix + name, function, None, con.sqltype(returns), **settings)
+
+
+def _create_macros(con: duckdb.DuckDBPyConnection, registration: Registration) -> None:
+    prefix, statements = registration.prefix, []
     settings = ", ".join(f"'{name}': current_setting('{name}')" for name in SETTINGS)
     for function in FUNCTIONS.values():
         statements.append(
@@ -63,7 +73,7 @@ def _create_macros(con: duckdb.DuckDBPyConnection) -> None:
                 "macro",
                 name=function.name,
                 parameters=", ".join([*function.positional, *(f'"{name}" := NULL' for name in function.named)]),
-                plan=UDFS["plan"],
+                plan=f"{prefix}plan",
                 connection=registration.id,
                 result=function.result,
                 arguments=", ".join(f"'{name}': \"{name}\"" for name in (*function.positional, *function.named)),
@@ -72,6 +82,6 @@ def _create_macros(con: duckdb.DuckDBPyConnection) -> None:
         )
     for name, conversion in CONVERSIONS.items():
         listed = ", ".join(signature(conversion).parameters)
-        statements.append(template("conversion", name=name, parameters=listed, convert=UDFS["convert"]))
+        statements.append(template("conversion", name=name, parameters=listed, convert=f"{prefix}convert"))
     con.execute("\n".join(statements))
     con.register(registration.view, registration)

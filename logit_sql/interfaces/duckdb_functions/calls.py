@@ -34,7 +34,6 @@ def _functions() -> list[Function]:
 
 
 FUNCTIONS = {function.result: function for function in _functions()}
-UDFS = {name: f"logit_internal_{name}" for name in ("plan", "feed", "load", "score", "convert", *FUNCTIONS)}
 CONVERSIONS = {name: function for name, function in vars(convert).items() if "_to_" in name or "minimum" in name}
 
 

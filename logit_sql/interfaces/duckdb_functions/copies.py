@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from logit_sql.engines.files import _versions as versions
-from logit_sql.engines.files import data_files, open_files
+from logit_sql.engines.files import data_files, in_hive, open_files, versions
 from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError
@@ -19,10 +18,6 @@ from logit_sql.options import FILE_OPTIONS, Options
 
 ROW_NUMBER = "logit_row_number"
 _MOST_COPIES = 8
-
-
-def in_hive(pattern: str, paths: list[Path]) -> bool:
-    return paths != [Path(pattern).expanduser()] and all("=" in path.parent.name for path in paths)
 
 
 def parquet_relation(pattern: str, paths: list[Path]) -> str:

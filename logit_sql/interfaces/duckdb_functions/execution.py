@@ -44,7 +44,8 @@ def plan(connection: Column, result: Column, arguments: Column, settings: Column
     registration, found = REGISTRATIONS[connection[0].as_py()], json.loads(settings[0].as_py())
     with execution.at_most(found["threads"]):
         call = Call(uuid.uuid4().hex, result[0].as_py(), given, registration.id, found, asdict(execution.current()))
-        return pa.array([Planner(registration.session(found), registration.copies, registration.view).plan(call)])
+        planner = Planner(registration.session(found), registration.copies, registration.view, registration.prefix)
+        return pa.array([planner.plan(call)])
 
 
 def feed(token: Column, call_id: Column, rows: Column) -> pa.Array:

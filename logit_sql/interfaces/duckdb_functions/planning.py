@@ -18,7 +18,7 @@ from logit_sql.expr.nodes import Expr
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_sql import to_sql
-from logit_sql.interfaces.duckdb_functions.calls import UDFS, Call, result_columns, template
+from logit_sql.interfaces.duckdb_functions.calls import Call, result_columns, template
 from logit_sql.interfaces.duckdb_functions.copies import ROW_NUMBER, Copies, parquet_relation
 from logit_sql.interfaces.duckdb_functions.session import Session, relation, stored_models
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, checked_arguments
@@ -49,6 +49,7 @@ class Planner:
     session: Session
     copies: Copies
     lease: str  # the name of the connection's view of leases
+    prefix: str  # of the names of its scalar functions
 
     def plan(self, call: Call) -> str:
         given = call.arguments
@@ -105,11 +106,11 @@ class Planner:
         keys = {} if call.result == "fit" else keys
         return template(
             "result",
-            finish=UDFS[call.result],
+            finish=self.prefix + call.result,
             lease=self.lease,
             call=text(replace(call, keys=tuple(keys)).to_json()),
             selection=_selection(call.result, keys, rows if formula is not None else None),
-            fed=_feed(call, rows) if rows else "NULL::BIGINT",
+            fed=_feed(call, rows, self.prefix + "feed") if rows else "NULL::BIGINT",
             columns=_described(rows) if rows else "NULL::VARCHAR[][]",
             models=models,
         )
@@ -158,8 +159,8 @@ class Planner:
         return template(
             "predict",
             lease=self.lease,
-            load=UDFS["load"],
-            score=UDFS["score"],
+            load=self.prefix + "load",
+            score=self.prefix + "score",
             call=text(replace(call, keys=tuple(names), foreseen=foreseen).to_json()),
             call_id=text(call.id),
             source=source,
@@ -188,13 +189,13 @@ def _in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str]
     return rows, [name for stage in stages for name in stage], to_sql(finals, DUCKDB, schema)
 
 
-def _feed(call: Call, rows: str) -> str:
+def _feed(call: Call, rows: str, function: str) -> str:
     formula, wanted = call.arguments.get("formula"), "true"
     if formula is not None and not (needs := Needs.of(formula, replace(call.options, subset=None))).all_others:
         wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in needs.names)
     return template(
         "feed",
-        feed=UDFS["feed"],
+        feed=function,
         call_id=text(call.id),
         source=rows,
         wanted=wanted,

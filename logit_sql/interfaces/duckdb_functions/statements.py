@@ -79,6 +79,7 @@ class Registration:
     def __init__(self, con: duckdb.DuckDBPyConnection) -> None:
         self.id, self.copies, self._con = uuid.uuid4().hex[:12], Copies(), weakref.ref(con)
         self.view = f"logit_lease_{self.id}"
+        self.prefix = "logit_internal_"  # of the names of the scalar functions that its macros call
         REGISTRATIONS[self.id] = self
 
     def session(self, settings: dict[str, Any]) -> Session:
