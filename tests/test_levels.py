@@ -135,9 +135,9 @@ def test_postgres_scores_extremes_as_polars_does(postgres, model):
     values = [float("nan"), float("inf"), 1e-200, -1e-200, 5e-324, 800, -800, 1e200, 0, 1]
     rows = pl.DataFrame({"x": values}).join(pl.DataFrame({"z": values}), how="cross")
     put_postgres(postgres, "t", rows)
-    wanted = pytest.approx(fit.predict(rows)["probability"].to_list(), rel=1e-9, abs=1e-100)
-    assert [row[-1] for row in postgres.execute(fit.predict("t", con=postgres))] == wanted
-    assert [p for (p,) in postgres.execute(f"SELECT {fit.to_sql('postgres')} FROM t")] == wanted
+    for query in (fit.predict("t", con=postgres), f"SELECT {fit.to_sql('postgres')} FROM t"):
+        scored = pl.DataFrame({"probability": [row[-1] for row in postgres.execute(query)]})
+        assert_same(scored, fit.predict(rows)[:, -1:])
 
 
 def test_an_enum_with_padded_labels():

@@ -48,11 +48,9 @@ def _scalar_functions() -> dict[str, tuple[Any, str]]:
 
 
 def _has_scalar_functions(con: duckdb.DuckDBPyConnection, prefix: str) -> bool:
-    try:
-        con.execute(f"SELECT {prefix}convert('odds_to_log_odds', [1e0])").fetchall()
-    except duckdb.CatalogException:
-        return False
-    return True
+    # Calling a missing function would abort the caller's transaction, and listing them all is slow.
+    probe = f"SELECT json_serialize_plan('SELECT {prefix}convert(NULL, NULL)') ->> 'error_type'"
+    return con.execute(probe).fetchall() != [("catalog",)]
 
 
 def _create_scalar_functions(con: duckdb.DuckDBPyConnection, prefix: str) -> None:
