@@ -128,7 +128,7 @@ def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tupl
 
 
 def _has_padding(values: pl.Series) -> bool:
-    return values.cast(pl.String).str.contains(f"^[{PADDING}]|[{PADDING}]$").any()
+    return any(text != text.strip(PADDING) for text in values.unique().to_list() if text)
 
 
 def _refuse_faults(frame: pl.DataFrame, refusals: dict[Expr, tuple[str, Expr]]) -> None:

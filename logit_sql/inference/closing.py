@@ -71,7 +71,8 @@ def closing_sums(model: Model, estimate: Estimate, rows: Rows) -> Closing:
     design, basis, summit = model.design, estimate.basis, estimate.summit
     least_lead, *sums = summit.point.watched or [np.zeros(1)]
     # No pass follows the last step, which is harmless unless it could have tipped some row.
-    if not (least_lead > 2 * basis.reach(summit.step, summit.theta)).all():
+    moving_scores = min(model.family.n_classes - 1, 2)
+    if not (least_lead > moving_scores * basis.reach(summit.step, summit.theta)).all():
         scores = model.family.class_scores(estimate.logits) or model.probabilities()
         sums = rows.run(ask(_wanted(design, basis, scores)))
     weight_predicted, signature, *answers = sums

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.expr.nodes import Array, total
 from logit_sql.families import Multinomial
 from logit_sql.solve.ascent import Likelihood, Watcher
@@ -30,7 +31,7 @@ def maximum_likelihood(
     basis: Basis | None = None,
     watch: Watcher | None = None,
 ) -> Steps[Estimate]:
-    tolerance = tolerance or (LARGE_TOLERANCE if rows.sample else TOLERANCE)
+    tolerance = tolerance or (LARGE_TOLERANCE if rows.coding.n_rows >= execution.current().sample_from else TOLERANCE)
     found = yield from _from_sample(problem, rows, tolerance, basis, watch)
     if found is None:
         start = yield from start_from(None, problem, basis)

@@ -4,6 +4,7 @@ Everything here only proposes parameters. Passes over all rows accept or shorten
 stop, and give the information.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from logit_sql.expr.nodes import Array
 from logit_sql.solve.ascent import Likelihood, Watcher
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
 from logit_sql.solve.estimate import Estimate
-from logit_sql.solve.linalg import any_of, times
+from logit_sql.solve.linalg import Factored, any_of, times
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.separation import certify, with_direction
 from logit_sql.solve.start import start_of
@@ -20,7 +21,6 @@ from logit_sql.sums.rows import Rows, Steps, together
 
 _ROUGH = 0.05  # a step size at which a sample's fit is close enough
 _WIDE = 100  # terms from which a Hessian costs as much as dozens of gradients
-_ONE_STEP_AWAY = 0.15  # after a borrowed step of this reach, one exact step is usually the last
 _MOST_BORROWED_STEPS = 25
 
 
@@ -78,19 +78,38 @@ def with_borrowed_hessian(start: Start, guess: Estimate, rows: Rows, tolerance: 
     """Steps that take only the gradient from the rows, which pays where reading them costs less than a Hessian."""
     if not (rows.stable and rows.local) or guess.drifts or guess.basis is not start.basis:
         return start
-    basis, theta, active = start.basis, start.theta, guess.converged
-    problem, last_reach = basis.problem, np.inf
-    near_enough = tolerance if len(problem.layout.strands) > _WIDE else _ONE_STEP_AWAY
+    basis, theta, problem = start.basis, start.theta, start.basis.problem
+    wide, last_reach, history = len(problem.layout.strands) > _WIDE, np.inf, list[tuple[Array, Array]]()
     for _ in range(_MOST_BORROWED_STEPS):
-        basis, gradient = yield from together([with_ranges(basis), problem.gradient(problem.logits(theta), active)])
-        step = guess.factored.solve(gradient)
-        reach = basis.reach(step, theta).max()
-        if not (reach < 0.7 * last_reach and basis.size(step).max() < 0.5):
+        wanted = [with_ranges(basis), problem.gradient(problem.logits(theta), guess.converged)]
+        basis, gradient = yield from together(wanted)
+        history.append((theta, gradient))
+        step = _quasi_newton_step(guess.factored, history)
+        reach, size = basis.reach(step, theta).max(), basis.size(step).max()
+        if not (reach < 0.9 * last_reach and size < 0.5):
             break  # the sample's Hessian does not fit these rows
-        theta, last_reach = theta + step, reach
-        if reach < near_enough:
+        theta, rate, last_reach = theta + step, reach / last_reach or 1, reach
+        if reach * rate < 0.5 * tolerance if wide else size < _ROUGH:
             break
     return start._replace(basis=basis, theta=theta)
+
+
+def _quasi_newton_step(hessian: Factored, history: list[tuple[Array, Array]]) -> Array:
+    """L-BFGS: the Hessian is mended by how the gradient has changed between the points in the history."""
+
+    def dot(a: Array, b: Array) -> Array:
+        return (a * b).sum(axis=1, keepdims=True)
+
+    pairs = [(later[0] - earlier[0], earlier[1] - later[1]) for earlier, later in pairwise(history)]
+    inverse_curvatures = [1 / np.where(dot(move, change) > 0, dot(move, change), np.inf) for move, change in pairs]
+    direction, shares = history[-1][1], []
+    for (move, change), inverse in zip(pairs[::-1], inverse_curvatures[::-1]):
+        shares.append(inverse * dot(move, direction))
+        direction = direction - shares[-1] * change
+    step = hessian.solve(direction)
+    for (move, change), inverse, share in zip(pairs, inverse_curvatures, shares[::-1]):
+        step += move * (share - inverse * dot(change, step))
+    return step
 
 
 class CorrectedLikelihood(Likelihood):
@@ -101,6 +120,7 @@ class CorrectedLikelihood(Likelihood):
     def __init__(self, start: Start, tolerance: float, watch: Watcher | None, sample: Rows) -> None:
         super().__init__(start.basis, tolerance, start.drifts, watch)
         self._sample = sample
+        self._last_theta = start.theta if len(self.problem.layout.strands) > _WIDE else None  # one pass may do
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         step = np.zeros_like(theta)

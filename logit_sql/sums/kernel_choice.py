@@ -15,7 +15,7 @@ from logit_sql.sums.plan import Plan
 from logit_sql.sums.rows import Coding
 
 _WORTH_COMPILING = 1e8  # the work that NumPy does in the time that loading the compiled kernel takes
-_PASSES_AHEAD = 10  # how many more passes like the present one to expect
+_PASSES_AHEAD = 30  # how many more passes like the present one to expect, in this fit and the checks after it
 _WIDEST = 160  # past this many dense columns, BLAS is faster
 
 
