@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from logit_sql import convert
 from logit_sql.api.entry import compare, design_matrix, fit, from_coefficients, from_json, load
 from logit_sql.api.fit import Fit
+from logit_sql.convert import minimum_sample_size
 from logit_sql.errors import LogitError, LogitWarning
-from logit_sql.inference import convert
-from logit_sql.inference.convert import minimum_sample_size
 from logit_sql.interfaces import polars_namespace  # noqa: F401
 
 __version__ = "0.1.0"

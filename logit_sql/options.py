@@ -14,7 +14,7 @@ from logit_sql.errors import LogitError, listing, suggestion
 class Argument:
     """How one named argument is written and checked, in every interface."""
 
-    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, share or count
+    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, share, whole or count
     help: str
     choices: tuple[str, ...] = ()
 
@@ -57,6 +57,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "number": (_is_number, "a number"),
     "fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
     "share": (lambda v: _is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
+    "whole": (lambda v: _is_number(v) and isinstance(v, int) and v >= 1, "a whole number above 0"),
     "count": (lambda v: _is_number(v) and isinstance(v, int) and 2 <= v <= 1000, "a whole number, 2 to 1000"),
 }
 
@@ -91,6 +92,9 @@ class Options:
     ci: str | None = _option(None, "text", "how intervals are found", "wald", "profile")
     conf_level: float = _option(0.95, "fraction", "the confidence level")
     pushdown: bool = _option(False, "flag", "compute every sum in DuckDB, as SQL")
+    threads: int | None = _option(None, "whole", "the most threads to use")
+    tol: float | None = _option(None, "fraction", "stop when a step can move no row's linear predictor by more")
+    max_iter: int = _option(400, "whole", "the most steps to try")
     encoding: str = _option("utf-8", "text", "a text file's encoding")
     decimal: str | None = _option(None, "text", "a text file's decimal mark, where it is ambiguous", ".", ",")
     sheet: str | None = _option(None, "text", "the sheet of an xlsx file")

@@ -14,8 +14,8 @@ from helpers import ROOT, STUDENTS, put_postgres, run_command
 
 from logit_sql.api.checks import CHECKS
 from logit_sql.interfaces.jobs.job_file import read_job
+from logit_sql.model.schemas import SCHEMAS
 from logit_sql.options import OPTIONS
-from logit_sql.results.schemas import SCHEMAS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

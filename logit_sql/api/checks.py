@@ -5,19 +5,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from logit_sql.explain import interpretation
-from logit_sql.inference import (
-    assumptions,
-    brant,
-    collinearity,
-    effects,
-    nested,
-    odds,
-    performance,
-    publication,
-    validation,
-)
+from logit_sql.estimation import collinearity
 from logit_sql.options import Argument
+from logit_sql.postestimation import assumptions, brant, effects, nested, odds, performance, publication, validation
+from logit_sql.report import interpretation
 
 _AT = {"at": Argument("mapping", "values at which to hold predictors")}
 _VARIABLE = {"variable": Argument("text", "a predictor")}

@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from logit_sql.api.fit import Fit, to_arrow
+from logit_sql.design.census import take_census, usable
 from logit_sql.design.levels import NotBinary
 from logit_sql.design.observations import design_of
-from logit_sql.design.profile import profile, usable
 from logit_sql.design.spec import Spec
-from logit_sql.engines.needs import Needs
-from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, LogitWarning
-from logit_sql.explain.wording import printable
+from logit_sql.estimation import hints
+from logit_sql.estimation.fitting import fit_table, with_hints
+from logit_sql.estimation.tables import coefficient_table
 from logit_sql.expr.nodes import column
-from logit_sql.inference import hints
-from logit_sql.inference.fitting import fit_table, with_hints
-from logit_sql.inference.tables import coefficient_table
+from logit_sql.io.needs import Needs
+from logit_sql.io.source import Source
+from logit_sql.model import storage
+from logit_sql.model.model import Model
+from logit_sql.model.published import published_model
+from logit_sql.model.schemas import group_frame, result_frame
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Options, checked_arguments
-from logit_sql.results import storage
-from logit_sql.results.model import Model
-from logit_sql.results.published import published_model
-from logit_sql.results.schemas import group_frame, result_frame
+from logit_sql.report.wording import printable
 
 
 def fit(data: Any, formula: str, *, con: Any = None, **options: Any) -> Fit:
@@ -47,13 +47,13 @@ def quiet_fit(data: Any, formula: str, con: Any, options: Options) -> Fit:
     source.refuse_unused_options()
     try:
         with source.open(needs) as table:
-            fitted = fit_table(table, formula, options)
+            model, estimation = fit_table(table, formula, options)
     except NotBinary as error:
         names = []
         with suppress(LogitError), source.open(replace(needs, carry_others=True)) as table:
             names = hints.two_valued_columns(table if options.subset is None else table.subset(options.subset))
         raise error.suggesting(names) from None
-    return Fit(fitted.model, fitted, source)
+    return Fit(model, estimation, source)
 
 
 def warn(model: Model) -> None:
@@ -91,7 +91,7 @@ def from_coefficients(formula: str, coefficients: Mapping[str, float], **options
 
 def compare(small: Fit, large: Fit) -> pa.Table:
     """The likelihood-ratio test of a model against a larger one on the same rows; Wald where errors are robust."""
-    from logit_sql.inference.nested import compare_models
+    from logit_sql.postestimation.nested import compare_models
 
     if not isinstance(small, Fit) or not isinstance(large, Fit):
         raise LogitError("compare takes two fits, the smaller model first.")
@@ -110,7 +110,7 @@ def design_matrix(data: Any, formula: str, *, con: Any = None, **options: Any) -
         with with_hints(table):
             spec = Spec.bind(formula, parsed, table.schema)
         table = table if parsed.subset is None else table.subset(parsed.subset)
-        design = design_of(spec, profile(table, spec, counted=False, careful=True))
+        design = design_of(spec, take_census(table, spec, counted=False, careful=True))
         columns = {name: column(name) for name in spec.formula.outcome.columns if with_outcome}
         columns |= {c.name: design.written_out(c) for c in design.columns}
         return table.where(usable(spec, counted=False)).project(columns, keep=False)

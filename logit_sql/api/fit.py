@@ -12,22 +12,23 @@ import polars as pl
 import pyarrow as pa
 
 from logit_sql.api.scoring import polars_expression, scorable, score
-from logit_sql.engines.needs import Needs
-from logit_sql.engines.source import Source, library
 from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing
-from logit_sql.explain.summary import summary
-from logit_sql.explain.wording import printable
+from logit_sql.estimation.fitting import fit_table
+from logit_sql.estimation.record import Estimation
 from logit_sql.expr.nodes import Expr, fold
 from logit_sql.expr.to_sql import SCORING_DIALECTS, to_one_sql
-from logit_sql.inference.analysis import CHANGED, NEEDS_DATA, Analysis
-from logit_sql.inference.fitting import Fitted, fit_table
+from logit_sql.io.needs import Needs
+from logit_sql.io.source import Source, library
+from logit_sql.model import storage
+from logit_sql.model.model import Model
+from logit_sql.model.scoring import predictions
 from logit_sql.options import Argument, checked_arguments
-from logit_sql.results import storage
-from logit_sql.results.model import Model
-from logit_sql.results.scoring import predictions
+from logit_sql.postestimation.model_data import CHANGED, NEEDS_DATA, ModelData
+from logit_sql.report.summary import summary
+from logit_sql.report.wording import printable
 
 if TYPE_CHECKING:
-    from logit_sql.explain.plots import Plot
+    from logit_sql.report.plots import Plot
 
 At = Mapping[str, Any] | None
 
@@ -39,8 +40,8 @@ def to_arrow(frame: pl.DataFrame) -> pa.Table:
 class Fit:
     """A fitted model. Results are Arrow tables, with any group keys first."""
 
-    def __init__(self, model: Model, fitted: Fitted | None = None, source: Source | None = None) -> None:
-        self.model, self._fitted, self._source = model, fitted, source
+    def __init__(self, model: Model, estimation: Estimation | None = None, source: Source | None = None) -> None:
+        self.model, self._estimation, self._source = model, estimation, source
         self.statements = list(source.statements) if source else []
         """The aggregate queries that the fit ran in a database, in order."""
 
@@ -95,27 +96,27 @@ class Fit:
         return to_one_sql(next(iter(columns.values())), SCORING_DIALECTS[dialect], self.model.assumed_schema)
 
     @contextmanager
-    def analysis(self, data: Any = None, con: Any = None, other_rows: bool = False) -> Iterator[Analysis]:
+    def analysis(self, data: Any = None, con: Any = None, other_rows: bool = False) -> Iterator[ModelData]:
         """The model with its own rows, or with `data`, which must be the same rows unless `other_rows`."""
-        from logit_sql.inference.nested import same_rows
+        from logit_sql.postestimation.nested import same_rows
 
-        model, fitted, source = self.model, self._fitted, self._source
+        model, estimation, source = self.model, self._estimation, self._source
         if data is not None:
             pushdown = model.options.pushdown and (con is not None or library(data) == "duckdb")
-            source, fitted = Source(data, con, replace(model.options, pushdown=pushdown)), None
+            source, estimation = Source(data, con, replace(model.options, pushdown=pushdown)), None
         if data is not None and source and not other_rows and model.signature is not None:
             with source.open(Needs.of(model.spec.formula.expanded, model.options)) as table:
-                fitted = fit_table(table, model.spec.formula.expanded, model.options)
-            if not same_rows(model, fitted.model):
+                refitted, estimation = fit_table(table, model.spec.formula.expanded, model.options)
+            if not same_rows(model, refitted):
                 raise LogitError(
                     f"This needs the rows that the model was fitted to, and data= holds others "
-                    f"({fitted.model.class_weights.sum():,.0f} against {model.class_weights.sum():,.0f}). "
+                    f"({refitted.class_weights.sum():,.0f} against {model.class_weights.sum():,.0f}). "
                     "Pass those rows, or fit the model again."
                 )
-            model = fitted.model
+            model = refitted
         with ExitStack() as cleanup:
             try:
-                yield Analysis(model, fitted, source, cleanup)
+                yield ModelData(model, estimation, source, cleanup)
             except SourceChanged:
                 if data is None:
                     raise LogitError(CHANGED) from None
@@ -223,7 +224,7 @@ class Fit:
         For the fit's own rows there is also `max_abs_z`, the most extreme standardised predictor.
         `name` replaces `probability`, and starts the names of the other new columns.
         """
-        from logit_sql.inference.assumptions import standardised
+        from logit_sql.postestimation.assumptions import standardised
 
         columns = predictions(self.model, {"kind": "residuals", "name": name})
         if data is not None or self._source is None:
@@ -238,7 +239,7 @@ class Fit:
 
     def publication_table(self, format: str = "arrow", **source: Any) -> Any:
         """Counts and crude and adjusted odds ratios, as "arrow", "markdown" or "html"."""
-        from logit_sql.explain import publication
+        from logit_sql.report import publication
 
         Argument("text", "", ("arrow", "markdown", "html")).checked("format", format)
         frame = self.frame("publication_table", **source)
@@ -246,14 +247,14 @@ class Fit:
 
     def interpret(self) -> str:
         """What the fit says, in plain language."""
-        from logit_sql.explain.interpretation import interpretation
+        from logit_sql.report.interpretation import interpretation
 
         with self.analysis() as analysis:
             return interpretation(self.model, analysis)
 
     def plot(self, kind: str = "forest", path: str | os.PathLike[str] | None = None, **arguments: Any) -> "Plot":
         """A "forest", "curve", "roc", "calibration" or "thresholds" plot, saved too if `path` is given."""
-        from logit_sql.explain.plots import draw
+        from logit_sql.report.plots import draw
 
         with self.analysis(arguments.pop("data", None), arguments.pop("con", None), other_rows=True) as analysis:
             plot = draw(analysis, kind, **arguments)
@@ -263,7 +264,7 @@ class Fit:
 
     def report(self, path: str | os.PathLike[str], data: Any = None, *, con: Any = None) -> None:
         """Write one HTML file that needs no network."""
-        from logit_sql.explain.report import report
+        from logit_sql.report.report import report
 
         with self.analysis(data, con) as analysis:
             page = report(analysis)
@@ -271,7 +272,7 @@ class Fit:
             draft.write_text(page, "utf-8")
 
     def _repr_html_(self) -> str:
-        from logit_sql.explain.report import notebook_view
+        from logit_sql.report.report import notebook_view
 
         return notebook_view(self.model)
 

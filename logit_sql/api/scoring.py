@@ -8,18 +8,18 @@ from typing import Any
 import polars as pl
 
 from logit_sql.design.table import Table
-from logit_sql.engines.needs import Needs, subset_columns
 from logit_sql.engines.polars_table import PolarsTable, column_type
-from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError
+from logit_sql.estimation.fitting import with_hints
 from logit_sql.expr.nodes import Expr, column, columns_in, number
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_polars import named, to_one_polars, to_polars
-from logit_sql.inference.fitting import with_hints
+from logit_sql.io.needs import Needs, subset_columns
+from logit_sql.io.source import Source
+from logit_sql.model.model import Model
+from logit_sql.model.scoring import check_columns, keeps_limit, predictions
+from logit_sql.model.unscored import counts_by_reason, reason, unscored_message
 from logit_sql.options import FILE_OPTIONS, Options
-from logit_sql.results.model import Model
-from logit_sql.results.scoring import check_columns, keeps_limit, predictions
-from logit_sql.results.unscored import counts_by_reason, reason, unscored_message
 
 
 def reading_options(model: Model, given: Mapping[str, Any]) -> Options:

@@ -1,1 +1,1 @@
-"""From terms and a profile of the data to the model's columns."""
+"""From terms and a census of the data to the model's columns."""

@@ -14,7 +14,7 @@ from logit_sql import limits
 from logit_sql.design.factors import Factor, Groups
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, Strand, cell, indicator
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, cell, indicator
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.terms import Term, Variable
 
@@ -52,31 +52,33 @@ class Design:
         return ((), *formula.terms) if formula.intercept else formula.terms
 
     @cached_property
-    def _terms_by_strand(self) -> list[Term]:
+    def _terms_in_layout(self) -> list[Term]:
         """Terms without factors come first, since the kernel is fastest when they lie together."""
         return sorted(self.terms, key=lambda term: any(v in self.factors for v in term))
 
     @cached_property
     def layout(self) -> Layout:
-        """A strand for each term, with a column for every cell, the reference levels' too."""
-        strands = []
-        for term in self._terms_by_strand:
+        """A term block for each term, with a column for every cell, the reference levels' too."""
+        term_blocks = []
+        for term in self._terms_in_layout:
             factors = [self.factors[v] for v in term if v in self.factors]
             sizes = [len(factor.levels) for factor in factors]
             value = reduce(lambda a, b: a * b, (self.spec.numeric[v] for v in term if v not in self.factors), ONE)
-            strands.append(Strand(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes)))
-        return Layout(tuple(strands))
+            term_blocks.append(
+                TermBlock(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes))
+            )
+        return Layout(tuple(term_blocks))
 
     @cached_property
     def starts(self) -> dict[Term, int]:
-        return dict(zip(self._terms_by_strand, self.layout.starts))
+        return dict(zip(self._terms_in_layout, self.layout.starts))
 
     def layout_with(self, replacements: Mapping[Expr, Expr]) -> Layout:
         """The layout of rows in which some variables are set to other values."""
         return Layout(
             tuple(
-                Strand(substitute(s.value, replacements), s.code and substitute(s.code, replacements), s.size)
-                for s in self.layout.strands
+                TermBlock(substitute(s.value, replacements), s.code and substitute(s.code, replacements), s.size)
+                for s in self.layout.term_blocks
             )
         )
 
@@ -128,7 +130,7 @@ class Design:
         most_groups = min(limits.HESSIAN_CELLS // size**2, limits.COEFFICIENTS // size) if size else limits.GROUPS
         if size <= limits.PARAMETERS and len(self.groups) <= most_groups:
             return
-        widest, _ = max(zip(self._terms_by_strand, self.layout.strands), key=lambda pair: pair[1].size)
+        widest, _ = max(zip(self._terms_in_layout, self.layout.term_blocks), key=lambda pair: pair[1].size)
         smaller = f"Drop terms or merge levels (the widest term is {term_label(widest)!r})"
         if size > limits.PARAMETERS:
             raise LogitError(
@@ -180,7 +182,7 @@ class Design:
     def unseen(self) -> Array:
         """(groups, layout columns): cells with a level that the group lacks."""
         parts = []
-        for term in self._terms_by_strand:
+        for term in self._terms_in_layout:
             seen = np.ones((len(self.groups), 1), bool)
             for has in (self.present[v] for v in term if v in self.factors):
                 seen = (seen[:, :, None] & has[:, None]).reshape(len(seen), -1)

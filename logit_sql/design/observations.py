@@ -4,28 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from logit_sql.aggregate.rows import Coding
 from logit_sql.design import levels
+from logit_sql.design.census import Census, take_census, usable
 from logit_sql.design.design import Design
 from logit_sql.design.factors import Factor
-from logit_sql.design.profile import Profile, profile, usable
 from logit_sql.design.sampling import sampling_of
 from logit_sql.design.spec import Spec, as_number
 from logit_sql.design.table import Table
 from logit_sql.expr.nodes import ONE, Array, Expr, number
-from logit_sql.sums.rows import Coding
 
 
 @dataclass(frozen=True)
 class Observations:
     design: Design
     outcome: Factor
-    profile: Profile
+    census: Census
     counted: bool  # whether equal rows have been merged
 
     @classmethod
     def of(cls, table: Table, spec: Spec, counted: bool, careful: bool) -> "Observations":
         try:
-            found = profile(table, spec, counted, careful)
+            found = take_census(table, spec, counted, careful)
         except levels.TooManyLevels as error:
             if error.key is spec.outcome:
                 raise levels.wrong_class_count(spec, error.names) from None
@@ -36,20 +36,20 @@ class Observations:
     def used(self, table: Table) -> Table:
         """The table less its incomplete and weightless rows."""
         spec = self.design.spec
-        has_gaps = self.profile.missing or spec.count(False) * spec.sampling_weight != ONE
-        table = table.unpadded(self.profile.unpadded)
+        has_gaps = self.census.missing or spec.count(False) * spec.sampling_weight != ONE
+        table = table.unpadded(self.census.unpadded)
         return table.where(usable(spec, self.counted)) if has_gaps else table
 
     def _by_class(self, sums: Array) -> Array:
-        return sums[:, [self.profile.outcome.levels.index(level) for level in self.outcome.levels]]
+        return sums[:, [self.census.outcome.levels.index(level) for level in self.outcome.levels]]
 
     @cached_property
     def class_counts(self) -> Array:
-        return self._by_class(self.profile.outcome.counts)
+        return self._by_class(self.census.outcome.counts)
 
     @cached_property
     def class_weights(self) -> Array:
-        return self._by_class(self.profile.outcome.weights)
+        return self._by_class(self.census.outcome.weights)
 
     def coding(self, extra_inputs: Sequence[Expr] = ()) -> Coding:
         spec, groups = self.design.spec, self.design.groups
@@ -57,9 +57,9 @@ class Observations:
         inputs = inputs_of(
             self.design, self.outcome, [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra_inputs]
         )
-        n_rows = int(self.profile.outcome.rows.sum())
+        n_rows = int(self.census.outcome.rows.sum())
         total = float(self.class_weights.sum())
-        sampling = sampling_of(self.design, self.outcome, self.profile, self._by_class(self.profile.outcome.rows))
+        sampling = sampling_of(self.design, self.outcome, self.census, self._by_class(self.census.outcome.rows))
         return Coding(inputs, weight, groups.code, len(groups), n_rows, total, sampling, spec.cluster)
 
 
@@ -75,7 +75,7 @@ def inputs_of(design: Design, outcome: Factor, others: Sequence[Expr]) -> tuple[
     return tuple(dict.fromkeys(expr for expr in (outcome.code, *design.inputs, *others) if expr != ONE))
 
 
-def design_of(spec: Spec, found: Profile) -> Design:
+def design_of(spec: Spec, found: Census) -> Design:
     n = found.outcome.counts.sum()
     factors = {v: levels.predictor(spec, v, seen.levels, n) for v, seen in found.factors.items()}
     return Design(spec, factors, found.groups, {v: seen.rows > 0 for v, seen in found.factors.items()})

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import Schema
-from logit_sql.sums.rows import Coding, Rows
 
 
 class Grouping(NamedTuple):

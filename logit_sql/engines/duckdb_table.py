@@ -10,6 +10,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.engines.streaming import block_source
@@ -18,7 +19,6 @@ from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.expr.to_polars import named
-from logit_sql.sums.rows import Coding, Rows
 
 _ALIAS = "logit_source"
 _INTERRUPTED = "^Query interrupted|executing the UDF: KeyboardInterrupt"

@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 
 from logit_sql import execution
+from logit_sql.aggregate.passes import in_lanes
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.ordered_sums import OrderedSums, is_whole
 from logit_sql.engines.streaming import block_source
@@ -19,8 +21,6 @@ from logit_sql.expr.nodes import ONE, Expr, columns_in
 from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_polars import named, to_polars
-from logit_sql.sums.passes import in_lanes
-from logit_sql.sums.rows import Coding, Rows
 
 _SLICES = 32  # from which a large file is sampled
 _ORDERED_ROWS = 262_144

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 import psycopg
 
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, refuse_unusable, running
 from logit_sql.engines.pushdown import SqlRows
@@ -21,7 +22,6 @@ from logit_sql.expr.nodes import Expr
 from logit_sql.expr.postgres import ServerDialect
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
-from logit_sql.sums.rows import Coding, Rows
 
 _KINDS = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),

@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Request, Tallied, Tally, Total
+from logit_sql.aggregate.passes import finished, progress
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import LogitError, UnexpectedMissing
-from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, Strand, column, const, where
-from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Least, Range, Request, Tallied, Tally, Total
-from logit_sql.sums.passes import finished, progress
-from logit_sql.sums.rows import Coding, Rows
+from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, TermBlock, column, const, where
 
 _MOST_JOINT_CELLS = 5_000  # up to here, one GROUP BY over all factors serves every sum
 _SAMPLE_ROWS = 60_000
 
-Placed = tuple[Strand, int]
+Placed = tuple[TermBlock, int]
 
 
 class Piece(NamedTuple):
-    """One sum, and the strands whose codes say where in an aggregate's state its groups belong."""
+    """One sum, and the term blocks whose codes say where in an aggregate's state its groups belong."""
 
     state: Array
     how: str
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
     @property
     def codes(self) -> dict[Expr, int]:
-        return {strand.code: strand.size for strand, _ in self.places if strand.code is not None}
+        return {term_block.code: term_block.size for term_block, _ in self.places if term_block.code is not None}
 
 
 def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]:
@@ -43,7 +43,7 @@ def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]
     elif isinstance(aggregate, Least):
         yield Piece(state, "min", aggregate.expr)
     elif isinstance(aggregate, Cross | Gram):
-        placed = list(zip(aggregate.layout.strands, aggregate.layout.starts))
+        placed = list(zip(aggregate.layout.term_blocks, aggregate.layout.starts))
         for i, left in enumerate(placed):
             value = weighted * left[0].value
             if isinstance(aggregate, Cross):
@@ -109,7 +109,7 @@ class SqlRows(Rows):
         values = [
             value if s.code is None else where(s.code.equals(level), value, 0)
             for score in scores
-            for s in score.layout.strands
+            for s in score.layout.term_blocks
             for value in [score.expr * coding.weight * s.value]
             for level in range(s.size)
         ]
@@ -119,7 +119,7 @@ class SqlRows(Rows):
                 f"{self.table.dialect.widest_result:,} columns. Use a smaller model, or fit it in DuckDB."
             )
         by_cluster = self.table.grouped([coding.cluster, *([coding.group] if coding.group else [])], values)
-        layout = Layout(tuple(Strand(column(f"v{i}")) for i in range(len(values))))
+        layout = Layout(tuple(TermBlock(column(f"v{i}")) for i in range(len(values))))
         rows = SqlRows(by_cluster, Coding((), ONE, coding.group and column("k1"), coding.n_groups))
         self.passes += 1
         ((gram, n_clusters),) = rows.add_up([Request([Gram(ONE, layout), Total(ONE)])])
@@ -127,7 +127,9 @@ class SqlRows(Rows):
 
 
 def _place(piece: Piece, groups: Array, codes: dict[Expr, Array], sums: Any) -> None:
-    at: list[Any] = [start + (0 if strand.code is None else codes[strand.code]) for strand, start in piece.places]
+    at: list[Any] = [
+        start + (0 if term_block.code is None else codes[term_block.code]) for term_block, start in piece.places
+    ]
     if piece.how == "min":
         np.minimum.at(piece.state, groups, sums.fill_null(np.inf).to_numpy())
         return

@@ -14,6 +14,12 @@ import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
+from logit_sql.aggregate import passes
+from logit_sql.aggregate.aggregates import Cross, Request
+from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.kernel import Kernel
+from logit_sql.aggregate.kernel_choice import KernelChoice
+from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.engines.streaming import blocks_of
@@ -21,12 +27,6 @@ from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing, first
 from logit_sql.expr.dialects import SPARK
 from logit_sql.expr.nodes import Array, Expr
 from logit_sql.expr.schema import ColumnType, Schema
-from logit_sql.sums import passes
-from logit_sql.sums.aggregates import Cross, Request
-from logit_sql.sums.block import Block
-from logit_sql.sums.kernel import Kernel
-from logit_sql.sums.kernel_choice import KernelChoice
-from logit_sql.sums.rows import Coding, Rows
 
 _CELLS_A_TASK = 60_000_000
 _KINDS = {

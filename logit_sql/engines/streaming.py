@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from logit_sql import execution
+from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.clusters import HASHED_CLUSTER
+from logit_sql.aggregate.local import BlockRows, block_rows
+from logit_sql.aggregate.passes import in_lanes
+from logit_sql.aggregate.rows import Coding
 from logit_sql.errors import SourceChanged, UnexpectedMissing
 from logit_sql.expr.nodes import Expr, is_code
-from logit_sql.sums.block import Block
-from logit_sql.sums.clusters import HASHED_CLUSTER
-from logit_sql.sums.local import BlockRows, block_rows
-from logit_sql.sums.passes import in_lanes
-from logit_sql.sums.rows import Coding
 
 Batches = Callable[[Sequence[Expr]], Iterable[pl.DataFrame]]
 

@@ -23,7 +23,7 @@ _COMMON = {
     "abs": "abs({0})",
     "exp": "exp({0})",
     "clamped_exp": "exp({0})",
-    "decay": "exp({0})",
+    "exp_nonpositive": "exp({0})",
     "log": "ln({0})",
     "log1p": "(CASE WHEN 1 + {0} = 1 THEN {0} WHEN {0} > -1 THEN ln(1 + {0}) * {0} / ((1 + {0}) - 1) END)",
     "sqrt": "sqrt({0})",
@@ -113,7 +113,7 @@ class Postgres(Dialect):
         "exp": "(CASE WHEN {0} < -745 THEN 0 WHEN {0} > 709.78 THEN {0} * 'Infinity' ELSE exp({0}) END)",
         "clamped_exp": "exp(float8smaller(float8larger({0}, -700), 709))",
         # Products of these must not underflow either, and the far end must be exactly zero.
-        "decay": "(exp(float8larger({0}, -150)) - exp(-150::float8))",
+        "exp_nonpositive": "(exp(float8larger({0}, -150)) - exp(-150::float8))",
         "log": "ln(nullif(float8larger({0}, 0), 0))",
         "sqrt": "(CASE WHEN {0} >= 0 THEN sqrt({0}) END)",
         "null": "CAST(NULL AS float8)",

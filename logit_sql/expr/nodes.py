@@ -102,7 +102,7 @@ def lift(value: Operand) -> Expr:
 ZERO, ONE, NULL = const(0), const(1), Expr("null")
 
 
-class Strand(NamedTuple):
+class TermBlock(NamedTuple):
     """Design columns of which a row has one non-zero: `value`, in the column numbered `code`."""
 
     value: Expr
@@ -114,11 +114,11 @@ class Strand(NamedTuple):
 class Layout:
     """A design matrix that is never built: a factor stays one column of codes."""
 
-    strands: tuple[Strand, ...]
+    term_blocks: tuple[TermBlock, ...]
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
-        return tuple(accumulate((s.size for s in self.strands), initial=0))
+        return tuple(accumulate((s.size for s in self.term_blocks), initial=0))
 
     @property
     def width(self) -> int:
@@ -126,10 +126,10 @@ class Layout:
 
     @cached_property
     def parts(self) -> tuple[Expr, ...]:
-        return tuple(part for s in self.strands for part in (s.value, s.code) if part is not None)
+        return tuple(part for s in self.term_blocks for part in (s.value, s.code) if part is not None)
 
-    def extended(self, strands: Iterable[Strand]) -> "Layout":
-        return Layout((*self.strands, *strands))
+    def extended(self, term_blocks: Iterable[TermBlock]) -> "Layout":
+        return Layout((*self.term_blocks, *term_blocks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,9 +158,9 @@ def clamped_exp(x: Expr) -> Expr:
     return Expr("clamped_exp", x)
 
 
-def decay(x: Expr) -> Expr:
+def exp_nonpositive(x: Expr) -> Expr:
     """exp of a non-positive number in a sum, where anything below 1e-65 is as good as zero."""
-    return Expr("decay", x)
+    return Expr("exp_nonpositive", x)
 
 
 def log(x: Expr) -> Expr:

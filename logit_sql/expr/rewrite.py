@@ -66,11 +66,11 @@ def derivative(expr: Expr, variable: Expr) -> Expr:
 
 def _written_out(layout: Layout, coefficients: Array, group: Expr | None, keep_zeros: bool) -> Expr:
     terms = []
-    for strand, start in zip(layout.strands, layout.starts):
-        values = coefficients[:, start : start + strand.size]
+    for term_block, start in zip(layout.term_blocks, layout.starts):
+        values = coefficients[:, start : start + term_block.size]
         if keep_zeros or values.any():
-            by_level = strand.code is not None and pick_by_group(group, strand.code, values)
-            terms.append((by_level or pick(group, values[:, 0])) * strand.value)
+            by_level = term_block.code is not None and pick_by_group(group, term_block.code, values)
+            terms.append((by_level or pick(group, values[:, 0])) * term_block.value)
     return total(terms)
 
 
@@ -79,7 +79,9 @@ def _sum_of_squares(layout: Layout, root: Array, group: Expr | None) -> Expr:
     touched = np.asarray(root.any(axis=0))
     alone = touched.sum(axis=1) == 1
     merged = (root[:, alone] ** 2).sum(axis=1)
-    squared = Layout(tuple(strand._replace(value=strand.value * strand.value) for strand in layout.strands))
+    squared = Layout(
+        tuple(term_block._replace(value=term_block.value * term_block.value) for term_block in layout.term_blocks)
+    )
     parts = [_written_out(layout, root[:, row], group, False) for row in np.flatnonzero(touched.any(axis=1) & ~alone)]
     return total([_written_out(squared, merged, group, False), *(part * part for part in parts)])
 

@@ -50,7 +50,7 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "abs": pl.Expr.abs,
     "exp": pl.Expr.exp,
     "clamped_exp": pl.Expr.exp,
-    "decay": pl.Expr.exp,
+    "exp_nonpositive": pl.Expr.exp,
     "log": pl.Expr.log,
     "log1p": pl.Expr.log1p,
     "sqrt": pl.Expr.sqrt,

@@ -15,7 +15,7 @@ from logit_sql.expr.nodes import (
     Layout,
     clamped_exp,
     const,
-    decay,
+    exp_nonpositive,
     fold,
     greatest,
     indicator,
@@ -53,7 +53,7 @@ class Logistic(NamedTuple):
 
     @classmethod
     def at(cls, z: Expr) -> "Logistic":
-        small = decay(-abs(z))
+        small = exp_nonpositive(-abs(z))
         large = 1 / (1 + small)
         return cls(least(z, 0) + log(large), greatest(small, indicator(z < 0)) * large, small * large * large)
 
@@ -66,10 +66,10 @@ def expit(z: Expr) -> Expr:
     return 1 / (1 + clamped_exp(-z))
 
 
-def pushed(logit: Expr, drifts: Sequence[Expr]) -> Expr:
+def pushed(logit: Expr, separating: Sequence[Expr]) -> Expr:
     """The logit at the limit: infinite in rows that a separating direction moves. Earlier ones rule."""
-    for drift in reversed(drifts):
-        logit = where(drift > 0.5, FAR, where(drift < -0.5, -FAR, logit))
+    for direction in reversed(separating):
+        logit = where(direction > 0.5, FAR, where(direction < -0.5, -FAR, logit))
     return logit
 
 
@@ -123,7 +123,7 @@ class Family(ABC):
         """The parameters that each group's classes call for."""
         return np.ones((len(self.counts), len(self.columns)), bool)
 
-    def links(self) -> Array:
+    def column_sharing(self) -> Array:
         """How a change of design columns carries over to pairs of parameters."""
         return np.ones((len(self.columns),) * 2)
 
@@ -155,23 +155,23 @@ class Family(ABC):
         """The null model's parameters."""
 
     @abstractmethod
-    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        """What `row` and `margins` take, from the linear predictors and any separating directions."""
+    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        """What `row` and `separation_gains` take, from the linear predictors and any separating directions."""
 
     @abstractmethod
     def row(self, logits: Sequence[Expr]) -> RowTerms: ...
 
     @abstractmethod
-    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+    def separation_gains(self, logits: Sequence[Expr]) -> list[Expr]:
         """Linear functions of the logits whose growth never lowers the row's likelihood."""
 
     @abstractmethod
-    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         """Each class's probability, from the predictors of `score_coefficients`."""
 
     @abstractmethod
-    def slopes(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+    def probability_derivatives(
+        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         """The derivative of each class's probability along one change in the predictors, or along two."""
 

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from logit_sql.expr.nodes import ZERO, Array, Expr, clamped_exp, decay, greatest, indicator, least, log, where
+from logit_sql.expr.nodes import ZERO, Array, Expr, clamped_exp, exp_nonpositive, greatest, indicator, least, log, where
 from logit_sql.families.base import Family, Logistic, RowTerms, along, expit, pushed
 
 
@@ -35,23 +35,23 @@ class Binary(Family):
         share = np.divide(self.counts[:, 1], self.counts.sum(axis=1), out=np.full(len(self.counts), 0.5), where=mixed)
         return np.outer(self.quantile(share) - mean_offset, self.constants)
 
-    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        return [pushed(etas[0] + offset, [drift[0] for drift in drifts])]
+    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        return [pushed(etas[0] + offset, [direction[0] for direction in separating])]
 
     def class_scores(self, logits: Sequence[Expr]) -> list[Expr]:
         return [ZERO, logits[0]]
 
-    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+    def separation_gains(self, logits: Sequence[Expr]) -> list[Expr]:
         return [self.sign * logits[0]]
 
-    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        (logit,) = self.logits(etas, drifts, offset)
+    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        (logit,) = self.logits(etas, separating, offset)
         return [self.cdf(-logit), self.cdf(logit)]
 
-    def slopes(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+    def probability_derivatives(
+        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
-        slope = along(self.derivatives(self.logits(etas, drifts, offset)[0]), [d[0] for d in directions])
+        slope = along(self.derivatives(self.logits(etas, separating, offset)[0]), [d[0] for d in directions])
         return [-slope, slope]
 
 
@@ -83,7 +83,7 @@ class Probit(Binary):
 
     @staticmethod
     def derivatives(eta: Expr) -> tuple[Expr, Expr]:
-        density = decay(-0.5 * eta * eta) / math.sqrt(2 * math.pi)
+        density = exp_nonpositive(-0.5 * eta * eta) / math.sqrt(2 * math.pi)
         return density, -eta * density
 
     @staticmethod
@@ -98,7 +98,7 @@ class Probit(Binary):
     def row(self, logits: Sequence[Expr]) -> RowTerms:
         z = self.sign * logits[0]
         # Below zero, both the cdf and the density are carried without their common exp(-z^2/2).
-        bell = greatest(decay(-0.5 * z * z), indicator(z < 0))
+        bell = greatest(exp_nonpositive(-0.5 * z * z), indicator(z < 0))
         tail = _scaled_tail(z) * bell
         cdf = where(z < 0, tail, 1 - tail)
         mills = bell / (math.sqrt(2 * math.pi) * cdf)

@@ -6,7 +6,20 @@ from itertools import accumulate
 
 import numpy as np
 
-from logit_sql.expr.nodes import ZERO, Array, Expr, Layout, clamped_exp, decay, fold, indicator, log, pick, total, where
+from logit_sql.expr.nodes import (
+    ZERO,
+    Array,
+    Expr,
+    Layout,
+    clamped_exp,
+    exp_nonpositive,
+    fold,
+    indicator,
+    log,
+    pick,
+    total,
+    where,
+)
 from logit_sql.families.base import FAR, Family, Placement, RowTerms
 
 
@@ -33,7 +46,7 @@ class Multinomial(Family):
     def estimable(self) -> Array:
         return self.present[:, self.classes] & (self.classes != self.baselines[:, None])
 
-    def links(self) -> Array:
+    def column_sharing(self) -> Array:
         return (self.classes[:, None] == self.classes).astype(float)
 
     def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
@@ -48,11 +61,11 @@ class Multinomial(Family):
     def _with_baseline(self, etas: Sequence[Expr]) -> list[Expr]:
         return [*etas[: self.baseline], ZERO, *etas[self.baseline :]]
 
-    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         # A class is out where its group lacks it, or where a separating direction leaves it behind.
         out = [None if has.all() else pick(self.group, has) < 0.5 for has in self.present.T]
-        for drift in drifts:
-            rates = [d if o is None else where(o, -1e300, d) for d, o in zip(self._with_baseline(drift), out)]
+        for direction in separating:
+            rates = [d if o is None else where(o, -1e300, d) for d, o in zip(self._with_baseline(direction), out)]
             fastest = fold("greatest", rates)
             out = [rate < fastest - 0.5 for rate in rates]
         return [z if o is None else where(o, -FAR, z) for z, o in zip(self._with_baseline(etas), out)]
@@ -66,7 +79,7 @@ class Multinomial(Family):
 
     def row(self, logits: Sequence[Expr]) -> RowTerms:
         top = fold("greatest", logits)
-        odds = [decay(z - top) for z in logits]
+        odds = [exp_nonpositive(z - top) for z in logits]
         share = 1 / total(odds)
         p = [odds[k] * share for k in self.compared]
         # 1 - p is the sum of the other classes, since subtracting loses a far row's small chances.
@@ -79,17 +92,17 @@ class Multinomial(Family):
     def class_scores(self, logits: Sequence[Expr]) -> list[Expr]:
         return list(logits)
 
-    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+    def separation_gains(self, logits: Sequence[Expr]) -> list[Expr]:
         own = self._own(logits)
         return [own - z for z in logits]
 
-    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        return self.shares(self.logits(etas, drifts, offset), clamped_exp)
+    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        return self.shares(self.logits(etas, separating, offset), clamped_exp)
 
-    def slopes(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+    def probability_derivatives(
+        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
-        p = self.shares(self.logits(etas, drifts, offset))
+        p = self.shares(self.logits(etas, separating, offset))
 
         def centred(values: Sequence[Expr]) -> list[Expr]:
             mean = total(chance * value for chance, value in zip(p, values) if value != ZERO)
@@ -100,7 +113,7 @@ class Multinomial(Family):
         return [chance * rate for chance, rate in zip(p, rates)]
 
     @staticmethod
-    def shares(logits: Sequence[Expr], exponential: Callable[[Expr], Expr] = decay) -> list[Expr]:
+    def shares(logits: Sequence[Expr], exponential: Callable[[Expr], Expr] = exp_nonpositive) -> list[Expr]:
         top = fold("greatest", logits)
         odds = [exponential(z - top) for z in logits]
         return [part / total(odds) for part in odds]

@@ -16,8 +16,8 @@ from logit_sql.expr.nodes import (
     Array,
     Expr,
     Layout,
-    Strand,
-    decay,
+    TermBlock,
+    exp_nonpositive,
     greatest,
     indicator,
     log,
@@ -61,17 +61,17 @@ class Ordinal(Family):
         estimable[:, : self.n_cuts] = self.has_cut
         return estimable
 
-    def links(self) -> Array:
-        links = super().links()
-        links[: self.n_cuts] = -1
-        links[: self.n_cuts, : self.n_cuts] = np.eye(self.n_cuts)
-        return links
+    def column_sharing(self) -> Array:
+        sharing = super().column_sharing()
+        sharing[: self.n_cuts] = -1
+        sharing[: self.n_cuts, : self.n_cuts] = np.eye(self.n_cuts)
+        return sharing
 
     def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
         slopes = np.broadcast_to(slots[1:], (len(self.counts), len(slots) - 1))
         own_class = np.broadcast_to(np.arange(self.n_cuts), self.next_class.shape)
         parameters, signs = np.arange(len(self.columns)), np.where(self.constants, 1.0, -1.0)
-        return layout.extended([Strand(ONE, self.outcome, self.n_classes)]), [
+        return layout.extended([TermBlock(ONE, self.outcome, self.n_classes)]), [
             Placement(parameters, np.hstack([layout.width + classes, slopes]), signs)
             for classes in (own_class, self.next_class)
         ]
@@ -91,9 +91,11 @@ class Ordinal(Family):
             return [self.outcome < self.n_cuts, self.outcome > 0]
         return [pick_by_group(self.group, self.outcome, has) > 0.5 for has in (self._has_above, self._has_below)]
 
-    def logits(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         return [
-            where(self._inner[side], pushed(etas[side] - offset, [drift[side] for drift in drifts]), open_end)
+            where(
+                self._inner[side], pushed(etas[side] - offset, [direction[side] for direction in separating]), open_end
+            )
             for side, open_end in enumerate((FAR, -FAR))
         ]
 
@@ -101,7 +103,7 @@ class Ordinal(Family):
         # F(u) - F(l) = F(u) F(-l) (1 - exp(l - u)), which keeps its precision in both tails.
         upper, lower = Logistic.at(logits[0]), Logistic.at(-logits[1])
         gap = logits[0] - logits[1]
-        closing = decay(-greatest(gap, 1e-14))
+        closing = exp_nonpositive(-greatest(gap, 1e-14))
         pull = closing / (1 - closing)
         stiffness = pull * (1 + pull)
         # Thresholds out of order make the likelihood so poor that the solver shortens its step.
@@ -112,7 +114,7 @@ class Ordinal(Family):
             {(0, 0): upper.density + stiffness, (0, 1): -stiffness, (1, 1): lower.density + stiffness},
         )
 
-    def margins(self, logits: Sequence[Expr]) -> list[Expr]:
+    def separation_gains(self, logits: Sequence[Expr]) -> list[Expr]:
         return [logits[0], -logits[1]]
 
     @cached_property
@@ -131,22 +133,22 @@ class Ordinal(Family):
         np.add.at(thresholds, (np.arange(len(gradient))[:, None], self._in_force), gradient[:, :, 0])
         return np.hstack([thresholds, -gradient[:, :, 1:].sum(axis=1)])
 
-    def _cuts(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def _cuts(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
         cuts = []
         for j, eta in enumerate(etas):
-            cut = pushed(eta - offset, [drift[j] for drift in drifts])
+            cut = pushed(eta - offset, [direction[j] for direction in separating])
             beyond = np.where(self._has_above[:, j], np.where(self._has_below[:, j + 1], 0, -3 * FAR), 3 * FAR)
             cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
         return cuts
 
-    def probabilities(self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
-        cuts = self._cuts(etas, drifts, offset)
+    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+        cuts = self._cuts(etas, separating, offset)
         between = [expit(upper) - expit(lower) for lower, upper in pairwise(cuts)]
         return [expit(cuts[0]), *between, expit(-cuts[-1])]
 
-    def slopes(
-        self, etas: Sequence[Expr], drifts: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+    def probability_derivatives(
+        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
-        cuts = enumerate(self._cuts(etas, drifts, offset))
+        cuts = enumerate(self._cuts(etas, separating, offset))
         at_cuts = [along(Logistic.at(cut).derivatives, [d[j] for d in directions]) for j, cut in cuts]
         return [upper - lower for lower, upper in pairwise([ZERO, *at_cuts, ZERO])]

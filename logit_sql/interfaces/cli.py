@@ -19,13 +19,13 @@ from logit_sql.api.entry import quiet_fit, warn
 from logit_sql.api.scoring import score
 from logit_sql.design.factors import to_number
 from logit_sql.errors import LogitError, LogitWarning, first_line
-from logit_sql.explain.summary import SCALE, summary
-from logit_sql.explain.wording import printable
 from logit_sql.interfaces import output
 from logit_sql.interfaces.progress import progress_bar
+from logit_sql.model.scoring import PREDICT_ARGUMENTS
+from logit_sql.model.storage import STORED_TABLES
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options
-from logit_sql.results.scoring import PREDICT_ARGUMENTS
-from logit_sql.results.storage import STORED_TABLES
+from logit_sql.report.summary import SCALE, summary
+from logit_sql.report.wording import printable
 
 _CHECK_ARGUMENTS = {name: argument for check in CHECKS.values() for name, argument in check.arguments.items()}
 _INTERRUPTED = 130
@@ -37,7 +37,7 @@ def _add_flags(parser: Any, arguments: Mapping[str, Argument]) -> None:
         "mapping": {"action": "append", "metavar": "COLUMN=VALUE"},
         "list": {"action": "append", "metavar": "A,B"},
         "names": {"action": "append", "metavar": "A,B"},
-        "count": {"type": int, "metavar": "N"},
+        **{kind: {"type": int, "metavar": "N"} for kind in ("whole", "count")},
         **{kind: {"type": float, "metavar": "X"} for kind in ("number", "fraction", "share")},
     }
     for name, argument in arguments.items():

@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from logit_sql.engines.files import file_format
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError
-from logit_sql.explain.wording import aligned, printable
 from logit_sql.expr.to_polars import named
-from logit_sql.results.storage import replacing
+from logit_sql.io.files import file_format
+from logit_sql.model.storage import replacing
+from logit_sql.report.wording import aligned, printable
 
 FORMATS = ("table", "csv", "json")
 _FORMULA_START = r"^\s*[=+\-@].|^[\t\r]"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from logit_sql.sums.passes import progress
+from logit_sql.aggregate.passes import progress
 
 _PATIENCE = 1.0  # seconds before a bar is worth showing
 

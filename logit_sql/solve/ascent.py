@@ -5,34 +5,34 @@ from dataclasses import replace
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Aggregate
+from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array, Expr
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.estimate import Estimate
-from logit_sql.solve.linalg import Factored, any_of, diagonal
-from logit_sql.solve.newton import Climb, among
+from logit_sql.solve.linalg import Cholesky, any_of, diagonal
+from logit_sql.solve.newton import NewtonSolver, among
 from logit_sql.solve.problem import Point
 from logit_sql.solve.separation import SINGULAR, certify, singularity, undetermined, with_direction
-from logit_sql.sums.aggregates import Aggregate
-from logit_sql.sums.rows import Steps
+from logit_sql.solve.solution import Solution
 
 # Sums that the caller wants at the estimates, given the basis and the logits of a pass that may be the last.
 Watcher = Callable[[Basis, Sequence[Expr]], list[Aggregate]]
 _NEARLY_THERE = 0.03  # the size of a step after which the next pass may be the last
 
 
-class Likelihood(Climb):
+class Likelihood(NewtonSolver):
     def __init__(
-        self, basis: Basis, tolerance: float, drifts: Sequence[Array] = (), watch: Watcher | None = None
+        self, basis: Basis, tolerance: float, directions: Sequence[Array] = (), watch: Watcher | None = None
     ) -> None:
         super().__init__(basis, tolerance)
-        self.drifts, self._watch = list(drifts), watch
+        self.directions, self._watch = list(directions), watch
         self._last_theta: Array | None = None
         self._steps = 0
         self._last_step = np.zeros(self.free.shape)
         self._next_attempt = np.full(len(self.free), 4)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
-        logits, watched = self.problem.logits(theta, self.drifts), []
+        logits, watched = self.problem.logits(theta, self.directions), []
         if self._watch and self._last_theta is not None:
             nearly_there = self.basis.size(theta - self._last_theta).max() < _NEARLY_THERE
             watched = self._watch(self.basis, logits) if nearly_there else []
@@ -41,7 +41,7 @@ class Likelihood(Climb):
 
     def solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
         at = among(groups)
-        return Factored(hessian[at], self.free[at], singularity(self.drifts, len(groups))[at]).solve(gradient[at])
+        return Cholesky(hessian[at], self.free[at], singularity(self.directions, len(groups))[at]).solve(gradient[at])
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         return self.solve(point.hessian, point.gradient, groups)
@@ -59,26 +59,28 @@ class Likelihood(Climb):
         if not suspects.any():
             return None
         self._next_attempt[suspects] = self._steps + 3
-        direction = yield from certify(self.basis, self.drifts, step, suspects)
-        self.drifts = with_direction(self.drifts, direction)
+        direction = yield from certify(self.basis, self.directions, step, suspects)
+        self.directions = with_direction(self.directions, direction)
         return any_of(direction) if direction.any() else None
 
-    def maximise(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[Estimate]:
-        summit = yield from self.run(theta, active, most_evaluations)
+    def maximise(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[Solution]:
+        newton = yield from self.run(theta, active, most_evaluations)
         none = np.zeros(self.free.shape, bool)
-        found = Estimate(self.basis, summit, summit.point.hessian, summit.value, summit.converged, none, self.drifts)
+        found = Solution(
+            self.basis, newton, newton.point.hessian, newton.value, newton.converged, none, self.directions
+        )
         return _diagnosed(found)
 
 
-def _diagnosed(estimate: Estimate) -> Estimate:
+def _diagnosed(solution: Solution) -> Solution:
     """Name the parameters that the rows left at the limit do not determine."""
-    factored, basis = estimate.factored, estimate.basis
-    lost = basis.problem.free & ~factored.kept & estimate.converged[:, None]
+    cholesky, basis = solution.cholesky, solution.basis
+    lost = basis.problem.free & ~cholesky.kept & solution.converged[:, None]
     if not lost.any():
-        return estimate
+        return solution
     # Without a proof of separation, a singular Hessian is explained only by rows that are all certain.
-    flat = (diagonal(estimate.information) < 1e-200) & (np.abs(estimate.summit.point.gradient) < 1e-200)
-    proven = singularity(estimate.drifts, len(lost)) == SINGULAR
+    flat = (diagonal(solution.information) < 1e-200) & (np.abs(solution.newton.point.gradient) < 1e-200)
+    proven = singularity(solution.separating_directions, len(lost)) == SINGULAR
     explained = proven | (flat | ~lost).all(axis=1)
-    separated = undetermined(basis, factored, explained)
-    return replace(estimate, separated=separated, converged=estimate.converged & explained)
+    separated = undetermined(basis, cholesky, explained)
+    return replace(solution, separated=separated, converged=solution.converged & explained)

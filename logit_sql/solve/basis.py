@@ -12,12 +12,12 @@ from functools import cached_property
 import numpy as np
 
 from logit_sql import limits
+from logit_sql.aggregate.aggregates import Cross, Gram, Range
+from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import ONE, Array, Expr, Strand, linear
-from logit_sql.solve.linalg import Factored, diagonal, times
+from logit_sql.expr.nodes import ONE, Array, Expr, TermBlock, linear
+from logit_sql.solve.linalg import Cholesky, diagonal, times
 from logit_sql.solve.problem import Problem
-from logit_sql.sums.aggregates import Cross, Gram, Range
-from logit_sql.sums.rows import Steps, ask
 
 _WEAK = 1e-6  # 1 - R^2 below which a column is replaced
 _ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
@@ -40,7 +40,7 @@ class Basis:
     outcome_sums: Array  # (groups, columns): the sums of the working columns times the class number
     norms: Array  # (groups, columns): of the design's own columns
     scale: Array  # (groups, parameters): the size of a working column's typical non-zero value
-    ranges: dict[Expr, tuple[Array, Array]] | None = None  # of each strand's value, in each group, over all rows
+    ranges: dict[Expr, tuple[Array, Array]] | None = None  # of each term block's value, in each group, over all rows
 
     @cached_property
     def lift(self) -> Array | None:
@@ -48,7 +48,7 @@ class Basis:
         if self.change is None:
             return None
         family = self.problem.family
-        return self.change[:, family.columns[:, None], family.columns] * family.links()
+        return self.change[:, family.columns[:, None], family.columns] * family.column_sharing()
 
     def to_model(self, theta: Array) -> Array:
         return theta if self.lift is None else times(self.lift, theta)
@@ -65,42 +65,42 @@ class Basis:
         return np.multiply(np.abs(step), self.scale, order="F").max(axis=1, initial=0)
 
     @cached_property
-    def _strands(self) -> Array:
-        """The strand that each parameter multiplies."""
+    def _term_blocks(self) -> Array:
+        """The term block that each parameter multiplies."""
         problem = self.problem
         return np.searchsorted(problem.design_layout.starts, problem.slots[problem.family.columns], "right") - 1
 
     @cached_property
     def large_factor(self) -> Array | None:
-        """The parameters of the widest strand, if it is wide."""
-        widths = [strand.size for strand in self.problem.design_layout.strands]
-        return self._strands == np.argmax(widths) if max(widths) > _LARGE_FACTOR else None
+        """The parameters of the widest term block, if it is wide."""
+        widths = [term_block.size for term_block in self.problem.design_layout.term_blocks]
+        return self._term_blocks == np.argmax(widths) if max(widths) > _LARGE_FACTOR else None
 
     @cached_property
-    def _by_strand(self) -> tuple[Array, Array]:
-        order = np.argsort(self._strands, kind="stable")
-        return order, np.unique(self._strands[order], return_index=True)[1]
+    def _by_term_block(self) -> tuple[Array, Array]:
+        order = np.argsort(self._term_blocks, kind="stable")
+        return order, np.unique(self._term_blocks[order], return_index=True)[1]
 
     @cached_property
     def extent(self) -> Array:
         """(groups, parameters): the largest magnitude that a parameter multiplies in any row."""
         assert self.ranges is not None
-        extents = np.ones((len(self.problem.design_layout.strands), len(self.scale)))
-        for own, strand in zip(extents, self.problem.design_layout.strands):
-            if strand.value != ONE:
-                low, high = self.ranges[strand.value]
+        extents = np.ones((len(self.problem.design_layout.term_blocks), len(self.scale)))
+        for own, term_block in zip(extents, self.problem.design_layout.term_blocks):
+            if term_block.value != ONE:
+                low, high = self.ranges[term_block.value]
                 own[:] = np.maximum(np.maximum(-low, high), 0)
-        return np.ascontiguousarray(extents[self._strands].T)
+        return np.ascontiguousarray(extents[self._term_blocks].T)
 
     def reach(self, step: Array, theta: Array) -> Array:
-        """A bound on the change that a step makes to any row's linear predictor. A row has one column of a strand."""
-        order, starts = self._by_strand
+        """A bound on the change that a step makes to any row's linear predictor."""
+        order, starts = self._by_term_block  # a row has only one column of each
         with np.errstate(all="ignore"):
             moves = (np.abs(step) * np.minimum(self.extent, _CERTAIN / np.abs(theta))).T
         return (moves if len(starts) == len(order) else np.maximum.reduceat(moves[order], starts)).sum(axis=0)
 
-    def root_to_model(self, root: Array) -> Array:
-        return root if self.lift is None else root @ self.lift.swapaxes(1, 2)
+    def factor_to_model(self, factor: Array) -> Array:
+        return factor if self.lift is None else factor @ self.lift.swapaxes(1, 2)
 
     def selecting(self, parameters: Array) -> Array:
         """(groups, chosen, parameters): rows that read the model's parameters off working ones."""
@@ -120,8 +120,8 @@ def changed(problem: Problem, change: Array | None, free_columns: Array) -> Prob
     coefficients = np.zeros((len(columns), len(change), layout.width))
     coefficients[:, :, slots] = change[:, :, columns].transpose(2, 0, 1)
     slots[columns] = layout.width + np.arange(len(columns))
-    strands = [Strand(linear(layout, c, problem.family.group)) for c in coefficients]
-    return replace(problem, design_layout=layout.extended(strands), slots=slots)
+    term_blocks = [TermBlock(linear(layout, c, problem.family.group)) for c in coefficients]
+    return replace(problem, design_layout=layout.extended(term_blocks), slots=slots)
 
 
 def ranges_of(values: Sequence[Expr]) -> Steps[dict[Expr, tuple[Array, Array]]]:
@@ -135,7 +135,9 @@ def ranges_of(values: Sequence[Expr]) -> Steps[dict[Expr, tuple[Array, Array]]]:
 def with_ranges(basis: Basis) -> Steps[Basis]:
     if basis.ranges is not None:
         return basis
-    values = dict.fromkeys(strand.value for strand in basis.problem.design_layout.strands if strand.value != ONE)
+    values = dict.fromkeys(
+        term_block.value for term_block in basis.problem.design_layout.term_blocks if term_block.value != ONE
+    )
     basis = replace(basis, ranges=(yield from ranges_of(list(values))))
     if (extreme := (basis.extent > limits.MAGNITUDE).any(axis=0)).any():
         raise OutOfRange(int(basis.problem.family.columns[extreme.argmax()]))
@@ -163,11 +165,11 @@ def _free_columns(problem: Problem) -> Array:
     return free
 
 
-def _with_residuals(change: Array | None, factored: Factored, weak: Array) -> Array:
+def _with_residuals(change: Array | None, cholesky: Cholesky, weak: Array) -> Array:
     """The change of columns, with each weak one replaced by what the earlier ones leave unexplained."""
     change = np.tile(np.eye(weak.shape[1]), (len(weak), 1, 1)) if change is None else change.copy()
     columns = np.flatnonzero(weak.any(axis=0))
-    replaced = change @ factored.residuals(columns)
+    replaced = change @ cholesky.residuals(columns)
     change[:, :, columns] = np.where(weak[:, None, columns], replaced, change[:, :, columns])
     return change
 
@@ -186,15 +188,15 @@ def find_basis(problem: Problem) -> Steps[Basis]:
     _refuse_out_of_range(diagonal(gram), sizes)
     norms = np.sqrt(diagonal(gram))
     for round_ in range(1, _MOST_ROUNDS + 1):
-        factored = Factored(gram, free, _WEAK)
+        cholesky = Cholesky(gram, free, _WEAK)
         parts = norms if change is None else times(np.abs(change).swapaxes(1, 2), norms)
-        residual = np.sqrt(np.maximum(factored.pivots, 1e-13) * diagonal(gram))
+        residual = np.sqrt(np.maximum(cholesky.pivots, 1e-13) * diagonal(gram))
         # Sums of dummies are exact counts, so their pivots need no second look.
-        exact = problem.categorical & (factored.pivots < _ALIASED) & (round_ == 1)
-        weak = free & ~factored.kept
+        exact = problem.categorical & (cholesky.pivots < _ALIASED) & (round_ == 1)
+        weak = free & ~cholesky.kept
         free &= ~((residual <= _ALIASED * parts) | exact | (weak & (round_ == _MOST_ROUNDS)))
         if weak.any():
-            change = _with_residuals(change, factored, weak)
+            change = _with_residuals(change, cholesky, weak)
         unsettled = (weak & free).any(axis=1)
         if not unsettled.any():
             break
@@ -209,8 +211,8 @@ def reconditioned(basis: Basis, problem: Problem, weight: Expr, groups: Array) -
     (gram,) = yield from ask([Gram(weight * working.share, working.design_layout)], groups)
     gram = gram[:, working.slots[:, None], working.slots]
     wanted = free & groups[:, None] & (diagonal(gram) > 1e-200)
-    factored = Factored(gram, wanted, _WEAK)
-    if not (weak := wanted & ~factored.kept).any():
+    cholesky = Cholesky(gram, wanted, _WEAK)
+    if not (weak := wanted & ~cholesky.kept).any():
         return basis
-    change = _with_residuals(basis.change, factored, weak)
+    change = _with_residuals(basis.change, cholesky, weak)
     return _basis(problem, change, free, (yield from _moments(changed(problem, change, free), None)), basis.norms)

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Cross, Gram
+from logit_sql.aggregate.rows import Rows, Steps, ask
 from logit_sql.expr.nodes import Array, squares
 from logit_sql.families.base import Logistic
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
-from logit_sql.solve.estimate import Estimate
-from logit_sql.solve.linalg import Factored, any_of
-from logit_sql.solve.newton import Climb
+from logit_sql.solve.linalg import Cholesky, any_of
+from logit_sql.solve.newton import NewtonSolver
 from logit_sql.solve.problem import Point, Problem
+from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
 from logit_sql.solve.warm_start import sample_fit
-from logit_sql.sums.aggregates import Cross, Gram
-from logit_sql.sums.rows import Rows, Steps, ask
 
 _FAR_OUT = 100  # a term's share of a linear predictor at which the row may be certain
 
@@ -25,18 +25,18 @@ class PenalisedPoint(Point):
     information: Array
 
 
-class Penalised(Climb):
+class Penalised(NewtonSolver):
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         """Two passes, since leverages need the information."""
         problem = self.problem
         (logit,) = problem.logits(theta)
         plain = yield from problem.evaluate([logit], active)
-        factored = Factored(plain.hessian, self.free & active[:, None])
-        penalty = np.where((factored.kept == self.free).all(axis=1), 0.5 * factored.log_determinant(), -np.inf)
+        cholesky = Cholesky(plain.hessian, self.free & active[:, None])
+        penalty = np.where((cholesky.kept == self.free).all(axis=1), 0.5 * cholesky.log_determinant(), -np.inf)
 
         at = Logistic.at(logit)
-        root = problem.spread(factored.root(), problem.placements[0])
-        leverage = at.density * squares(problem.layout, root, problem.family.group) * problem.share
+        factor = problem.spread(cholesky.inverse_factor(), problem.placements[0])
+        leverage = at.density * squares(problem.layout, factor, problem.family.group) * problem.share
         pull, stiffness = yield from ask(
             [Cross(leverage * (at.tail - 0.5), problem.layout), Gram(leverage * at.density, problem.layout)], active
         )
@@ -50,13 +50,13 @@ class Penalised(Climb):
         )
 
 
-def firth(problem: Problem, rows: Rows) -> Steps[Estimate]:
+def firth(problem: Problem, rows: Rows) -> Steps[Solution]:
     basis, theta = yield from _start(problem, rows)
-    climb = Penalised(basis)
-    summit = yield from climb.run(theta, any_of(basis.problem.free))
-    point, no_separation = summit.point, np.zeros(problem.free.shape, bool)
+    solver = Penalised(basis)
+    newton = yield from solver.run(theta, any_of(basis.problem.free))
+    point, no_separation = newton.point, np.zeros(problem.free.shape, bool)
     assert isinstance(point, PenalisedPoint)
-    return Estimate(climb.basis, summit, point.information, point.log_likelihood, summit.converged, no_separation)
+    return Solution(solver.basis, newton, point.information, point.log_likelihood, newton.converged, no_separation)
 
 
 def _start(problem: Problem, rows: Rows) -> Steps[tuple[Basis, Array]]:

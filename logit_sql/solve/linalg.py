@@ -19,7 +19,7 @@ def diagonal(matrices: Array) -> Array:
     return np.einsum("gii->gi", matrices)
 
 
-class Factored:
+class Cholesky:
     """A Cholesky factorisation that leaves out each column which earlier ones explain.
 
     The matrix is scaled to a unit diagonal, so a pivot is 1 - R^2 whatever the columns' units.
@@ -64,7 +64,7 @@ class Factored:
         diagonal(self.unit)[:] = 1
 
     def refine(self, upper: Array, groups: Array) -> None:
-        """Take some groups' factors from a more exact root of the same matrix."""
+        """Take some groups' factors from a more exact factor of the same matrix."""
         self._sparse = None
         lower = upper.swapaxes(1, 2) * np.where(self.kept, self.scale, 1)[:, :, None]
         self.lower[groups] = (lower * np.sign(diagonal(lower))[:, None])[groups]
@@ -100,14 +100,14 @@ class Factored:
             return scale * cho_solve((self.lower[0].T, False), (scale * columns)[0], check_finite=False)
         return scale * np.linalg.solve(self.unit, scale * columns)
 
-    def root(self) -> Array:
+    def inverse_factor(self) -> Array:
         """R such that the inverse is R'R."""
         if self._sparse is not None:
             # With the sparse columns first, most of R is exactly zero, so it is small to save and quick to score by.
             order = np.argsort(~self._sparse, kind="stable")
-            reordered = Factored(self.unit[:, order[:, None], order], self.kept[:, order], 0)
+            reordered = Cholesky(self.unit[:, order[:, None], order], self.kept[:, order], 0)
             if (reordered.kept == self.kept[:, order]).all():
-                return reordered.root()[:, :, np.argsort(order)] * self.scale[:, None]
+                return reordered.inverse_factor()[:, :, np.argsort(order)] * self.scale[:, None]
         if self._one_and_large:
             from scipy.linalg.lapack import dtrtri
 
@@ -134,7 +134,7 @@ class Factored:
         return result
 
 
-def root_of(covariance: Array) -> Array:
+def factor_of(covariance: Array) -> Array:
     """R such that R'R is the given matrix, which may be singular."""
     scale = np.sqrt(np.maximum(diagonal(covariance), 0))
     safe = np.where(scale > 0, scale, 1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from logit_sql.aggregate.rows import Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, with_ranges
-from logit_sql.solve.linalg import Factored
+from logit_sql.solve.linalg import Cholesky
 from logit_sql.solve.problem import Point
 from logit_sql.solve.step_length import shortening
-from logit_sql.sums.rows import Steps, together
 
 MOST_EVALUATIONS = 400
 # A far row can magnify rounding noise past the tolerance. Steps that are this short and gain nothing
@@ -24,7 +24,7 @@ def among(mask: Array) -> Array | slice:
 
 
 @dataclass
-class Summit:
+class NewtonResult:
     theta: Array  # with the last, negligible step taken
     point: Point  # from before that step
     step: Array
@@ -36,7 +36,7 @@ class Summit:
         return self.point.value + 0.5 * (self.point.gradient * self.step).sum(axis=1)
 
 
-class Climb(ABC):
+class NewtonSolver(ABC):
     """The loop, with its decisions as methods for each kind of search to refine.
 
     It stops when the next step can change no row's linear predictor by more than the tolerance. A row's
@@ -61,7 +61,7 @@ class Climb(ABC):
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         """The full step of each of `groups`."""
         at = among(groups)
-        return Factored(point.hessian[at], self.free[at]).solve(point.gradient[at])
+        return Cholesky(point.hessian[at], self.free[at]).solve(point.gradient[at])
 
     def floor(self, point: Point) -> Array:
         """The least value that a step may lead to. It allows for rounding in long sums."""
@@ -78,7 +78,7 @@ class Climb(ABC):
         return None
         yield
 
-    def run(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[Summit]:
+    def run(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[NewtonResult]:
         theta, step = theta.copy(), np.zeros_like(theta)
         converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
         length = np.ones(len(active))
@@ -109,4 +109,4 @@ class Climb(ABC):
             theta[moved] = trial[moved]
             point.update(reached, moved)
         step = np.where(converged[:, None], step, 0)
-        return Summit(theta + step, point, step, converged, iterations)
+        return NewtonResult(theta + step, point, step, converged, iterations)

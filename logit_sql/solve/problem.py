@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Total
+from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, linear
 from logit_sql.families.base import Family, Placement, RowTerms
-from logit_sql.sums.aggregates import Aggregate, Cross, Gram, Total
-from logit_sql.sums.rows import Steps, ask
 
 
 @dataclass
@@ -76,8 +76,8 @@ class Problem:
     def predictors(self, theta: Array) -> list[Expr]:
         return [linear(self.layout, self.spread(theta, p), self.family.group) for p in self.placements]
 
-    def logits(self, theta: Array, drifts: Sequence[Array] = ()) -> list[Expr]:
-        return self.family.logits(self.predictors(theta), [self.predictors(d) for d in drifts], self.offset)
+    def logits(self, theta: Array, directions: Sequence[Array] = ()) -> list[Expr]:
+        return self.family.logits(self.predictors(theta), [self.predictors(d) for d in directions], self.offset)
 
     def gather_vector(self, crosses: Sequence[Array]) -> Array:
         vector = np.zeros(self.free.shape)

@@ -2,31 +2,31 @@
 
 import numpy as np
 
+from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.ascent import Likelihood
-from logit_sql.solve.estimate import Estimate
 from logit_sql.solve.firth import Penalised
-from logit_sql.solve.linalg import Factored, times
-from logit_sql.solve.newton import Climb, among
+from logit_sql.solve.linalg import Cholesky, times
+from logit_sql.solve.newton import NewtonSolver, among
 from logit_sql.solve.problem import Point
 from logit_sql.solve.separation import singularity
-from logit_sql.sums.rows import Steps
+from logit_sql.solve.solution import Solution
 
 _MOST_BISECTIONS = 100
 
 
-class _FromFit(Climb):
+class _FromFit(NewtonSolver):
     """A search on a fit's own objective, penalised or not, that reads some of the model's parameters."""
 
-    def __init__(self, estimate: Estimate, penalised: bool, parameters: Array, tolerance: float) -> None:
-        super().__init__(estimate.basis, tolerance)
-        self.estimate = estimate
-        self.reads = estimate.basis.selecting(parameters) * self.free[:, None]
-        self.singular = singularity(estimate.drifts, len(self.free))
+    def __init__(self, solution: Solution, penalised: bool, parameters: Array, tolerance: float) -> None:
+        super().__init__(solution.basis, tolerance)
+        self.solution = solution
+        self.reads = solution.basis.selecting(parameters) * self.free[:, None]
+        self.singular = singularity(solution.separating_directions, len(self.free))
         if penalised:
-            self.objective: Climb = Penalised(estimate.basis)
+            self.objective: NewtonSolver = Penalised(solution.basis)
         else:
-            self.objective = Likelihood(estimate.basis, tolerance, estimate.drifts)
+            self.objective = Likelihood(solution.basis, tolerance, solution.separating_directions)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         return self.objective.evaluate(theta, active)
@@ -34,7 +34,7 @@ class _FromFit(Climb):
     def directions(self, point: Point, at: Array | slice) -> tuple[Array, Array]:
         """The Newton step, and the cheapest ways to move the parameters that are read."""
         columns = np.concatenate([point.gradient[at, :, None], self.reads[at].swapaxes(1, 2)], axis=2)
-        solved = Factored(point.hessian[at], self.free[at], self.singular[at]).solve_many(columns)
+        solved = Cholesky(point.hessian[at], self.free[at], self.singular[at]).solve_many(columns)
         return solved[..., 0], solved[..., 1:]
 
 
@@ -58,26 +58,26 @@ class _Limit(_FromFit):
 
 
 def profile_limit(
-    estimate: Estimate, penalised: bool, parameter: int, side: int, drop: float, groups: Array
+    solution: Solution, penalised: bool, parameter: int, side: int, drop: float, groups: Array
 ) -> Steps[Array]:
     """The parameter's value, on one side, at which the profile has fallen by `drop`; NaN if not found."""
-    search = _Limit(estimate, penalised, np.array([parameter]), 1e-7)
-    search.side, search.target = side, estimate.summit.value - drop
-    theta = estimate.theta.copy()
-    theta[groups] += search.propose(theta, estimate.summit.point, groups)
-    summit = yield from search.run(theta, groups)
-    found = summit.converged & (np.abs(summit.point.value - search.target) < 1e-3)
-    limit = np.where(found, times(search.reads, summit.theta)[:, 0], np.nan)
+    search = _Limit(solution, penalised, np.array([parameter]), 1e-7)
+    search.side, search.target = side, solution.newton.value - drop
+    theta = solution.theta.copy()
+    theta[groups] += search.propose(theta, solution.newton.point, groups)
+    newton = yield from search.run(theta, groups)
+    found = newton.converged & (np.abs(newton.point.value - search.target) < 1e-3)
+    limit = np.where(found, times(search.reads, newton.theta)[:, 0], np.nan)
     if (lost := groups & ~found).any():
-        limit[lost] = (yield from _bisected(estimate, penalised, parameter, side, search.target, lost))[lost]
+        limit[lost] = (yield from _bisected(solution, penalised, parameter, side, search.target, lost))[lost]
     return limit
 
 
 def _bisected(
-    estimate: Estimate, penalised: bool, parameter: int, side: int, target: Array, groups: Array
+    solution: Solution, penalised: bool, parameter: int, side: int, target: Array, groups: Array
 ) -> Steps[Array]:
     """Slow but sure, for profiles that are far from a parabola: walk out past the limit, then close in."""
-    search, theta = _Held(estimate, penalised, np.array([parameter]), 1e-6), estimate.theta.copy()
+    search, theta = _Held(solution, penalised, np.array([parameter]), 1e-6), solution.theta.copy()
     inside, outside = times(search.reads, theta)[:, 0], np.full(len(groups), np.nan)
     stride = side / np.where(groups, search.scale[:, parameter], 1)
     for _ in range(_MOST_BISECTIONS):
@@ -87,10 +87,10 @@ def _bisected(
         trial = np.where(np.isnan(outside), inside + stride, (inside + outside) / 2)
         search.held_at, start = trial[:, None], theta.copy()
         start[:, parameter] += trial - inside
-        summit = yield from search.run(start, active)
-        within = active & (summit.value >= target)
+        newton = yield from search.run(start, active)
+        within = active & (newton.value >= target)
         theta[within], inside[within], outside[active & ~within] = (
-            summit.theta[within],
+            newton.theta[within],
             trial[within],
             trial[active & ~within],
         )
@@ -105,16 +105,16 @@ class _Held(_FromFit):
         at = among(groups)
         newton, along = self.directions(point, at)
         reads = self.reads[at]
-        multipliers = Factored(reads @ along, reads.any(axis=2)).solve(
+        multipliers = Cholesky(reads @ along, reads.any(axis=2)).solve(
             times(reads, theta[at] + newton) - (0 if self.held_at is None else self.held_at[at])
         )
         return newton - times(along, multipliers)
 
 
-def penalised_maximum_without(estimate: Estimate, parameters: Array, groups: Array) -> Steps[Array]:
+def penalised_maximum_without(solution: Solution, parameters: Array, groups: Array) -> Steps[Array]:
     """The best penalised log-likelihood with some parameters at zero, under the full model's penalty."""
-    search = _Held(estimate, True, parameters, 1e-5)
-    theta = estimate.theta.copy()
-    theta[groups] += search.propose(theta, estimate.summit.point, groups)
-    summit = yield from search.run(theta, groups)
-    return np.where(summit.converged, summit.value, np.nan)
+    search = _Held(solution, True, parameters, 1e-5)
+    theta = solution.theta.copy()
+    theta[groups] += search.propose(theta, solution.newton.point, groups)
+    newton = yield from search.run(theta, groups)
+    return np.where(newton.converged, newton.value, np.nan)

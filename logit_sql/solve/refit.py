@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from logit_sql.aggregate.rows import Rows, Steps
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.ascent import Likelihood
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.estimate import Estimate
 from logit_sql.solve.likelihood import maximum_likelihood
-from logit_sql.solve.linalg import Factored, times
+from logit_sql.solve.linalg import Cholesky, times
 from logit_sql.solve.problem import Point, Problem
+from logit_sql.solve.solution import Solution
 from logit_sql.solve.warm_start import Start, sample_fit, with_borrowed_hessian
-from logit_sql.sums.rows import Rows, Steps
 
 _QUICK_EVALUATIONS = 10
 
@@ -30,24 +30,24 @@ class _ValueOnly(Likelihood):
         return (reach < self.tolerance) & (error < 1e-9 + 1e-7 * (self._full_value - point.value))
 
 
-def refit(problem: Problem, full: Estimate, dropped: Array, rows: Rows) -> Steps[tuple[Array, Array]]:
+def refit(problem: Problem, full: Solution, dropped: Array, rows: Rows) -> Steps[tuple[Array, Array]]:
     """The log-likelihood without the `dropped` parameters, and the number of parameters left."""
     reduced = replace(problem, free=problem.free & ~dropped & full.converged[:, None])
-    regular = full.basis.change is None and not full.basis.aliased.any() and not full.drifts
+    regular = full.basis.change is None and not full.basis.aliased.any() and not full.separating_directions
     basis = replace(full.basis, problem=reduced) if regular else None
     if basis is not None and rows.sample is not None:
         theta = yield from _near_maximum(basis, full, rows)
-        summit = yield from _ValueOnly(basis, full.log_likelihood).run(theta, full.converged, _QUICK_EVALUATIONS)
-        if (summit.converged == full.converged).all():
-            return np.where(summit.converged, summit.value, np.nan), reduced.free.sum(axis=1)
+        newton = yield from _ValueOnly(basis, full.log_likelihood).run(theta, full.converged, _QUICK_EVALUATIONS)
+        if (newton.converged == full.converged).all():
+            return np.where(newton.converged, newton.value, np.nan), reduced.free.sum(axis=1)
     found = yield from maximum_likelihood(reduced, rows, 1e-5, basis)
     return np.where(found.converged, found.log_likelihood, np.nan), found.problem.free.sum(axis=1)
 
 
-def _near_maximum(basis: Basis, full: Estimate, rows: Rows) -> Steps[Array]:
+def _near_maximum(basis: Basis, full: Solution, rows: Rows) -> Steps[Array]:
     """The full fit's quadratic says where a weak term's refit ends; for a strong one the sample does."""
-    theta = Factored(full.information, basis.problem.free).solve(times(full.information, full.theta))
+    theta = Cholesky(full.information, basis.problem.free).solve(times(full.information, full.theta))
     guess = sample_fit(basis.problem, rows, basis) if basis.size(theta - full.theta).max() > 0.02 else None
-    if guess is None or guess.drifts or not guess.converged.all():
+    if guess is None or guess.separating_directions or not guess.converged.all():
         return theta
     return (yield from with_borrowed_hessian(Start(basis, guess.theta, []), guess, rows, 1e-3)).theta

@@ -9,33 +9,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Least
+from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ZERO, Array, fold, where
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Factored, times
-from logit_sql.sums.aggregates import Least
-from logit_sql.sums.rows import Steps, ask
+from logit_sql.solve.linalg import Cholesky, times
 
 SINGULAR = 1e-10  # the pivot below which the remaining rows say nothing about a parameter
 _MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
 _NONE = 1e300
 
 
-def singularity(drifts: Sequence[Array], n_groups: int) -> Array:
+def singularity(directions: Sequence[Array], n_groups: int) -> Array:
     """The pivot below which each group's Hessian counts as singular."""
-    return np.where(drifts[0].any(axis=1), SINGULAR, 1e-13) if drifts else np.full(n_groups, 1e-13)
+    return np.where(directions[0].any(axis=1), SINGULAR, 1e-13) if directions else np.full(n_groups, 1e-13)
 
 
-def with_direction(drifts: Sequence[Array], direction: Array) -> list[Array]:
+def with_direction(directions: Sequence[Array], direction: Array) -> list[Array]:
     """The directions found so far, with each group's new one after its earlier ones."""
     joined, unplaced = [], direction.any(axis=1, keepdims=True)
-    for drift in drifts:
-        room = unplaced & ~drift.any(axis=1, keepdims=True)
-        joined.append(np.where(room, direction, drift))
+    for earlier in directions:
+        room = unplaced & ~earlier.any(axis=1, keepdims=True)
+        joined.append(np.where(room, direction, earlier))
         unplaced = unplaced & ~room
     return [*joined, direction * unplaced] if unplaced.any() else joined
 
 
-def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Array) -> Steps[Array]:
+def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups: Array) -> Steps[Array]:
     """A separating direction near the candidate, or zeros, for each group.
 
     It is scaled so that each row which it moves gains at least 1.
@@ -43,22 +43,22 @@ def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Arr
     problem, family = basis.problem, basis.problem.family
     candidate = candidate * groups[:, None]
     harmless = family.start(np.zeros(len(groups))) * problem.free
-    predictors = [problem.predictors(d) for d in (*drifts, candidate * (0.5 / _MOVED))]
+    predictors = [problem.predictors(d) for d in (*directions, candidate * (0.5 / _MOVED))]
     remaining = yield from problem.evaluate(family.logits(problem.predictors(harmless), predictors, ZERO), groups)
 
     # Keep the part of the candidate that leaves the remaining rows exactly where they are.
     at = np.flatnonzero(groups)
-    factored = Factored(remaining.hessian[at], problem.free[at], SINGULAR)
+    cholesky = Cholesky(remaining.hessian[at], problem.free[at], SINGULAR)
     direction = np.zeros_like(candidate)
-    direction[at] = candidate[at] - factored.solve(times(remaining.hessian[at], candidate[at]))
-    direction[at] *= (factored.kept != problem.free[at]).any(axis=1)[:, None]
+    direction[at] = candidate[at] - cholesky.solve(times(remaining.hessian[at], candidate[at]))
+    direction[at] *= (cholesky.kept != problem.free[at]).any(axis=1)[:, None]
     size = (np.abs(direction) * basis.scale).sum(axis=1)
     if not size.any():
         return direction
     direction /= np.where(size > 0, size, 1)[:, None]
 
-    gains = family.margins(family.logits(problem.predictors(direction), [], ZERO))
-    earlier = family.margins(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))
+    gains = family.separation_gains(family.logits(problem.predictors(direction), [], ZERO))
+    earlier = family.separation_gains(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))
     gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, earlier)]
     noise = 1e-12
     worst, least_gain = yield from ask(
@@ -68,11 +68,11 @@ def certify(basis: Basis, drifts: Sequence[Array], candidate: Array, groups: Arr
     return direction * np.divide(1, least_gain, out=np.zeros(len(size)), where=proven)[:, None]
 
 
-def undetermined(basis: Basis, factored: Factored, groups: Array) -> Array:
+def undetermined(basis: Basis, cholesky: Cholesky, groups: Array) -> Array:
     """The model's parameters that can move without changing any row that is left."""
-    lost = basis.problem.free & ~factored.kept & groups[:, None]
+    lost = basis.problem.free & ~cholesky.kept & groups[:, None]
     columns = np.flatnonzero(lost.any(axis=0))
-    null_space = factored.residuals(columns) * lost[:, None, columns]
+    null_space = cholesky.residuals(columns) * lost[:, None, columns]
     effect = np.abs(null_space) * basis.scale[..., None]
     null_space *= effect > 1e-7 * effect.max(axis=1, keepdims=True)
     if basis.lift is not None:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Total
+from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.families.binary import Logit
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Factored
-from logit_sql.sums.aggregates import Total
-from logit_sql.sums.rows import Steps, ask
+from logit_sql.solve.linalg import Cholesky
 
 
 def start_of(basis: Basis) -> Steps[Array]:
@@ -28,7 +28,7 @@ def _discriminant_step(basis: Basis) -> Array:
     n = np.maximum(basis.gram[:, :1, 0], 1e-300)
     rate = basis.outcome_sums[:, :1] / n
     gradient = basis.outcome_sums - rate * basis.gram[:, 0]
-    step = Factored(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
+    step = Cholesky(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
     step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
     # With rare events it can overshoot without bound.
     return step / np.maximum((np.abs(step) * basis.scale)[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)

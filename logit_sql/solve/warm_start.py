@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.ascent import Likelihood, Watcher
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
-from logit_sql.solve.estimate import Estimate
-from logit_sql.solve.linalg import Factored, any_of, times
+from logit_sql.solve.linalg import Cholesky, any_of, times
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.separation import certify, with_direction
+from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
-from logit_sql.sums.rows import Rows, Steps, together
 
 _ROUGH = 0.05  # a step size at which a sample's fit is close enough
 _WIDE = 100  # terms from which a Hessian costs as much as dozens of gradients
@@ -27,7 +27,7 @@ _MOST_BORROWED_STEPS = 25
 class Start(NamedTuple):
     basis: Basis
     theta: Array
-    drifts: list[Array]  # proven on all rows
+    directions: list[Array]  # proven on all rows
 
 
 class _RoughLikelihood(Likelihood):
@@ -38,21 +38,21 @@ class _RoughLikelihood(Likelihood):
         return self.basis.size(step)
 
 
-def sample_fit(problem: Problem, rows: Rows, basis: Basis | None = None) -> Estimate | None:
+def sample_fit(problem: Problem, rows: Rows, basis: Basis | None = None) -> Solution | None:
     """A rough fit to the sample of the rows, which starts from the sample's own sample if it has one."""
     sample = rows.sample
     if sample is None:
         return None
 
-    def steps() -> Steps[Estimate]:
+    def steps() -> Steps[Solution]:
         start = yield from start_from(sample_fit(problem, sample, basis), problem, basis)
-        climb = _RoughLikelihood(start.basis, _ROUGH, start.drifts)
-        return (yield from climb.maximise(start.theta, any_of(start.basis.problem.free), 100))
+        solver = _RoughLikelihood(start.basis, _ROUGH, start.directions)
+        return (yield from solver.maximise(start.theta, any_of(start.basis.problem.free), 100))
 
     return sample.run(steps())
 
 
-def start_from(guess: Estimate | None, problem: Problem, basis: Basis | None) -> Steps[Start]:
+def start_from(guess: Solution | None, problem: Problem, basis: Basis | None) -> Steps[Start]:
     """The guess, in the groups where any separation that it found holds for these rows too."""
     if basis is None:
         # Columns that are independent in a sample are independent in all rows.
@@ -63,28 +63,28 @@ def start_from(guess: Estimate | None, problem: Problem, basis: Basis | None) ->
     def carried(vector: Array) -> Array:
         return vector if guess.basis is basis else basis.carried(vector, guess.basis)
 
-    sound, drifts = guess.converged | ~any_of(basis.problem.free), list[Array]()
-    for drift in guess.drifts:
-        if (suspects := sound & any_of(drift)).any():
-            direction = yield from certify(basis, drifts, carried(drift), suspects)
-            drifts, sound = with_direction(drifts, direction), sound & (any_of(direction) | ~suspects)
+    sound, directions = guess.converged | ~any_of(basis.problem.free), list[Array]()
+    for candidate in guess.separating_directions:
+        if (suspects := sound & any_of(candidate)).any():
+            direction = yield from certify(basis, directions, carried(candidate), suspects)
+            directions, sound = with_direction(directions, direction), sound & (any_of(direction) | ~suspects)
     theta = carried(guess.theta)
     if not sound.all():
         theta = np.where(sound[:, None], theta, (yield from start_of(basis)))
-    return Start(basis, theta, drifts)
+    return Start(basis, theta, directions)
 
 
-def with_borrowed_hessian(start: Start, guess: Estimate, rows: Rows, tolerance: float) -> Steps[Start]:
+def with_borrowed_hessian(start: Start, guess: Solution, rows: Rows, tolerance: float) -> Steps[Start]:
     """Steps that take only the gradient from the rows, which pays where reading them costs less than a Hessian."""
-    if not (rows.stable and rows.local) or guess.drifts or guess.basis is not start.basis:
+    if not (rows.stable and rows.local) or guess.separating_directions or guess.basis is not start.basis:
         return start
     basis, theta, problem = start.basis, start.theta, start.basis.problem
-    wide, last_reach, history = len(problem.layout.strands) > _WIDE, np.inf, list[tuple[Array, Array]]()
+    wide, last_reach, history = len(problem.layout.term_blocks) > _WIDE, np.inf, list[tuple[Array, Array]]()
     for _ in range(_MOST_BORROWED_STEPS):
         wanted = [with_ranges(basis), problem.gradient(problem.logits(theta), guess.converged)]
         basis, gradient = yield from together(wanted)
         history.append((theta, gradient))
-        step = _quasi_newton_step(guess.factored, history)
+        step = _quasi_newton_step(guess.cholesky, history)
         reach, size = basis.reach(step, theta).max(), basis.size(step).max()
         if not (reach < 0.9 * last_reach and size < 0.5):
             break  # the sample's Hessian does not fit these rows
@@ -94,7 +94,7 @@ def with_borrowed_hessian(start: Start, guess: Estimate, rows: Rows, tolerance: 
     return start._replace(basis=basis, theta=theta)
 
 
-def _quasi_newton_step(hessian: Factored, history: list[tuple[Array, Array]]) -> Array:
+def _quasi_newton_step(hessian: Cholesky, history: list[tuple[Array, Array]]) -> Array:
     """L-BFGS: the Hessian is mended by how the gradient has changed between the points in the history."""
 
     def dot(a: Array, b: Array) -> Array:
@@ -118,9 +118,9 @@ class CorrectedLikelihood(Likelihood):
     patience = 2  # a good start needs no shortened steps, and the null model is the better start then
 
     def __init__(self, start: Start, tolerance: float, watch: Watcher | None, sample: Rows) -> None:
-        super().__init__(start.basis, tolerance, start.drifts, watch)
+        super().__init__(start.basis, tolerance, start.directions, watch)
         self._sample = sample
-        self._last_theta = start.theta if len(self.problem.layout.strands) > _WIDE else None  # one pass may do
+        self._last_theta = start.theta if len(self.problem.layout.term_blocks) > _WIDE else None  # one pass may do
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         step = np.zeros_like(theta)
@@ -128,7 +128,7 @@ class CorrectedLikelihood(Likelihood):
         size = self.basis.size(step)
         if size.max() > 0.5 or self.reach(step, theta).max() ** 2 < self.tolerance:
             return step[groups]
-        ends = [self.problem.evaluate(self.problem.logits(end, self.drifts)) for end in (theta, theta + step)]
+        ends = [self.problem.evaluate(self.problem.logits(end, self.directions)) for end in (theta, theta + step)]
         before, after = self._sample.run(together(ends))
         if not (before.usable & after.usable).all():
             return step[groups]

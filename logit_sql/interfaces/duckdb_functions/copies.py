@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from logit_sql.engines.files import data_files, in_hive, open_files, versions
-from logit_sql.engines.needs import Needs
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.schema import ColumnType
+from logit_sql.io.files import data_files, in_hive, open_files, versions
+from logit_sql.io.needs import Needs
 from logit_sql.options import FILE_OPTIONS, Options
 
 ROW_NUMBER = "logit_row_number"

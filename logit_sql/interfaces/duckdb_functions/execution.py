@@ -18,11 +18,8 @@ from logit_sql.api.fit import Fit, to_arrow
 from logit_sql.api.scoring import reading_options, scorable
 from logit_sql.design.factors import spelled
 from logit_sql.design.levels import NotBinary
-from logit_sql.engines import arrow
 from logit_sql.engines.duckdb_table import kind_of, without_extensions
-from logit_sql.engines.needs import Needs, matching
 from logit_sql.engines.polars_table import PolarsTable
-from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Expr, columns_in
 from logit_sql.expr.schema import ColumnType, Schema
@@ -30,10 +27,13 @@ from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, Call
 from logit_sql.interfaces.duckdb_functions.copies import Copy
 from logit_sql.interfaces.duckdb_functions.planning import FILLER, Planner, digest
 from logit_sql.interfaces.duckdb_functions.statements import REGISTRATIONS, Inbox, held
+from logit_sql.io import arrow
+from logit_sql.io.needs import Needs, matching
+from logit_sql.io.source import Source
+from logit_sql.model import storage
+from logit_sql.model.model import Model
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, predictions
 from logit_sql.options import FILE_OPTIONS, Options
-from logit_sql.results import storage
-from logit_sql.results.model import Model
-from logit_sql.results.scoring import PREDICT_ARGUMENTS, check_columns, predictions
 
 Column = Any  # an Arrow array
 _TRUES = pa.repeat(True, 4_096)

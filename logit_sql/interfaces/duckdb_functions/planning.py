@@ -9,9 +9,6 @@ from typing import Any
 from logit_sql.api.scoring import needs_of, reading_options
 from logit_sql.design.factors import spelled
 from logit_sql.engines.duckdb_table import checked_condition
-from logit_sql.engines.files import could_name_table, data_files, file_format
-from logit_sql.engines.needs import Needs
-from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.nodes import Expr
@@ -21,11 +18,14 @@ from logit_sql.expr.to_sql import to_sql
 from logit_sql.interfaces.duckdb_functions.calls import Call, result_columns, template
 from logit_sql.interfaces.duckdb_functions.copies import ROW_NUMBER, Copies, parquet_relation
 from logit_sql.interfaces.duckdb_functions.session import Session, relation, stored_models
+from logit_sql.io.files import could_name_table, data_files, file_format
+from logit_sql.io.needs import Needs
+from logit_sql.io.source import Source
+from logit_sql.model import storage
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import key_names
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, output_names, predictions
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, checked_arguments
-from logit_sql.results import storage
-from logit_sql.results.model import Model
-from logit_sql.results.schemas import key_names
-from logit_sql.results.scoring import PREDICT_ARGUMENTS, output_names, predictions
 
 FILLER = "logit_filler"
 _KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}

@@ -9,11 +9,11 @@ from typing import Any
 import duckdb
 
 from logit_sql.engines.duckdb_table import DuckDBTable, single_select
-from logit_sql.engines.files import could_name_table, file_format, finds_files, names_file
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError
+from logit_sql.estimation import hints
 from logit_sql.expr.dialects import DUCKDB
-from logit_sql.inference import hints
+from logit_sql.io.files import could_name_table, file_format, finds_files, names_file
 
 # Each connection has its own, so a cursor must be told the caller's.
 LOCAL_SETTINGS = ("search_path", "file_search_path", "home_directory")

@@ -10,12 +10,12 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
-from logit_sql.engines import arrow
 from logit_sql.engines.duckdb_table import without_extensions
-from logit_sql.engines.spool import Spool
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.duckdb_functions.copies import Copies
 from logit_sql.interfaces.duckdb_functions.session import Session
+from logit_sql.io import arrow
+from logit_sql.io.spool import Spool
 
 _SCHEMA = pa.schema({"token": pa.int64()})
 _CHUNK_ROWS, _BATCH_ROWS = 2_048, 122_880

@@ -9,7 +9,6 @@ from enum import IntEnum
 from pathlib import Path
 
 from logit_sql.api.entry import quiet_fit
-from logit_sql.engines.files import names_file
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError, listing
 from logit_sql.interfaces.jobs import gates
@@ -20,6 +19,7 @@ from logit_sql.interfaces.jobs.recording import Recorder
 from logit_sql.interfaces.jobs.retrying import worth_a_retry
 from logit_sql.interfaces.jobs.store import Store
 from logit_sql.interfaces.jobs.url import postgres_url
+from logit_sql.io.files import names_file
 
 
 class Exit(IntEnum):

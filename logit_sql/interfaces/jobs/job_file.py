@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from logit_sql.engines.files import names_file
 from logit_sql.errors import LogitError, listing
 from logit_sql.formula.parser import parse
+from logit_sql.io.files import names_file
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, checked_request
 from logit_sql.options import OPTIONS, Argument, Options, checked_arguments
-from logit_sql.results.scoring import PREDICT_ARGUMENTS, checked_request
 
 _TEXT = Argument("text", "")
 _DESTINATIONS = ("database", "database_env", "output")

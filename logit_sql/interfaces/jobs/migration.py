@@ -10,7 +10,7 @@ from itertools import takewhile
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.jobs.columns import spelled_in
 from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
-from logit_sql.results.schemas import SCHEMAS, key_names
+from logit_sql.model.schemas import SCHEMAS, key_names
 
 FORMAT_VERSION = 2
 

@@ -16,7 +16,7 @@ from logit_sql.interfaces.jobs.log import Log
 from logit_sql.interfaces.jobs.migration import FORMAT_VERSION, SIGNATURES, migrate, stored_version
 from logit_sql.interfaces.jobs.scores import Scores, held_scores
 from logit_sql.interfaces.jobs.store import Part, Stamp, Store
-from logit_sql.results.storage import STORED_TABLES
+from logit_sql.model.storage import STORED_TABLES
 
 _RUNS = {"failures": pl.String, "format_version": pl.Int64, "n_scored": pl.Int64, "n_unscored": pl.Int64}
 

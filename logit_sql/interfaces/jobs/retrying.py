@@ -4,8 +4,8 @@ import errno
 import os
 import re
 
-from logit_sql.engines.source import library
 from logit_sql.errors import LogitError
+from logit_sql.io.source import library
 
 # DuckDB's words on POSIX and on Windows.
 FILE_IS_LOCKED = re.compile("Could not set lock on file|being used by another process|File is already open in")

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from logit_sql.api.scoring import reading_options, scorable
-from logit_sql.engines.source import Source
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.schema import UNREAD, Schema
 from logit_sql.interfaces.jobs.job_file import FitStep
 from logit_sql.interfaces.jobs.store import Part, Store
+from logit_sql.io.source import Source
+from logit_sql.model.model import Model
+from logit_sql.model.scoring import keeps_limit, predictions
+from logit_sql.model.unscored import reason, unscored_message
 from logit_sql.options import FILE_OPTIONS
-from logit_sql.results.model import Model
-from logit_sql.results.scoring import keeps_limit, predictions
-from logit_sql.results.unscored import reason, unscored_message
 
 
 class Scores(NamedTuple):

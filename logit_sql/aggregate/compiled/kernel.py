@@ -1,0 +1,182 @@
+"""A plan translated into the machine's instructions."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import erfcx
+
+from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.compiled import machine
+from logit_sql.aggregate.compiled.machine import STRIP, Op
+from logit_sql.aggregate.compiled.products import gram_space
+from logit_sql.aggregate.compiled.simd import WIDTH
+from logit_sql.aggregate.kernel import OPERATIONS, Kernel
+from logit_sql.aggregate.plan import Plan, Step
+from logit_sql.expr.nodes import Array, is_code
+
+# Truth values are 0 and 1, and codes are whole doubles until they are used as codes.
+_SYNONYMS = {"and": "MUL", "or": "GREATEST", "indicator": "COPY", "integer": "COPY"}
+_ZEROS = 0  # the register that holds them
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of PyUFuncObject, from NumPy's public C interface."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("loops", ctypes.POINTER(ctypes.c_ssize_t)),
+        ("data", ctypes.POINTER(ctypes.c_ssize_t)),
+        ("n_types", ctypes.c_int),
+    )
+
+
+@cache
+def _loop(op: str) -> tuple[int, int]:
+    """NumPy's own vectorised loop for doubles, and its data. Numba's exp and log take a row at a time."""
+    ufunc: Any = erfcx if op == "erfcx" else OPERATIONS[op]
+    index, fields = ufunc.types.index("d" * ufunc.nin + "->d"), _Ufunc.from_address(id(ufunc))
+    if (*fields.counts[:3], fields.n_types) != (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes):
+        raise RuntimeError("this NumPy lays out its ufuncs in another way")
+    return fields.loops[index], fields.data[index] if fields.data else 0
+
+
+def _address(array: Array) -> int:
+    return array.__array_interface__["data"][0]
+
+
+class CompiledKernel(Kernel):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._offsets: list[int] = []  # of each register in a thread's own space, in doubles
+        self._space_size = 0
+        self._constants: dict[int, float] = {}
+        self._bound: list[tuple[int, str, Any]] = []  # registers that point outside the space
+        self._shared: dict[Any, int] = {}
+        self._idle: list[int] = []
+        self._instructions: list[Sequence[int]] = []
+        self._matrices: list[Sequence[int]] = []
+        self._term_blocks: list[Sequence[int]] = []
+        self._arrays: list[Array] = []  # kept alive, since instructions hold their addresses
+        self._local = threading.local()
+        self._reserve(STRIP)
+        self._group = _ZEROS if plan.coding.group is None else self._bind("input", plan.coding.group)
+        self._results: list[int] = []
+        self._temporaries: set[int] = set()
+        for step, spent in zip(plan.steps, self._spent):
+            self._results.append(self._translate(step))
+            self._idle += [self._results[i] for i in spent if i in self._temporaries]
+        self._tables = [
+            np.array(rows, np.int64).reshape(len(rows), width)
+            for rows, width in ((self._instructions, 8), (self._matrices, 7), (self._term_blocks, 3))
+        ]
+        self._strides = np.zeros(len(self._offsets), np.int64)
+        for register, kind, detail in self._bound:
+            self._strides[register] = 0 if kind == "state" else 4 if kind == "input" and is_code(detail) else 8
+
+    def _reserve(self, size: int) -> int:
+        self._offsets.append(self._space_size)
+        self._space_size += -(-size // WIDTH) * WIDTH + WIDTH  # the gap keeps strips out of each other's cache sets
+        return len(self._offsets) - 1
+
+    def _once(self, key: Any, size: int) -> int:
+        if key not in self._shared:
+            self._shared[key] = self._reserve(size)
+        return self._shared[key]
+
+    def _bind(self, kind: str, detail: Any) -> int:
+        self._bound.append((self._reserve(0), kind, detail))
+        return self._bound[-1][0]
+
+    def _emit(self, op: Op, result: int, *args: int, address: int = 0, size: int = 0, matrix: int = 0) -> int:
+        self._instructions.append((op, result, *args, *[_ZEROS] * (3 - len(args)), address, size, matrix))
+        return result
+
+    def _temporary(self) -> int:
+        self._temporaries.add(len(self._results))
+        return self._idle.pop() if self._idle else self._reserve(STRIP)
+
+    def _numbers(self, step: int) -> int:
+        op, _, detail = self.plan.steps[step]
+        if op != "input" or not is_code(detail):
+            return self._results[step]
+        return self._shared.get(step) or self._emit(Op.FROM_CODE, self._once(step, STRIP), self._results[step])
+
+    def _codes(self, step: int, size: int) -> int:
+        op, _, detail = self.plan.steps[step]
+        if op == "input" and is_code(detail):
+            return self._results[step]
+        return self._emit(Op.TO_CODE, self._reserve(STRIP), self._results[step], size=size)
+
+    def _held(self, array: Array) -> int:
+        self._arrays.append(np.ascontiguousarray(array, float))
+        return _address(self._arrays[-1])
+
+    def _translate(self, step: Step) -> int:
+        op, args, detail = step
+        if op == "input":
+            return self._bind(op, detail)
+        if op == "const":
+            self._constants[self._space_size] = detail
+            return self._reserve(STRIP)
+        if op == "matrix":
+            return self._describe(step)
+        if op == "pick":
+            return self._emit(Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail))
+        if op == "output":
+            return self._emit(Op.COPY, self._bind(op, detail), self._numbers(args[0]))
+        if op in ("total", "minimum", "range"):
+            return self._emit(Op[op.upper()], self._bind("state", detail), self._numbers(args[0]))
+        if op in ("cross", "magnitudes", "gram"):
+            state, weight = self._bind("state", detail), self._numbers(args[1])
+            return self._emit(Op[op.upper()], state, weight, matrix=self._results[args[0]])
+        if op in ("linear", "squares"):
+            rank, spare = (1, _ZEROS) if op == "linear" else (detail.shape[1], self._once("row", STRIP))
+            where = {"address": self._held(detail), "size": rank, "matrix": self._results[args[0]]}
+            return self._emit(Op[op.upper()], self._temporary(), spare, **where)
+        operands, name = [self._numbers(arg) for arg in args], _SYNONYMS.get(op, op.upper())
+        if name in Op.__members__:
+            return self._emit(Op[name], self._temporary(), *operands)
+        loop, data = _loop(op)
+        return self._emit(
+            Op.UNARY if len(args) == 1 else Op.BINARY, self._temporary(), *operands, address=loop, size=data
+        )
+
+    def _describe(self, step: Step) -> int:
+        layout, parts = step.detail, iter(step.args)
+        dense, coded = [], []
+        for term_block, start in zip(layout.term_blocks, layout.starts):
+            value = self._numbers(next(parts))
+            if term_block.code is None:
+                dense.append((value, _ZEROS, start))
+            else:
+                coded.append((value, self._codes(next(parts), term_block.size), start))
+        # A vector must not reach past the end of a row of the Gram matrix.
+        n_leading = min(sum(start == j for j, (_, _, start) in enumerate(dense)), layout.width // WIDTH * WIDTH)
+        # Padding in the working space must stay zero, so only matrices of one shape share it.
+        spaces = [self._once((kind, len(dense), n_leading), gram_space(len(dense))) for kind in ("dense", "scattered")]
+        first = len(self._term_blocks)
+        self._term_blocks += dense + coded
+        self._matrices.append((first, len(self._term_blocks), len(dense), n_leading, layout.width, *spaces))
+        return len(self._matrices) - 1
+
+    def _own_registers(self) -> Array:
+        if not hasattr(self._local, "starts"):
+            space = self._local.space = np.zeros(self._space_size + WIDTH)
+            aligned = space[-_address(space) % (8 * WIDTH) // 8 :]
+            for offset, value in self._constants.items():
+                aligned[offset : offset + STRIP] = value
+            self._local.starts = _address(aligned) + 8 * np.array(self._offsets, np.int64)
+        return self._local.starts
+
+    def run(self, block: Block, states: Sequence[Any] = ()) -> list[Array]:
+        starts, outputs = self._own_registers(), [np.empty(block.n_rows) for _ in range(self.plan.n_outputs)]
+        arrays: dict[str, Any] = {"input": block.values, "state": states, "output": outputs}
+        for register, kind, detail in self._bound:
+            starts[register] = _address(arrays[kind][detail])
+        machine.run(*self._tables, starts, self._strides, self._group, block.n_rows)
+        return outputs

@@ -1,0 +1,183 @@
+"""An interpreter for plans, which takes a strip of rows through every step while it is in cache.
+
+It is compiled once for all models, and a whole block is one call that does not hold the GIL.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from logit_sql.aggregate.compiled import products
+from logit_sql.aggregate.compiled.products import CODE, START, STRIP, VALUE
+from logit_sql.aggregate.compiled.simd import call_loop, codes_at, compiled, doubles_at
+from logit_sql.expr.nodes import Array
+
+_SHORTEST_RUN = 24  # groups in shorter runs than this are added row by row
+# An instruction's fields. RESULT, A, B and C are registers; the others depend on the operation.
+OP, RESULT, A, B, C, ADDRESS, SIZE, MATRIX = range(8)
+# A matrix's fields; its term blocks lie from FIRST up to END in the list of all term blocks.
+FIRST, END, N_DENSE, N_LEADING, WIDTH, SPACE, OTHER_SPACE = range(7)
+
+
+class Op(IntEnum):
+    ADD, SUB, MUL, DIV, NEG, ABS, LEAST, GREATEST, LESS, EQUAL, NOT, WHERE, COPY = range(13)
+    UNARY, BINARY, FROM_CODE, TO_CODE, PICK = range(13, 18)
+    TOTAL, MINIMUM, RANGE, LINEAR, SQUARES, CROSS, MAGNITUDES, GRAM = range(18, 26)
+
+
+@compiled
+def _elementwise(op: int, result: int, first: int, second: int, third: int, address: int, size: int, n: int) -> None:
+    out, a, b, c = doubles_at(result, 0), doubles_at(first, 0), doubles_at(second, 0), doubles_at(third, 0)
+    if op == Op.ADD:
+        for i in range(n):
+            out[i] = a[i] + b[i]
+    elif op == Op.SUB:
+        for i in range(n):
+            out[i] = a[i] - b[i]
+    elif op == Op.MUL:
+        for i in range(n):
+            out[i] = a[i] * b[i]
+    elif op == Op.DIV:
+        for i in range(n):
+            out[i] = a[i] / b[i]
+    elif op == Op.NEG or op == Op.ABS or op == Op.COPY:
+        for i in range(n):
+            out[i] = -a[i] if op == Op.NEG else abs(a[i]) if op == Op.ABS else a[i]
+    elif op == Op.LEAST or op == Op.GREATEST:
+        for i in range(n):
+            x, y = a[i], b[i]
+            out[i] = y if (y < x if op == Op.LEAST else y > x) else x
+    elif op == Op.LESS or op == Op.EQUAL:
+        for i in range(n):
+            x, y = a[i], b[i]
+            out[i] = 1.0 if (x < y if op == Op.LESS else x == y) else 0.0
+    elif op == Op.NOT:
+        for i in range(n):
+            out[i] = 1.0 - a[i]
+    elif op == Op.WHERE:
+        for i in range(n):
+            x, y = b[i], c[i]
+            out[i] = x if a[i] != 0 else y
+    elif op == Op.FROM_CODE:
+        codes = codes_at(first, 0)
+        for i in range(n):
+            out[i] = codes[i]
+    elif op == Op.TO_CODE:  # nothing later checks bounds, so a code is held within them here
+        codes = codes_at(result, 0)
+        for i in range(n):
+            codes[i] = np.uint32(min(a[i], size - 1.0) if a[i] > 0 else 0.0)
+    else:
+        codes, values = codes_at(first, 0), doubles_at(address, 0)
+        for i in range(n):
+            out[i] = values[codes[i]]
+
+
+@compiled
+def _reduce(op: int, runs: Array, groups: int, n: int, values: int, state: int) -> None:
+    group, out = codes_at(groups, 0), doubles_at(state, 0)
+    for run in range(len(runs) - 1):
+        x, length, g, total = doubles_at(values, runs[run]), runs[run + 1] - runs[run], group[runs[run]], 0.0
+        if op == Op.TOTAL:
+            for i in range(length):
+                total += x[i]
+            out[g] += total
+            continue
+        least = out[g]
+        for i in range(length):  # counting vectorises, and mostly finds nothing smaller
+            total += 1.0 if x[i] < least else 0.0
+        for i in range(length if total else 0):
+            out[g] = min(out[g], x[i])
+    x = doubles_at(values, 0)
+    for i in range(n if len(runs) == 1 else 0):
+        out[group[i]] = out[group[i]] + x[i] if op == Op.TOTAL else min(out[group[i]], x[i])
+
+
+@compiled
+def _range(runs: Array, groups: int, n: int, values: int, state: int) -> None:
+    group = codes_at(groups, 0)
+    for run in range(len(runs) - 1):
+        x, length = doubles_at(values, runs[run]), runs[run + 1] - runs[run]
+        ends, outside = doubles_at(state, 2 * group[runs[run]]), 0
+        low, high = ends[0], -ends[1]
+        for i in range(length):  # counting vectorises, and mostly finds nothing outside
+            outside += (x[i] < low) | (x[i] > high)
+        for i in range(length if outside else 0):
+            low, high = min(low, x[i]), max(high, x[i])
+        ends[0], ends[1] = low, -high
+    x = doubles_at(values, 0)
+    for i in range(n if len(runs) == 1 else 0):
+        ends = doubles_at(state, 2 * group[i])
+        ends[0], ends[1] = min(ends[0], x[i]), min(ends[1], -x[i])
+
+
+@compiled
+def _find_runs(groups: int, n: int, runs: Array) -> int:
+    """Fill in the bounds of each run of one group, and return how many there are; 1 if the runs are too short."""
+    count = 1
+    for low in range(1, n, 32):
+        here, before, changes = codes_at(groups, low), codes_at(groups, low - 1), 0
+        for i in range(min(32, n - low)):  # this vectorises, and mostly finds none
+            changes |= here[i] ^ before[i]
+        for i in range(min(32, n - low) if changes else 0):
+            if here[i] != before[i]:
+                if count == len(runs) - 1:
+                    return 1
+                runs[count] = low + i
+                count += 1
+    runs[count] = n
+    return count + 1
+
+
+@compiled
+def run(
+    program: Array, matrices: Array, term_blocks: Array, starts: Array, strides: Array, group: int, n_rows: int
+) -> None:
+    """A register is an address, which moves on by its stride for each row. `group` is a register too."""
+    at, bounds = np.empty(len(starts), np.int64), np.zeros(STRIP // _SHORTEST_RUN + 2, np.int64)
+    tables, call = np.empty(3 * len(term_blocks), np.int64), np.full(7, 8, np.int64)
+    for low in range(0, n_rows, STRIP):
+        n = min(STRIP, n_rows - low)
+        for register in range(len(at)):
+            at[register] = starts[register] + low * strides[register]
+        groups, bounds[1] = at[group], n
+        runs = bounds[: _find_runs(groups, n, bounds) if strides[group] else 2]
+        for k in range(len(program)):
+            op, address, size = program[k, OP], program[k, ADDRESS], program[k, SIZE]
+            result, a, b = at[program[k, RESULT]], at[program[k, A]], at[program[k, B]]
+            if op == Op.UNARY or op == Op.BINARY:
+                call[0], call[1], call[2], call[3] = a, result if op == Op.UNARY else b, result, n
+                here = np.int64(call.ctypes.data)
+                call_loop(address, here, here + 24, here + 32, size)
+            elif op < Op.TOTAL:
+                _elementwise(op, result, a, b, at[program[k, C]], address, size, n)
+            elif op == Op.RANGE:
+                _range(runs, groups, n, a, result)
+            elif op < Op.LINEAR:
+                _reduce(op, runs, groups, n, a, result)
+            else:
+                matrix = matrices[program[k, MATRIX]]
+                table = tables[: 3 * (matrix[END] - matrix[FIRST])].reshape(3, matrix[END] - matrix[FIRST])
+                for j in range(table.shape[1]):
+                    table[VALUE, j], table[CODE, j] = (
+                        at[term_blocks[matrix[FIRST] + j, VALUE]],
+                        at[term_blocks[matrix[FIRST] + j, CODE]],
+                    )
+                    table[START, j] = term_blocks[matrix[FIRST] + j, START]
+                n_dense, width = matrix[N_DENSE] if len(runs) > 1 else 0, matrix[WIDTH]
+                if op == Op.LINEAR or op == Op.SQUARES:
+                    out, row = doubles_at(result, 0), doubles_at(a, 0)
+                    for r in range(size):
+                        beta = address + 8 * r * width
+                        products.dot(
+                            table, n_dense, runs, groups, n, beta, size * width, result if op == Op.LINEAR else a
+                        )
+                        for i in range(n if op == Op.SQUARES else 0):
+                            out[i] = row[i] * row[i] + (out[i] if r else 0.0)
+                elif op == Op.GRAM:
+                    if n_dense:
+                        products.dense_gram(table, n_dense, runs, groups, a, result, width, at[matrix[SPACE]])
+                    if n_dense < table.shape[1]:
+                        space = at[matrix[OTHER_SPACE]]
+                        products.scattered_gram(table, n_dense, matrix[N_LEADING], groups, n, a, result, width, space)
+                else:
+                    products.cross(table, n_dense, runs, groups, n, a, result, width, op == Op.MAGNITUDES)

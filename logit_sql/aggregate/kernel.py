@@ -1,0 +1,150 @@
+"""Running a plan on a block with NumPy."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from logit_sql.aggregate.aggregates import Tally, combined
+from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.matrix import Column, Matrix
+from logit_sql.aggregate.plan import Plan
+from logit_sql.aggregate.rows import Coding
+from logit_sql.expr.nodes import Array, Expr, Layout
+
+_SMALL_MATRIX = 2_000_000  # cells, up to which a matrix is kept for the next pass
+_CACHED_CELLS = 800_000  # cells that are worked on at a time
+
+
+def _erfcx(x: Array) -> Array:
+    from scipy.special import erfcx
+
+    return erfcx(x)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "neg": np.negative,
+    "abs": np.abs,
+    "exp": np.exp,
+    "clamped_exp": np.exp,
+    "exp_nonpositive": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "erfcx": _erfcx,
+    "least": np.minimum,
+    "greatest": np.maximum,
+    "less": np.less,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "where": np.where,
+    "indicator": lambda x: np.asarray(x, float),
+    "integer": lambda x: np.asarray(x).astype(np.int64),
+}
+
+
+@lru_cache(maxsize=8)
+def _ones(n: int) -> Array:
+    return np.ones(n)
+
+
+def _doubles(value: Any, n_rows: int) -> Array:
+    if isinstance(value, np.ndarray) and value.ndim:
+        return np.ascontiguousarray(value, float)
+    return _ones(n_rows) if value == 1 else np.full(n_rows, float(value))
+
+
+class Kernel:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.coding = plan, plan.coding
+        self._spent = plan.spent()
+
+    def add(self, block: Block, states: Sequence[Any]) -> None:
+        """Add the block to each aggregate's state."""
+        outputs = iter(self.run(block, states))
+        for aggregate, state in zip(self.plan.aggregates, states) if self.plan.n_outputs else ():
+            if isinstance(aggregate, Tally):
+                rows = np.flatnonzero(next(outputs) > 0)
+                key, *values = (next(outputs)[rows] for _ in range(1 + len(aggregate.values)))
+                group = np.zeros(len(rows)) if self.coding.group is None else block.values[self.coding.group][rows]
+                state.append(combined(group.astype(int), key, np.column_stack(values)))
+
+    def run(self, block: Block, states: Sequence[Any] = ()) -> list[Array]:
+        """Do the plan's sums, and return its outputs."""
+        most_rows = min(max(_CACHED_CELLS // (len(block.values) + 4), 4_096), 65_536)
+        with np.errstate(all="ignore"):
+            if block.n_rows <= most_rows:
+                return self._run(block, states)
+            return [np.concatenate(o) for o in zip(*[self._run(part, states) for part in block.split(most_rows)])]
+
+    def _run(self, block: Block, states: Sequence[Any]) -> list[Array]:
+        results: list[Any] = []
+        outputs = []
+        group = None if self.coding.group is None else block.values[self.coding.group]
+        for (op, arguments, detail), spent in zip(self.plan.steps, self._spent):
+            args, result = [results[i] for i in arguments], None
+            if op in OPERATIONS:
+                result = OPERATIONS[op](*args)
+            elif op in ("const", "input"):
+                result = detail if op == "const" else block.values[detail]
+            elif op == "pick":
+                result = detail.take(args[0])
+            elif op == "matrix":
+                result = block.matrices.get(detail) or self._matrix(detail, args, block, group)
+            elif op in ("linear", "squares"):
+                result = args[0].dot(detail) if op == "linear" else args[0].squares(detail)
+            else:
+                values = _doubles(args[-1], block.n_rows)
+                if op == "output":
+                    outputs.append(values)
+                elif op == "gram":
+                    args[0].add_gram(states[detail], values)
+                elif op in ("cross", "magnitudes"):
+                    args[0].add_cross(states[detail], values, op == "magnitudes")
+                elif op == "range":
+                    _reduce(np.minimum, states[detail][:, 0], group, values)
+                    _reduce(np.minimum, states[detail][:, 1], group, -values)
+                else:
+                    _reduce(np.add if op == "total" else np.minimum, states[detail], group, values)
+            results.append(result)
+            for i in spent:
+                results[i] = None
+        return outputs
+
+    def _matrix(self, layout: Layout, parts: list[Any], block: Block, group: Array | None) -> Matrix:
+        remaining, columns = iter(parts), []
+        for term_block, start in zip(layout.term_blocks, layout.starts):
+            value = _doubles(next(remaining), block.n_rows)
+            codes: Any = None if term_block.code is None else next(remaining)
+            if term_block.code is not None and term_block.code not in block.values:
+                codes = np.broadcast_to(np.clip(codes, 0, term_block.size - 1), block.n_rows).astype(np.uint32)
+            columns.append(Column(start, value, codes))
+        matrix = Matrix(columns, group)
+        if self.coding.n_rows * len(columns) <= _SMALL_MATRIX:
+            if len(block.matrices) >= 4:
+                block.matrices.pop(next(iter(block.matrices)))
+            block.matrices[layout] = matrix
+        return matrix
+
+
+def _reduce(operation: np.ufunc, state: Array, group: Array | None, values: Array) -> None:
+    if group is None:
+        state[0] = operation(state[0], operation.reduce(values))
+    else:
+        operation.at(state, group, values)
+
+
+def evaluated(function: Callable[[Expr], Expr], values: Array) -> Array:
+    """A function that is written as an expression, applied to an array."""
+    x = Expr("argument")
+    plan = Plan(Coding((x,)), outputs=[function(x)])
+    return Kernel(plan).run(Block({x: np.asarray(values, float)}, len(values)))[0]

@@ -1,0 +1,120 @@
+"""One pass over blocks, on all cores."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, reduce
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from logit_sql import execution
+from logit_sql.aggregate.aggregates import Request
+from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.kernel import Kernel
+from logit_sql.aggregate.plan import Plan
+from logit_sql.aggregate.rows import Coding
+
+# Called with the rows done and the rows in all, during each pass over all rows.
+progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+
+_STATE_BUDGET = 400e6  # bytes of partial sums, across threads
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    # Freeing one large array raises glibc's threshold for handing memory back to the system,
+    # which otherwise costs page faults for every block's temporaries.
+    np.empty(4 << 20, np.uint8)
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's idle threads spin on the cores that the lanes need. The last user restores the setting."""
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limiter = _blas_users.pop()
+            if not _blas_users:
+                limiter.restore_original_limits()
+
+
+def one_blas_thread_if_limited() -> AbstractContextManager[None]:
+    """Left alone, BLAS would take every core for a wide model."""
+    return one_blas_thread() if execution.current().cores < execution.machine_cores() else nullcontext()
+
+
+@contextmanager
+def _lanes(count: int) -> Iterator[list[ThreadPoolExecutor]]:
+    with ExitStack() as stack:
+        lanes = [ThreadPoolExecutor(1) for _ in range(count)]
+        for lane in lanes:
+            stack.callback(lane.shutdown, cancel_futures=True)
+        yield lanes
+
+
+def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int) -> Iterator[Any]:
+    """work(lane, block) for each block, in order. A block's lane is fixed, so sums are repeatable."""
+    if count == 1:
+        yield from (work(0, block) for block in blocks)
+        return
+    pending: deque[Future[Any]] = deque()
+    with _lanes(count) as lanes:
+        for number, block in enumerate(blocks):
+            pending.append(lanes[number % count].submit(work, number % count, block))
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def partial_sums(
+    blocks: Iterable[Block], requests: Sequence[Request], coding: Coding, kind: type[Kernel], threads: int
+) -> list[list[Any]]:
+    """Unfinished states, which merge with those of other rows."""
+
+    def zeros() -> list[list[Any]]:
+        return [[a.zero(coding.n_groups) for a in request.aggregates] for request in requests]
+
+    states = [zeros()]
+    if threads > 1:
+        size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
+        states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
+
+    kernel = kind(Plan(coding, [aggregate for request in requests for aggregate in request.aggregates]))
+    flat = [list(chain(*lane)) for lane in states]
+
+    def work(lane: int, block: Block) -> int:
+        kernel.add(block, flat[lane])
+        return block.n_rows
+
+    report, done = progress.get() if coding.total_weight else None, 0
+    for n_rows in in_lanes(work, blocks, len(states)):
+        done += n_rows
+        if report:
+            report(done, coding.n_rows)
+    return reduce(lambda a, b: merged(requests, a, b), states)
+
+
+def merged(requests: Sequence[Request], a: list[list[Any]], b: list[list[Any]]) -> list[list[Any]]:
+    with np.errstate(all="ignore"):
+        return [[agg.merge(x, y) for agg, x, y in zip(r.aggregates, xs, ys)] for r, xs, ys in zip(requests, a, b)]
+
+
+def finished(requests: Sequence[Request], states: list[list[Any]]) -> list[list[Any]]:
+    with np.errstate(all="ignore"):
+        return [[a.finish(state) for a, state in zip(r.aggregates, group)] for r, group in zip(requests, states)]

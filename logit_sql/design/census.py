@@ -1,0 +1,184 @@
+"""One scan in the engine that finds the levels, counts the rows and checks the values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from logit_sql import limits
+from logit_sql.design.factors import Groups, Key
+from logit_sql.design.levels import TooManyLevels
+from logit_sql.design.spec import Spec, as_number
+from logit_sql.design.table import Grouping, Table
+from logit_sql.errors import LogitError, UnexpectedMissing, listing, plural
+from logit_sql.expr.levels import PADDING
+from logit_sql.expr.nodes import NULL, ONE, Array, Expr, floor, indicator, is_finite, number, where
+from logit_sql.formula.terms import Variable
+
+_MOST_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Tabulation:
+    """A key's values among the rows used, with sums for each group and value."""
+
+    levels: list[object]
+    rows: Array
+    counts: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Census:
+    groups: Groups
+    outcome: Tabulation
+    factors: dict[Variable, Tabulation]
+    dropped: Array  # for each group
+    missing: dict[str, Array]  # for each column and group
+    unpadded: list[str]  # the text columns that proved to need no trimming
+
+
+def usable(spec: Spec, counted: bool) -> Expr:
+    weight = spec.count(counted) * spec.sampling_weight
+    return ~spec.incomplete if weight == ONE else ~spec.incomplete & (weight > 0)
+
+
+def faults(spec: Spec) -> dict[Expr, tuple[str, Expr]]:
+    """Conditions that refuse the fit, each with its message and a value to show."""
+    options, found = spec.options, {}
+    kept = ~spec.incomplete if not options.weights else ~spec.incomplete & ~number(options.weights).equals(0)
+    for name, value in spec.numbers.items():
+        is_column = value.op == "number"
+        if not is_column or spec.schema.kind(value.args[0].value) == "number":
+            cause = "is infinite" if is_column else "is infinite or undefined"
+            message = f"{name!r} {cause} in {{rows}}. Correct the values, or leave the rows out with subset."
+            found[kept & ~is_finite(value)] = (message, NULL)
+    wholes = {name: number(name) for name in (options.weights, options.trials) if name}
+    if options.trials:
+        events = wholes[spec.formula.outcome.label] = as_number(spec.formula.outcome.expr)
+        message = (
+            f"{spec.formula.outcome.label!r} exceeds its trials {options.trials!r} in {{rows}}, such as {{value}}."
+        )
+        found[~spec.incomplete & (events > number(options.trials))] = (f"{message} Correct the counts.", events)
+    signed = wholes | ({options.sampling_weights: spec.sampling_weight} if options.sampling_weights else {})
+    for name, value in signed.items():
+        message = f"{name!r} is negative in {{rows}}, such as {{value}}. Weights and counts must be 0 or more."
+        found[~spec.incomplete & (value < 0)] = (message, value)
+    for name, value in wholes.items():
+        remedy = "For survey weights use sampling_weights." if name == options.weights else "Give counts, not shares."
+        message = f"{name!r} must hold whole counts, but has fractions in {{rows}}, such as {{value}}. {remedy}"
+        found[~spec.incomplete & (value > floor(value))] = (message, value)
+    return found
+
+
+def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Census:
+    """Unless `careful`, numeric columns are not read: they are assumed complete, and the first pass checks."""
+    count, by_group = spec.count(counted), [key.expr for key in spec.group_keys]
+    sums = [ONE, count, count * spec.sampling_weight]
+    if careful:
+        sums = [where(usable(spec, counted), value, 0) for value in sums]
+    distinct_sums = list(dict.fromkeys(sums))
+    tabulated = [spec.outcome, *spec.keys.values()]
+    groupings = [Grouping([*by_group, key.expr], [("sum", s) for s in distinct_sums]) for key in tabulated]
+    refusals = faults(spec) if careful else {}
+    gaps = [spec.incomplete, *spec.missing.values()] if careful else []
+    if careful:
+        lost, stored = (spec.count(counted, of_incomplete_rows=True), number(spec.count_column) if counted else ONE)
+        stored = stored / 2 if spec.options.trials else stored
+        checks = [("sum", where(condition, stored, 0)) for condition in refusals]
+        checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
+        losses = [("sum", indicator(gap) if lost == ONE else where(gap, lost, 0)) for gap in gaps]
+        groupings.append(Grouping(by_group, [*losses, *checks]))
+    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else 20 * limits.LEVELS)
+    if careful:
+        _refuse_faults(frames[-1][:, len(by_group) + len(gaps) :], refusals)
+
+    if by_group and (n_groups := frames[0][:, : len(by_group)].n_unique()) > limits.GROUPS:
+        raise LogitError(
+            f"group_by gives {n_groups:,} groups or more; the limit is {limits.GROUPS:,}. "
+            "Group by fewer columns, or fit part of the groups at a time with subset."
+        )
+    groups = Groups.of(spec.group_keys, _group_values(frames[0], spec.group_keys)) if by_group else Groups()
+    positions = [distinct_sums.index(s) for s in sums]
+    outcome, *factors = [_tabulation(f, key, groups, positions) for f, key in zip(frames, tabulated)]
+    losses_by_group = np.zeros((max(len(gaps), 1), len(groups)))
+    if careful:
+        found = frames[-1][:, len(by_group) : len(by_group) + len(gaps)].fill_null(0).to_numpy()
+        losses_by_group[:, _group_numbers(frames[-1], groups)] = found.T
+    missing = {name: lost for name, lost in zip(spec.missing, losses_by_group[1:]) if lost.any()}
+    if not outcome.levels:
+        _refuse_empty(spec, missing)
+    return Census(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing, unpadded)
+
+
+def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tuple[list[pl.DataFrame], list[str]]:
+    """Text is grouped as it is, which is faster, and again trimmed if any value turns out to be padded."""
+    places = [
+        (table.schema.resolve(key.args[0].value), i, j)
+        for i, grouping in enumerate(groupings)
+        for j, key in enumerate(grouping.keys)
+        if key.op == "text"
+    ]
+    names = {name for name, _, _ in places}
+    frames = table.unpadded(names).aggregate(groupings, most_rows)
+    padded = {name for name, i, j in places if _has_padding(frames[i].to_series(j))}
+    unpadded = sorted(names - padded)
+    return table.unpadded(unpadded).aggregate(groupings, most_rows) if padded else frames, unpadded
+
+
+def _has_padding(values: pl.Series) -> bool:
+    return any(text != text.strip(PADDING) for text in values.unique().to_list() if text)
+
+
+def _refuse_faults(frame: pl.DataFrame, refusals: dict[Expr, tuple[str, Expr]]) -> None:
+    examples = iter(frame.get_columns()[len(refusals) :])
+    for (message, value), counts in zip(refusals.values(), frame.get_columns()):
+        example = next(examples).min() if value != NULL else None
+        if n_rows := float(counts.sum()):
+            rows, shown = plural(n_rows, "row"), f"{example:g}" if isinstance(example, float) else ""
+            raise LogitError(message.replace("{rows}", rows).replace("{value}", shown))
+
+
+def _refuse_empty(spec: Spec, missing: dict[str, Array]) -> None:
+    worst = sorted(missing, key=lambda name: -missing[name].sum())
+    if worst:
+        cause = (
+            f"Each has a missing value, most often in {listing(worst, 3)}. Drop the emptiest column from the formula."
+        )
+    elif spec.options.subset is not None:
+        cause = f"Check the subset ({spec.options.subset}), and that the source has rows."
+    else:
+        cause = "The source is empty" + (", or every weight is zero." if spec.options.columns else ".")
+    raise LogitError(f"There are no rows to fit. {cause}")
+
+
+def _values(series: pl.Series, key: Key) -> list[object]:
+    values = series.to_list()
+    return [key.plain(value) for value in values] if series.dtype.is_decimal() else values
+
+
+def _group_values(frame: pl.DataFrame, keys: Sequence[Key]) -> list[tuple[object, ...]]:
+    return list(zip(*(_values(frame.to_series(i), key) for i, key in enumerate(keys))))
+
+
+def _group_numbers(frame: pl.DataFrame, groups: Groups) -> list[int]:
+    return [groups.index[row] for row in _group_values(frame, groups.keys)] if groups.keys else [0] * len(frame)
+
+
+def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int]) -> Tabulation:
+    at = len(groups.keys)
+    sums = np.array([series.to_numpy() for series in frame.get_columns()[at + 1 :]], float)[positions]
+    used = np.flatnonzero(sums[0] > 0)
+    if len(used) < len(frame):
+        frame, sums = frame[used], sums[:, used]
+    values = _values(frame.to_series(at), key)
+    if None in values or (key.kind == "number" and not np.isfinite(np.array(values, float)).all()):
+        raise UnexpectedMissing
+    levels = key.ordered(values)
+    if len(levels) > limits.LEVELS or len(levels) * len(groups) > _MOST_CELLS:
+        raise TooManyLevels(key, levels, len(groups))
+    position = {level: i for i, level in enumerate(levels)}
+    table = np.zeros((3, len(groups), len(levels)))
+    table[:, _group_numbers(frame, groups), [position[value] for value in values]] = sums
+    return Tabulation(levels, *table)

@@ -1,0 +1,69 @@
+"""From a solved problem to a model with its covariance and coefficient table."""
+
+import numpy as np
+
+from logit_sql.aggregate.rows import Rows
+from logit_sql.design.design import Design
+from logit_sql.design.observations import Observations
+from logit_sql.errors import LogitError, plural
+from logit_sql.estimation.covariance import FEWEST_CLUSTERS, covariance_of
+from logit_sql.estimation.record import Estimation
+from logit_sql.estimation.tables import coefficient_table
+from logit_sql.expr.nodes import Array
+from logit_sql.families import Family
+from logit_sql.model.model import OK, SEPARATED, Model
+from logit_sql.options import Options
+from logit_sql.solve.problem import Problem
+from logit_sql.solve.solution import Solution
+
+
+def group_status(observations: Observations, family: Family) -> Array:
+    status = np.full(len(family.counts), OK, object)
+    if observations.design.groups.keys:
+        n = observations.class_counts.sum(axis=1)
+        status[family.present.sum(axis=1) < 2] = "one_outcome"
+        status[n <= observations.design.in_group.sum(axis=1)] = "too_few_rows"
+    return status
+
+
+def _too_few_units(options: Options, count: float) -> LogitError:
+    if not options.cluster:
+        return LogitError(
+            f"With trials, robust errors take each row of counts as one cluster. The data has {plural(count, 'row')}, "
+            f"and at least {FEWEST_CLUSTERS} are needed. Use plain errors, or give one row for each trial."
+        )
+    return LogitError(
+        f"The cluster column {options.cluster!r} has {'one value' if count == 1 else plural(count, 'value')} in the "
+        f"rows used, and clustered errors need at least {FEWEST_CLUSTERS}. Enter it as a predictor instead."
+    )
+
+
+def assembled(
+    design: Design, observations: Observations, problem: Problem, found: Solution, null: Array, rows: Rows
+) -> tuple[Model, Estimation]:
+    """The model and its coefficient table. `design` is that of the observations, or a part of it."""
+    options, status = design.spec.options, group_status(observations, problem.family)
+    factor, plain_factor, n_units = covariance_of(found, rows, design.spec, observations.class_counts.sum(axis=1))
+    if n_units is not None:
+        if not design.groups.keys and n_units[0] < FEWEST_CLUSTERS:
+            raise _too_few_units(options, n_units[0])
+        status[(status == OK) & (n_units < FEWEST_CLUSTERS)] = "too_few_clusters"
+    fitted = (status == OK) & found.converged
+    status[(status == OK) & ~fitted] = "not_converged"
+    status[fitted & found.separated.any(axis=1)] = SEPARATED
+    model = Model(
+        design,
+        observations.outcome,
+        observations.class_weights,
+        found.basis.to_model(found.theta) * fitted[:, None],
+        factor,
+        [found.basis.to_model(direction) for direction in found.separating_directions],
+        fitted,
+        problem.free & ~found.problem.free,
+        found.separated & fitted[:, None],
+        plain_factor,
+        n_clusters=n_units if options.cluster else None,
+    )
+    estimation = Estimation(observations, problem, found, null, status, n_units)
+    model.tables["coefficients"] = coefficient_table(model, estimation, rows)
+    return model, estimation

@@ -1,0 +1,92 @@
+"""Sums at the final estimates, taken in the fit's last pass where that gives the same result."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logit_sql.aggregate.aggregates import Aggregate, Cross, Least, Range, Total
+from logit_sql.aggregate.rows import Rows, ask
+from logit_sql.design.design import Design
+from logit_sql.expr.nodes import Array, Expr, fold, indicator, where
+from logit_sql.families import Family
+from logit_sql.families.base import FAR, TIE, most_likely
+from logit_sql.model.model import ColumnSummary, Model
+from logit_sql.solve.ascent import Watcher
+from logit_sql.solve.basis import Basis
+from logit_sql.solve.solution import Solution
+
+
+class Closing(NamedTuple):
+    weight_predicted: Array  # of the rows whose class is the most likely one
+    signature: Array
+    summary: ColumnSummary
+
+
+def _ties_broken(scores: Sequence[Expr]) -> list[Expr]:
+    return [score - k * TIE for k, score in enumerate(scores)]
+
+
+def is_right(family: Family, scores: Sequence[Expr]) -> Expr:
+    return indicator(most_likely(_ties_broken(scores)).equals(family.outcome))
+
+
+def _lead(scores: Sequence[Expr]) -> Expr:
+    """How far the most likely class is ahead of the next."""
+    scores = _ties_broken(scores)
+    if len(scores) == 2:
+        return abs(scores[1] - scores[0])
+    top = fold("greatest", scores)
+    return fold("least", [where(score < top, top - score, FAR) for score in scores])
+
+
+def _open_questions(design: Design, basis: Basis) -> tuple[list[Expr], list[Expr]]:
+    """The numeric variables whose range the solver did not need, and those that may hold only 0 and 1."""
+    ranges, values = basis.ranges or {}, list(dict.fromkeys(design.spec.numeric.values()))
+    within = [x for x in values if x not in ranges or np.isin(np.abs(ranges[x]), (0, 1, np.inf)).all()]
+    return [x for x in values if x not in ranges], within
+
+
+def _wanted(design: Design, basis: Basis, scores: Sequence[Expr]) -> list[Aggregate]:
+    family, (unmeasured, maybe_indicators) = basis.problem.family, _open_questions(design, basis)
+    return [
+        Total(is_right(family, scores)),
+        Cross(1 + family.outcome, design.layout, magnitudes=True),
+        *map(Range, unmeasured),
+        *(Total(indicator(~(x.equals(0) | x.equals(1)))) for x in maybe_indicators),
+    ]
+
+
+def watcher(design: Design) -> Watcher:
+    def watch(basis: Basis, logits: Sequence[Expr]) -> list[Aggregate]:
+        scores = basis.problem.family.class_scores(logits)
+        if scores is None or design.groups.keys:
+            return []
+        return [Least(_lead(scores)), *_wanted(design, basis, scores)]
+
+    return watch
+
+
+def closing_sums(model: Model, solution: Solution, rows: Rows) -> Closing:
+    design, basis, newton = model.design, solution.basis, solution.newton
+    least_lead, *sums = newton.point.watched or [np.zeros(1)]
+    # No pass follows the last step, which is harmless unless it could have tipped some row.
+    moving_scores = min(model.family.n_classes - 1, 2)
+    if not (least_lead > moving_scores * basis.reach(newton.step, newton.theta)).all():
+        scores = model.family.class_scores(solution.logits) or model.probabilities()
+        sums = rows.run(ask(_wanted(design, basis, scores)))
+    weight_predicted, signature, *answers = sums
+    return Closing(weight_predicted, signature[:, design.slots], _summary(design, basis, rows, answers))
+
+
+def _summary(design: Design, basis: Basis, rows: Rows, answers: list[Array]) -> ColumnSummary:
+    unmeasured, maybe_indicators = _open_questions(design, basis)
+    ranges = (basis.ranges or {}) | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
+    indicators = {x for x, others in zip(maybe_indicators, answers[len(unmeasured) :]) if not others.any()}
+    values, sums = list(design.spec.numeric.values()), rows.input_sums
+    assert sums is not None
+    position = {expr: i for i, expr in enumerate(rows.coding.inputs, 1)}
+    mean = sums[:, [position[x] for x in values]] / np.maximum(sums[:, :1], 1e-300)
+    ends = np.reshape([ranges[x] for x in values], (len(values), 2, len(sums)))
+    low, high = np.where(np.isfinite(ends), ends, 0).transpose(1, 2, 0)  # a group may have no rows
+    return ColumnSummary(mean, low, high, np.array([x in indicators for x in values], bool))

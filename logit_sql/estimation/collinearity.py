@@ -1,0 +1,54 @@
+"""Generalised variance inflation factors, from the coefficients' covariance."""
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import term_label
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import Array
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import grid_frame
+from logit_sql.solve.linalg import Cholesky, diagonal
+
+HIGH_VIF = 10
+
+
+def _plain_covariance(model: Model) -> Array:
+    """Collinearity is a matter of the predictors, so robust errors play no part."""
+    factor = model.covariance_factor if model.plain_covariance_factor is None else model.plain_covariance_factor
+    if factor is None:
+        raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
+    return factor.swapaxes(1, 2) @ factor
+
+
+def inflation(model: Model) -> tuple[Array, Array]:
+    """(groups, terms): each term's GVIF, and its degrees of freedom."""
+    slopes = model.sound & ~model.family.constants
+    cholesky = Cholesky(_plain_covariance(model), slopes)
+    factor = cholesky.inverse_factor() / np.where(cholesky.kept, cholesky.scale, 1)[:, None]
+    correlation, inverse = cholesky.unit, factor.swapaxes(1, 2) @ factor
+    diagonal(inverse)[~cholesky.kept] = 1
+    vif, df = np.empty((2, len(slopes), len(model.of_term)))
+    singles = [t for t, at in enumerate(model.of_term.values()) if len(at) == 1]
+    alone = [at[0] for at in model.of_term.values() if len(at) == 1]
+    lost = slopes & ~cholesky.kept
+    vif[:, singles], df[:, singles] = np.where(lost, np.inf, diagonal(inverse))[:, alone], slopes[:, alone]
+    for t, at in enumerate(model.of_term.values()):
+        if len(at) != 1:
+            # A set of columns and the rest have the same GVIF, so the smaller serves.
+            part = min(at, np.setdiff1d(np.arange(slopes.shape[1]), at), key=len)
+            logs = sum(np.linalg.slogdet(matrix[:, part[:, None], part])[1] for matrix in (correlation, inverse))
+            vif[:, t] = np.where(lost[:, at].any(axis=1), np.inf, np.exp(np.minimum(logs, 700)))
+            df[:, t] = slopes[:, at].sum(axis=1)
+    return np.where(df > 0, vif, np.nan), df
+
+
+def is_high(vif: Array, df: Array) -> Array:
+    """A term with several columns is judged by its inflation per column."""
+    return vif ** (1 / np.maximum(df, 1)) > HIGH_VIF
+
+
+def collinearity(model: Model) -> pl.DataFrame:
+    vif, df = inflation(model)
+    columns = {"variable": list(map(term_label, model.of_term)), "vif": vif, "df": df, "flagged": is_high(vif, df)}
+    return grid_frame("collinearity", model.groups, np.ones(vif.shape, bool), columns)

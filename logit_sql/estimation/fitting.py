@@ -1,0 +1,139 @@
+"""From a table to a fitted model."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from logit_sql import limits
+from logit_sql.aggregate.rows import Rows, Steps, together
+from logit_sql.design.observations import Observations
+from logit_sql.design.spec import NotNumeric, Spec
+from logit_sql.design.table import Grouping, Table
+from logit_sql.engines.shrink import shrink
+from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
+from logit_sql.estimation import hints
+from logit_sql.estimation.assembly import assembled, group_status
+from logit_sql.estimation.closing import closing_sums, watcher
+from logit_sql.estimation.record import Estimation
+from logit_sql.estimation.references import with_sound_references
+from logit_sql.estimation.tables import statistics_table
+from logit_sql.estimation.warnings import warning_table
+from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock
+from logit_sql.model.model import OK, Model, family_of, problem_of
+from logit_sql.options import Options
+from logit_sql.solve.ascent import Watcher
+from logit_sql.solve.basis import OutOfRange
+from logit_sql.solve.firth import firth
+from logit_sql.solve.likelihood import maximum_likelihood
+from logit_sql.solve.linalg import any_of
+from logit_sql.solve.problem import Problem
+from logit_sql.solve.solution import Solution
+
+
+def chosen_rows(table: Table, spec: Spec, may_count: bool = True) -> tuple[Table, bool, bool]:
+    """The subset, made small where it can be; whether it is counted; and whether it seems complete."""
+    if spec.options.subset is not None:
+        table = table.subset(spec.options.subset)
+    table, counted, complete = shrink(table, spec, may_count)
+    return table.doubled(spec.side_column) if spec.options.trials else table, counted, complete
+
+
+@contextmanager
+def with_hints(table: Table) -> Iterator[None]:
+    try:
+        yield
+    except NotNumeric as error:
+        raise hints.with_odd_values(error, table) from None
+
+
+def fit_table(table: Table, formula: str, options: Options) -> tuple[Model, Estimation]:
+    with with_hints(table):
+        spec = Spec.bind(formula, options, table.schema)
+    table, counted, complete = chosen_rows(table, spec)
+    only_terms = spec.count(counted) * spec.sampling_weight == ONE and not (options.cluster or spec.formula.offsets)
+    if complete and only_terms and (observations := _assumed_complete(table, spec, counted)):
+        # Most data has no gaps, and assuming so saves a scan. The first pass over the rows finds any.
+        with suppress(UnexpectedMissing):
+            return _fit(table, observations)
+    observations = Observations.of(table, spec, counted, careful=True)
+    try:
+        return _fit(table, observations)
+    except UnexpectedMissing:
+        _refuse_overflow(observations.used(table), spec)
+        raise
+
+
+def _assumed_complete(table: Table, spec: Spec, counted: bool) -> Observations | None:
+    """None if the levels are refused, since the rows at fault may be incomplete ones that the fit leaves out."""
+    try:
+        return Observations.of(table, spec, counted, careful=False)
+    except DatabaseError:
+        raise
+    except LogitError:
+        return None
+
+
+def _out_of_range(name: str) -> LogitError:
+    return LogitError(
+        f"The values of {name!r} are beyond {limits.MAGNITUDE:g} or within {1 / limits.MAGNITUDE:g} of zero, so their "
+        "squares do not fit a double. Rescale the column, or leave out any value that stands for a missing one."
+    )
+
+
+def _refuse_overflow(table: Table, spec: Spec) -> None:
+    """Finite values can add up to infinity, which a pass cannot tell from an infinite value."""
+    if spec.numbers:
+        (largest,) = table.aggregate([Grouping([], [("min", -abs(value)) for value in spec.numbers.values()])])
+        for name, value in zip(spec.numbers, largest.fill_null(0).row(0)):
+            if -value > limits.MAGNITUDE:
+                raise _out_of_range(name) from None
+
+
+def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | None = None) -> Steps[Solution]:
+    return firth(problem, rows) if options.firth else maximum_likelihood(problem, rows, watch=watch)
+
+
+def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) -> Steps[Array]:
+    if not observations.design.spec.formula.offsets:
+        return full.family.null_log_likelihood()
+    family = family_of(observations.design, observations.outcome, full.family.counts, n_columns=1)
+    free = family.estimable() & family.constants & any_of(full.free)[:, None]
+    null = Problem(family, Layout((TermBlock(ONE),)), np.zeros(1, int), np.ones(1, bool), free, full.offset)
+    found = yield from maximum_likelihood(null, rows)
+    return np.where(found.converged, found.log_likelihood, np.nan)
+
+
+def _solved(observations: Observations, rows: Rows) -> tuple[Problem, Solution, Array]:
+    """The problem, its solution, and the null model's log-likelihood."""
+    design = observations.design
+    family = family_of(design, observations.outcome, observations.class_weights)
+    problem = problem_of(design, family, group_status(observations, family) == OK)
+    main = estimate(problem, rows, design.spec.options, watcher(design))
+    try:
+        found, null = rows.run(together([main, _null_log_likelihood(observations, problem, rows)]))
+    except OutOfRange as error:
+        raise _out_of_range(design.columns[error.column].name) from None
+    return problem, found, null
+
+
+def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
+    multinomial = observations.design.spec.options.model == "multinomial"
+    observations.design.refuse_too_large(len(observations.outcome.levels) - 1 if multinomial else 1)
+    if (n := observations.class_counts.sum()) > limits.OBSERVATIONS:
+        raise LogitError(
+            f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "
+            "If they are not counts of rows, give them as sampling_weights."
+        )
+    with closing(observations.used(table).rows(observations.coding())) as rows:
+        problem, found, null = _solved(observations, rows)
+        if design := with_sound_references(observations.design, found, rows):
+            observations = replace(observations, design=design)
+            problem, found, null = _solved(observations, rows)
+        model, estimation = assembled(observations.design, observations, problem, found, null, rows)
+        sums = closing_sums(model, found, rows)
+        model = replace(model, signature=sums.signature, summary=sums.summary)
+        model.tables["warnings"] = warning_table(model, estimation, rows)
+        model.tables["statistics"] = statistics_table(model, estimation, rows, sums.weight_predicted)
+    return model, estimation

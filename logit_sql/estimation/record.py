@@ -1,0 +1,30 @@
+"""What a fit knows beyond its model. It is not saved, so whatever needs it needs the rows too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logit_sql.design.observations import Observations
+from logit_sql.expr.nodes import Array
+from logit_sql.solve.problem import Problem
+from logit_sql.solve.solution import Solution
+
+
+@dataclass(frozen=True)
+class Estimation:
+    observations: Observations
+    problem: Problem  # in the design's own columns
+    solution: Solution
+    null_log_likelihood: Array
+    status: Array
+    n_units: Array | None  # the clusters or rows of counts that robust errors rest on
+
+    @property
+    def class_counts(self) -> Array:
+        return self.observations.class_counts
+
+    @property
+    def refits_at_once(self) -> int:
+        """How many can share a pass, if each may hold a Hessian of two million cells."""
+        n_groups, size = self.problem.free.shape
+        return int(np.clip(2e6 // (n_groups * max(size, self.problem.layout.width) ** 2), 1, 64))

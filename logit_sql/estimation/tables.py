@@ -1,0 +1,136 @@
+"""The coefficient and statistics tables."""
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.rows import Rows, Steps, together
+from logit_sql.estimation.distributions import chi_square, exponentiated, ratio
+from logit_sql.estimation.record import Estimation
+from logit_sql.estimation.wald import wald, whole_model_wald
+from logit_sql.expr.nodes import Array
+from logit_sql.families import Ordinal
+from logit_sql.model.intervals import normal_critical_value
+from logit_sql.model.model import ALIASED, OK, SEPARATED, Model
+from logit_sql.model.schemas import grid_frame, group_frame
+from logit_sql.solve.linalg import any_of
+from logit_sql.solve.profile import penalised_maximum_without, profile_limit
+from logit_sql.solve.solution import Solution
+
+
+def penalised_ratio(solution: Solution, parameters: Array, groups: Array) -> Steps[Array]:
+    """The penalised likelihood-ratio statistic for holding some parameters at zero."""
+    if not groups.any():
+        return np.full(len(groups), np.nan)
+    held = yield from penalised_maximum_without(solution, parameters, groups)
+    return np.where(groups, 2 * (solution.newton.value - held), np.nan)
+
+
+def profiled(model: Model, solution: Solution, parameter: int, value: Array, groups: Array) -> Steps[dict[str, Array]]:
+    """One parameter's profile interval and, with Firth's penalty, its test."""
+    firth, drop = model.options.firth, 0.5 * normal_critical_value(model.options.conf_level) ** 2
+    searches = [profile_limit(solution, firth, parameter, side, drop, groups) for side in (-1, 1)]
+    searches += [penalised_ratio(solution, np.array([parameter]), groups)] if firth else []
+    low, high, *ratios = np.where(groups, (yield from together(searches)), np.nan)
+    columns = {"conf_low": low, "conf_high": high}
+    if firth:
+        test = chi_square(ratios[0], np.ones(1))
+        columns |= {"p_value": test["p_value"], "statistic": np.sign(value) * np.sqrt(test["statistic"])}
+    return columns
+
+
+def coefficient_grid(model: Model, name: str) -> Array:
+    """A column of the coefficient table, as (groups, parameters)."""
+    values = model.tables["coefficients"][name]
+    grid = np.full(model.theta.shape, np.nan) if values.dtype.is_numeric() else np.full(model.theta.shape, None)
+    grid[model.shown] = values.to_numpy()
+    return grid
+
+
+def coefficient_table(model: Model, estimation: Estimation | None = None, rows: Rows | None = None) -> pl.DataFrame:
+    family, parameters = model.family, model.parameters
+    std_error = (
+        np.zeros(model.theta.shape)
+        if model.covariance_factor is None
+        else np.sqrt((model.covariance_factor**2).sum(axis=1))
+    )
+    estimate = np.where(model.sound, model.theta, np.nan)
+    columns = wald(model, estimate, np.where(model.sound & (std_error > 0), std_error, np.nan))
+    if estimation and rows and model.options.profiled:
+        wanted = np.flatnonzero(model.sound.any(axis=0)).tolist()
+        searches = [profiled(model, estimation.solution, j, estimate[:, j], model.sound[:, j]) for j in wanted]
+        for j, profile in zip(wanted, rows.run(together(searches, max(estimation.refits_at_once // 3, 1)))):
+            for name, values in profile.items():
+                columns[name][:, j] = values
+    if family.has_odds:
+        thresholds = family.constants & isinstance(family, Ordinal)
+        for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
+            columns[f"odds_ratio{ratio_column}"] = np.where(thresholds, np.nan, exponentiated(columns[column]))
+    status, troubles = np.where(model.separated, 2, model.aliased.astype(int)), np.zeros(0, object)
+    if estimation and not model.fitted.all():
+        troubles, numbers = np.unique(estimation.status[~model.fitted], return_inverse=True)
+        status[~model.fitted] = 3 + numbers[:, None]
+    names: list[str] | Array = [p.name for p in parameters]
+    if isinstance(family, Ordinal) and not family.present.all():
+        classes, names = (np.array(model.outcome.names, object), np.tile(np.array(names, object), (len(status), 1)))
+        names[:, : family.n_cuts] = classes[:-1] + "|" + classes[family.next_class]
+    labels = {
+        "term": names,
+        "variable": [p.variable for p in parameters],
+        "level": [p.column.level for p in parameters],
+        "outcome": [p.outcome for p in parameters],
+        "status": pl.Series([OK, ALIASED, SEPARATED, *troubles]).gather(status[model.shown]),
+    }
+    if estimation:
+        columns |= {
+            "n": estimation.class_counts.sum(axis=1, keepdims=True),
+            "n_dropped": estimation.observations.census.dropped[:, None],
+        }
+    return grid_frame("coefficients", model.groups, model.shown, columns | labels)
+
+
+def likelihood_ratio(model: Model, estimation: Estimation, rows: Rows) -> dict[str, Array]:
+    """The test of the whole model against the null model."""
+    solution, slopes = estimation.solution, ~model.family.constants
+    df = np.where(model.fitted, (solution.problem.free & slopes).sum(axis=1), np.nan)
+    if model.options.firth:
+        groups = any_of(model.sound[:, slopes])
+        return chi_square(rows.run(penalised_ratio(solution, np.flatnonzero(slopes), groups)), df)
+    return chi_square(2 * (solution.log_likelihood - estimation.null_log_likelihood), df)
+
+
+def statistics_table(model: Model, estimation: Estimation, rows: Rows, weight_predicted: Array) -> pl.DataFrame:
+    solution, options = estimation.solution, model.options
+    n, weight = estimation.class_counts.sum(axis=1), model.class_weights.sum(axis=1)
+    if_fitted = np.where(model.fitted, 1.0, np.nan)
+    size = solution.problem.free.sum(axis=1) * if_fitted
+    columns = {
+        "model": options.model,
+        "event": model.event,
+        "n": n,
+        "n_events": estimation.class_counts[:, 1] if options.binary else None,
+        "n_dropped": estimation.observations.census.dropped,
+        "n_parameters": size,
+        "accuracy": ratio(weight_predicted, weight) * if_fitted,
+        "baseline_accuracy": ratio(model.class_weights.max(axis=1), weight),
+        "converged": model.fitted,
+        "iterations": solution.newton.iterations,
+        "status": estimation.status,
+        "n_clusters": model.n_clusters,
+    }
+    if not options.sampling_weights:
+        value, null = solution.log_likelihood * if_fitted, estimation.null_log_likelihood * if_fitted
+        test = likelihood_ratio(model, estimation, rows)
+        cox_snell = 1 - exponentiated(ratio(2 * (null - value), n))
+        columns |= {f"lr_{name}": values for name, values in test.items()} | {
+            "log_likelihood": value,
+            "null_log_likelihood": null,
+            "aic": 2 * size - 2 * value,
+            "bic": np.log(np.maximum(n, 1)) * size - 2 * value,
+            "r2_mcfadden": 1 - ratio(value, null),
+            "r2_cox_snell": cox_snell,
+            "r2_nagelkerke": ratio(cox_snell, -np.expm1(ratio(2 * null, n))),
+        }
+    if options.robust:  # the likelihood ratio is then no chi-square, so it has no p-value
+        columns |= {f"wald_{name}": values * if_fitted for name, values in whole_model_wald(model).items()}
+        columns["lr_p_value"] = None
+    return group_frame("statistics", model.groups, columns | {"passes": rows.passes})

@@ -1,0 +1,175 @@
+"""Naming every problem that a fit found in the data, each with its remedy."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.rows import Rows
+from logit_sql.convert import EVENTS_PER_PARAMETER
+from logit_sql.design.census import Census
+from logit_sql.design.design import term_label
+from logit_sql.design.factors import spelled
+from logit_sql.errors import listing, plural
+from logit_sql.estimation.collinearity import inflation, is_high
+from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
+from logit_sql.estimation.record import Estimation
+from logit_sql.estimation.separation_causes import separation_messages
+from logit_sql.expr.nodes import Array
+from logit_sql.families import Multinomial, Ordinal
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import result_frame
+from logit_sql.solve.linalg import any_of
+
+Finding = tuple[int | np.integer, str, str | None, str]  # group, code, term, message
+
+_FAILURES = {
+    "one_outcome": "The outcome has only one value, so no model was fitted.",
+    "too_few_rows": "There are no more rows than parameters, so no model was fitted. Use fewer terms or larger groups.",
+    "too_few_clusters": f"There are fewer than {FEWEST_CLUSTERS} clusters or rows of counts, too few for robust "
+    "errors, so no estimates are given. Use larger groups.",
+    "not_converged": "The fit did not converge, so no estimates are given. Look for extreme values or a huge offset, "
+    "or use fewer terms.",
+}
+
+
+def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFrame:
+    findings = [
+        *((int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)),
+        *((g, "separation", term, message) for g, term, message in separation_messages(model, rows)),
+        *_aliasing(model, estimation),
+        *_missing(estimation.observations.census),
+        *_doubtful_errors(model, estimation),
+        *_few_events(model, estimation),
+        *_collinearity(model),
+        *_changed_levels(model),
+    ]
+    findings.sort(key=lambda finding: finding[0])
+    group, code, term, message = map(list, zip(*findings)) if findings else ([], [], [], [])
+    return result_frame(
+        "warnings", model.groups, np.array(group, int), {"code": code, "term": term, "message": message}
+    )
+
+
+def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    if not model.options.robust or model.covariance_factor is None:
+        return
+    units = f"clusters of {model.options.cluster}" if model.options.cluster else "rows of counts"
+    if estimation.n_units is not None:
+        for g in np.flatnonzero(model.fitted & (estimation.n_units < ENOUGH_CLUSTERS)):
+            message = (
+                f"The standard errors rest on {estimation.n_units[g]:.0f} {units}. With fewer than {ENOUGH_CLUSTERS} "
+                "they tend to be too small, so treat a p-value near your threshold as unproven."
+            )
+            yield g, "few_clusters", None, message
+    lacking = model.sound & ~model.covariance_factor.any(axis=1)
+    for g in np.flatnonzero(any_of(lacking)):
+        names = list(dict.fromkeys(model.parameters[j].name for j in np.flatnonzero(lacking[g])))
+        message = (
+            f"There is no robust standard error for {listing(names, 5)}: the model fits the total of each of the "
+            f"{'rows' if estimation.n_units is None else units} involved exactly. Drop the term that tells them apart."
+        )
+        yield g, "no_std_error", names[0] if len(names) == 1 else None, message
+
+
+def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    basis, columns = estimation.solution.basis, model.design.columns
+    for g, j in zip(*np.nonzero(basis.aliased & model.fitted[:, None])):
+        partners = []
+        if basis.change is not None:
+            effect = np.abs(basis.change[g, :j, j]) * basis.norms[g, :j]
+            partners = [columns[i] for i in np.flatnonzero(effect > 1e-8 * basis.norms[g, j])]
+        if not any(column.term for column in partners):
+            cause = "is the same in every row" if partners else "is zero in every row"
+        else:
+            cause = f"is an exact combination of {listing([column.name for column in partners], 6)}"
+        yield (
+            g,
+            "aliased",
+            columns[j].name,
+            f"{columns[j].name} {cause}, so it was set aside. Drop it from the formula.",
+        )
+    for variable, has in model.design.present.items():
+        if has.shape[1] == 1 and not any(column.term == (variable,) for column in columns):
+            level = model.design.factors[variable].names[0]
+            message = f"{variable.label} is {level!r} in every row, so it was set aside. Drop it from the formula."
+            yield from ((g, "aliased", variable.label, message) for g in range(len(has)))
+
+
+def _missing(census: Census) -> Iterator[Finding]:
+    for name, counts in census.missing.items():
+        for g in np.flatnonzero(counts):
+            yield (g, "missing", name, f"{name} is missing in {plural(counts[g], 'row')}, which the fit leaves out.")
+
+
+def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
+    """The count that limits precision in each group, and the number of slopes that it must support."""
+    slopes = (model.shown & ~model.aliased & ~model.family.constants).sum(axis=1)
+    if isinstance(model.family, Ordinal):
+        return class_counts.sum(axis=1) - class_counts.max(axis=1), slopes
+    present = model.family.present
+    return np.where(present, class_counts, np.inf).min(axis=1), slopes // np.maximum(present.sum(axis=1) - 1, 1)
+
+
+def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    counts, options = estimation.class_counts, model.options
+    fewest, slopes = limiting_count(model, counts)
+    remedy = "Use fewer terms or more data" + (
+        ", or firth=True." if options.model == "logit" and not (options.firth or options.robust) else "."
+    )
+
+    @cache  # thousands of groups share a few messages
+    def message(count: float, size: int, events_are_rarer: bool) -> str:
+        if options.binary:
+            what = plural(count, "event" if events_are_rarer else "non-event")
+        else:
+            what = (
+                plural(count, "row")
+                + (" outside the largest" if options.model == "ordinal" else " in the smallest")
+                + " class"
+            )
+        return (
+            f"The data has {what} for {plural(size, 'parameter')}, fewer than {EVENTS_PER_PARAMETER} each, "
+            f"so estimates may be unstable. {remedy}"
+        )
+
+    at = np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * slopes))
+    facts = fewest[at].tolist(), slopes[at].tolist(), (counts[at, 1] <= counts[at, 0]).tolist()
+    return zip(at.tolist(), repeat("few_events"), repeat(None), map(message, *facts))
+
+
+def _collinearity(model: Model) -> Iterator[Finding]:
+    # A square or an interaction is bound to be correlated with its parts, and that does no harm.
+    uses = Counter(name for term in model.of_term for name in {c for v in term for c in v.columns})
+    terms = list(model.of_term)
+    own = np.array([all(uses[name] == 1 for v in term for name in v.columns) for term in terms], bool)
+    if len(terms) < 2 or not own.any() or not model.family.intercept:
+        return
+    vif, df = inflation(model)
+    for g, t in zip(*np.nonzero(is_high(vif, df) & own)):
+        label = term_label(terms[t])
+        message = (
+            f"{label} is nearly a combination of the other predictors (variance inflation {vif[g, t]:,.3g}), "
+            "so its estimate is imprecise. Drop or combine the predictors that overlap."
+        )
+        yield g, "collinearity", label, message
+
+
+def _changed_levels(model: Model) -> Iterator[Finding]:
+    design = model.design
+    chosen = [(v.label, factor, design.references[v], design.present[v]) for v, factor in design.factors.items()]
+    if isinstance(model.family, Multinomial):
+        chosen.append((model.outcome.key.label, model.outcome, model.family.baselines, model.family.present))
+    for label, factor, references, present in chosen:
+        for g in np.flatnonzero(model.fitted & (references != factor.reference)):
+            usual, used = f"{label} = {factor.names[factor.reference]!r}", factor.names[references[g]]
+            cause = f"The rows with {usual} lack an outcome" if present[g, factor.reference] else f"No row has {usual}"
+            yield (g, "reference", label, f"{cause}, so the reference level is {used!r}.")
+    if len(model.options.levels) > len(model.outcome.levels):
+        known = {name.casefold() for name in model.outcome.names}
+        empty = listing(spelled(v) for v in model.options.levels if spelled(v).casefold() not in known)
+        message = f"No row has {model.outcome.key.label} = {empty}, so there is no threshold for it."
+        yield from ((g, "empty_class", None, message) for g in range(len(model.groups)))

@@ -1,1 +1,0 @@
-"""Tests, effects and model checks."""

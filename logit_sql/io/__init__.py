@@ -1,0 +1,1 @@
+"""From whatever the user passes, files above all, to a table."""

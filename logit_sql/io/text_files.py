@@ -1,0 +1,114 @@
+"""From the cells of text files or sheets to a table with types."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import polars as pl
+
+from logit_sql import execution
+from logit_sql.aggregate.passes import in_lanes
+from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.errors import LogitError
+from logit_sql.expr.to_polars import named
+from logit_sql.io import cells
+from logit_sql.io.cells import Cells, Reading
+from logit_sql.io.delimited import DelimitedFile
+from logit_sql.io.needs import Needs, matching, same_columns
+from logit_sql.io.sheets import Sheet
+from logit_sql.io.spool import Spool
+from logit_sql.options import Options
+
+_TOTAL = re.compile(r'[\s"]*((?:grand )?totals?|sum|all|overall)[\s":]*', re.IGNORECASE)
+
+
+def read_cells(files: Sequence[DelimitedFile | Sheet], needs: Needs, options: Options) -> PolarsTable:
+    table = _Reader(files, needs, options).table()
+    if not needs.fitted and not needs.carry_others and options.subset is None:
+        _refuse_totals(table.lazy, files[-1])
+    return table
+
+
+def _refuse_totals(rows: pl.LazyFrame, file: DelimitedFile | Sheet) -> None:
+    """A last row that is called a total, and is one, would count every row twice."""
+    word = next(filter(None, map(_TOTAL.fullmatch, file.last_row)), None)
+    if word is None:
+        return
+    types = rows.collect_schema()
+    numbers = [named(name).cast(pl.Float64) for name, dtype in types.items() if dtype.is_numeric()]
+    sums = [n.last().is_close(n.sum() / 2, rel_tol=1e-6) & ((n != 0).sum() > 2) for n in numbers]
+    complete = pl.all_horizontal(named(name).last().is_not_null() for name in types)
+    if sums and rows.select(complete & pl.any_horizontal(sums)).collect(engine="streaming").item():
+        raise LogitError(f"The last row of {str(file.path)!r}, {word[1]!r}, adds up the others. Remove it.")
+
+
+class _Reader:
+    def __init__(self, files: Sequence[DelimitedFile | Sheet], needs: Needs, options: Options) -> None:
+        self._files, self._options, self._grid = files, options, files[0].grid
+        self._all_names = needs.shown(self._grid.names, self._grid.has_row_labels)
+        self._names = needs.read(self._all_names)
+        self._used = set(needs.used(self._names))
+        self._text = set(matching(needs.text, self._names))
+        # Whatever passes through to the output may be a code too.
+        self._codes = set(self._names) - self._used
+        self._codes |= {name for name in matching(needs.codes, self._names) if not needs.as_fitted(name)}
+        self._missing = {
+            name: cells.missing_marks(options.null_values, cells.MISSING, needs.levels(name))
+            for name in self._grid.names
+        }
+
+    def table(self) -> PolarsTable:
+        # Rows are kept in the forms that the first batch suggests. If a later one disagrees, the file is read again.
+        found = dict.fromkeys(self._names, Reading(empty=True))
+        spool: Spool | None = Spool()
+        forms = None
+        for batch, readings in in_lanes(self._examined, self._batches(), min(2, execution.current().cores)):
+            found = {name: found[name].merged(readings[name]) for name in self._names}
+            before, forms = forms, self._forms(found)
+            if spool and before in (None, forms):
+                spool.add(_typed(batch, forms))
+            else:
+                spool = None
+        assert forms is not None
+        for name in self._names:
+            if forms[name] == "unsettled" and name in self._used:
+                raise cells.unsettled(name, found[name])
+        if spool is None:
+            spool = Spool()
+            for batch in self._batches():
+                spool.add(_typed(batch, forms))
+        table = PolarsTable.of(spool.frame(), self._all_names)
+        return table.describing({n: replace(table.schema[n], odd_cell=found[n].odd) for n in self._names}).trimmed()
+
+    def _batches(self) -> Iterator[dict[str, Cells]]:
+        """At least one, so that a file with no rows still has columns."""
+        is_empty = True
+        for file in self._files:
+            own = same_columns(self._names, file.grid.names, file.path)
+            for columns in file.batches([file.grid.names.index(name) for name in own]):
+                is_empty = False
+                yield {name: Cells(raw, self._missing[name]) for name, raw in zip(self._names, columns)}
+        if is_empty:
+            yield {name: Cells(pl.Series(dtype=pl.String), self._missing[name]) for name in self._names}
+
+    def _examined(self, _lane: int, batch: dict[str, Cells]) -> tuple[dict[str, Cells], dict[str, Reading]]:
+        return batch, {n: Reading() if n in self._text else c.reading(n in self._codes) for n, c in batch.items()}
+
+    @cached_property
+    def _marks_in_head(self) -> set[str]:
+        """Columns that are not read may still show which decimal mark the file has."""
+        return cells.evident_marks(Cells(raw, self._missing[raw.name]).reading(False) for raw in self._grid.head())
+
+    def _forms(self, found: dict[str, Reading]) -> dict[str, str]:
+        marks: set[str] = set()
+        if self._options.decimal:
+            marks = {self._options.decimal}
+        elif any(reading.ambiguous for reading in found.values()):
+            marks = self._marks_in_head | cells.evident_marks(found.values())
+        usual_mark = None if self._grid.separator == ";" or "," in marks else "."
+        return {name: reading.form(name in self._codes, marks, usual_mark) for name, reading in found.items()}
+
+
+def _typed(batch: dict[str, Cells], forms: dict[str, str]) -> pl.DataFrame:
+    return pl.DataFrame({name: column.as_form(forms[name]) for name, column in batch.items()})

@@ -1,0 +1,218 @@
+"""A fitted model: all that is needed to score rows and to describe the fit, and none of the data."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import Design, DesignColumn, term_label
+from logit_sql.design.factors import Factor, Groups
+from logit_sql.design.spec import Spec
+from logit_sql.expr.nodes import (
+    NULL,
+    Array,
+    Expr,
+    Layout,
+    columns_in,
+    finite,
+    fold,
+    is_null,
+    linear,
+    pick,
+    pick_by_group,
+    where,
+)
+from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
+from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
+from logit_sql.families.base import FAR
+from logit_sql.formula.terms import Term
+from logit_sql.options import Options
+from logit_sql.solve.problem import Problem
+
+OK, ALIASED, SEPARATED = "ok", "aliased", "separated"
+_MOVED = 0.01  # a separating direction moves a fitted row by at least 1, or by rounding noise
+
+
+def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: int | None = None) -> Family:
+    spec = design.spec
+    return FAMILIES[spec.options.model](
+        outcome.code,
+        design.groups.code,
+        class_weights,
+        outcome.reference,
+        n_columns or len(design.columns),
+        spec.formula.intercept,
+    )
+
+
+def problem_of(design: Design, family: Family, fittable: Array) -> Problem:
+    free = design.in_group[:, family.columns] & family.estimable() & fittable[:, None]
+    return Problem(family, design.layout, design.slots, design.categorical, free, design.spec.offset)
+
+
+class Parameter(NamedTuple):
+    name: str
+    variable: str
+    outcome: str | None
+    column: DesignColumn
+
+
+class ColumnSummary(NamedTuple):
+    """The numeric variables over the rows fitted, in the order of `Spec.numeric`."""
+
+    mean: Array  # (groups, variables), weighted as the fit is
+    low: Array
+    high: Array
+    indicator: Array  # (variables,): whether every value is 0 or 1
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    outcome: Factor
+    class_weights: Array  # (groups, classes)
+    theta: Array  # (groups, parameters); zero where aliased
+    covariance_factor: Array | None  # (groups, rank, parameters): R, where the covariance is R'R
+    separating_directions: list[Array]  # separating directions
+    fitted: Array  # (groups,): whether the group has estimates
+    aliased: Array  # (groups, parameters)
+    separated: Array
+    plain_covariance_factor: Array | None = None  # of the inverse information, where the covariance is robust
+    signature: Array | None = None  # (groups, columns): sums by which to tell whether two fits saw the same rows
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    n_clusters: Array | None = None  # (groups,); these two are unknown in models of format version 1
+    summary: ColumnSummary | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.design.spec
+
+    @property
+    def options(self) -> Options:
+        return self.spec.options
+
+    @property
+    def groups(self) -> Groups:
+        return self.design.groups
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.design, self.outcome, self.class_weights)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return problem_of(self.design, self.family, self.fitted)
+
+    @cached_property
+    def column_types(self) -> dict[str, ColumnType]:
+        """The columns as the fit read them. A text column declares the levels that the model knows."""
+        types = {name: self.spec.schema[name] for name in self.spec.columns}
+        known = [(factor.key, factor.levels) for factor in (self.outcome, *self.design.factors.values())]
+        for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
+            for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
+                types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
+        return types
+
+    @cached_property
+    def assumed_schema(self) -> Schema:
+        """For SQL that is written before its table is known."""
+        return Schema({name: ColumnType(found.kind, ASSUMED) for name, found in self.column_types.items()})
+
+    def log_likelihood(self) -> Expr:
+        """A row's, in rows that are known to be complete."""
+        value = self.family.row(self.logits).log_likelihood
+        present = self.family.present
+        return (
+            value
+            if present.all()
+            else where(pick_by_group(self.groups.code, self.outcome.code, present) > 0, value, -FAR)
+        )
+
+    @cached_property
+    def event(self) -> str | None:
+        if not self.options.binary:
+            return None
+        return self.outcome.key.label if self.options.trials else self.outcome.names[1]
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        family, classes = self.family, self.outcome.names
+        columns = [self.design.columns[j] for j in family.columns]
+        outcomes = [classes[k] for k in family.classes] if isinstance(family, Multinomial) else [None] * len(columns)
+        parameters = [Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)]
+        for j in range(family.n_cuts if isinstance(family, Ordinal) else 0):
+            parameters[j] = Parameter(f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j])
+        return parameters
+
+    @cached_property
+    def shown(self) -> Array:
+        """The parameters that each group would have if it were fitted alone."""
+        return self.design.in_group[:, self.family.columns] & self.family.estimable()
+
+    @cached_property
+    def sound(self) -> Array:
+        """The parameters that have a value."""
+        return self.shown & self.fitted[:, None] & ~self.aliased & ~self.separated
+
+    @cached_property
+    def of_term(self) -> dict[Term, Array]:
+        """The positions of each formula term's parameters."""
+        positions: dict[Term, list[int]] = {term: [] for term in self.design.terms}
+        for i, parameter in enumerate(self.parameters):
+            positions[parameter.column.term].append(i)
+        return {term: np.array(found, int) for term, found in positions.items() if term}
+
+    def spread(self, theta: Array) -> list[Array]:
+        """The layout's coefficients in each of the family's scoring predictors."""
+        coefficients = self.family.score_coefficients(theta)
+        spread = np.zeros((coefficients.shape[1], len(theta), self.design.layout.width))
+        spread[:, :, self.design.slots] = coefficients.swapaxes(0, 1)
+        return list(spread)
+
+    def linear(self, layout: Layout, coefficients: Array) -> Expr:
+        return linear(layout, coefficients, self.groups.code)
+
+    def predictors(self, theta: Array, layout: Layout | None = None) -> list[Expr]:
+        return [self.linear(layout or self.design.layout, c) for c in self.spread(theta)]
+
+    def probabilities(self) -> list[Expr]:
+        """Each class's probability, in rows that are known to be complete."""
+        return self.family.probabilities(*self._own_predictors, self.spec.offset)
+
+    @cached_property
+    def _own_predictors(self) -> tuple[list[Expr], list[list[Expr]]]:
+        return self.predictors(self.theta), [self.predictors(direction) for direction in self.separating_directions]
+
+    @cached_property
+    def logits(self) -> list[Expr]:
+        if isinstance(self.family, Ordinal):  # its likelihood takes other predictors than its scores do
+            return self.problem.logits(self.theta, self.separating_directions)
+        return self.family.logits(*self._own_predictors, self.spec.offset)
+
+    @cached_property
+    def guarded_predictors(self) -> list[Expr]:
+        """Null for a row with a missing input, an unseen level or a group that has no fit."""
+        unknown = self.design.unseen | ~self.fitted[:, None]
+        spread = [np.where(unknown, np.nan, coefficients) for coefficients in self.spread(self.theta)]
+        return [finite(self.linear(self.design.layout, c) + self._signed_offset) for c in spread]
+
+    @property
+    def _signed_offset(self) -> Expr:
+        offset = self.spec.offset
+        return -offset if isinstance(self.family, Ordinal) and self.spec.formula.offsets else offset
+
+    @cached_property
+    def at_limit(self) -> Expr | None:
+        """Whether separation gives the row a class with no chance at all; None for a fit without separation."""
+        moves = [abs(eta) > _MOVED for direction in self._own_predictors[1] for eta in direction]
+        if isinstance(self.family, Ordinal) and moves:  # only the cuts that a row's group has
+            cuts = cycle(self.family.has_cut.T)
+            moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cuts)]
+        return fold("or", moves) if moves else None
+
+    def guarded(self, expr: Expr) -> Expr:
+        """The expression, or null where the row cannot be scored. Most need no guard: null passes through."""
+        return where(is_null(self.guarded_predictors[0]), NULL, expr)

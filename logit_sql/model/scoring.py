@@ -1,0 +1,155 @@
+"""Predictions as expressions, which any engine can run without Python."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from logit_sql.design.spec import NotNumeric
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.levels import truth_positions
+from logit_sql.expr.nodes import (
+    NULL,
+    ZERO,
+    Expr,
+    columns_in,
+    integer,
+    number,
+    pick,
+    sqrt,
+    walk,
+    where,
+)
+from logit_sql.expr.schema import NUMERIC, Schema
+from logit_sql.families.base import FAR, predicted_class
+from logit_sql.families.binary import Binary
+from logit_sql.model.influence import influence, variance
+from logit_sql.model.intervals import critical_values
+from logit_sql.model.model import Model
+from logit_sql.model.unscored import reason
+from logit_sql.options import Argument, Options, checked_arguments
+
+PREDICT_ARGUMENTS = {
+    "kind": Argument("text", "what to predict", ("probability", "log_odds", "class", "residuals")),
+    "threshold": Argument("share", "with kind 'class', the probability above which the event is predicted"),
+    "interval": Argument("flag", "add a confidence interval"),
+    "outcome": Argument("value", "of a multinomial or ordinal model's classes, the only one wanted"),
+    "name": Argument("text", "the name of the new column"),
+    "reason": Argument("flag", "add a column that says why a row scores null"),
+    "separated": Argument("text", "what a row that separation predicts perfectly scores", ("null", "limit")),
+}
+_DEFAULT_NAMES = {
+    "probability": "probability",
+    "log_odds": "log_odds",
+    "class": "predicted",
+    "residuals": "probability",
+}
+_RESIDUALS = ["residual", "pearson_residual", "deviance_residual", "leverage", "cooks_distance"]
+
+
+def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
+    """The new columns. `classes` are those of a multinomial or ordinal model."""
+    kind = arguments.get("kind", "probability")
+    name = arguments.get("name", _DEFAULT_NAMES[kind])
+    names = [f"{name}_{c}" for c in classes] if classes and kind != "class" and "outcome" not in arguments else [name]
+    endings = ("", "_low", "_high") if arguments.get("interval") else ("",)
+    others = [*(_RESIDUALS if kind == "residuals" else ()), *(["reason"] if arguments.get("reason") else ())]
+    prefix = f"{name}_" if "name" in arguments else ""
+    return [*(n + ending for n in names for ending in endings), *(prefix + other for other in others)]
+
+
+def keeps_limit(arguments: Mapping[str, Any]) -> bool:
+    """Residuals describe the fitted rows, which the limit does fit."""
+    return (arguments.get("separated") or ("limit" if arguments.get("kind") == "residuals" else "null")) == "limit"
+
+
+def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
+    arguments = checked_request(model.options, given)
+    kind, binary = arguments.get("kind", "probability"), model.options.binary
+    if model.covariance_factor is None and (kind == "residuals" or arguments.get("interval")):
+        raise LogitError("Intervals and residuals need a covariance matrix, which a published model lacks.")
+    separating = [model.predictors(direction) for direction in model.separating_directions]
+    probabilities = model.family.probabilities(model.guarded_predictors, separating, ZERO)
+    if kind == "residuals":
+        results = [model.guarded(result) for result in (probabilities[1], *influence(model, separating))]
+    elif kind == "class":
+        chosen = predicted_class(probabilities, arguments.get("threshold"))
+        results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
+    else:
+        wanted = [1] if binary else list(range(len(probabilities)))
+        wanted = [model.outcome.position(arguments["outcome"], "outcome")] if "outcome" in arguments else wanted
+        results = [probabilities[k] for k in wanted]
+        if kind == "log_odds" or arguments.get("interval"):
+            results = _on_link_scale(model, separating, kind, arguments.get("interval", False))
+        if model.separating_directions or not model.family.present.all():
+            results = [model.guarded(result) for result in results]
+    if model.at_limit is not None and not keeps_limit(arguments):
+        results = [_null_where(model.at_limit, result) for result in results]
+    if arguments.get("reason"):
+        results.append(reason(model, keeps_limit(arguments)))
+    return dict(zip(output_names(arguments, None if binary else model.outcome.names), results))
+
+
+def _null_where(condition: Expr, result: Expr) -> Expr:
+    if result.op == "label":
+        return Expr("label", integer(where(condition, NULL, result.args[0])), value=result.value)
+    return where(condition, NULL, result)
+
+
+def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a prediction, once they are known to suit the kind of model."""
+    arguments = checked_arguments(given, PREDICT_ARGUMENTS)
+    kind, model = arguments.get("kind", "probability"), options.model
+    if "threshold" in arguments and (kind != "class" or not options.binary):
+        raise LogitError("threshold applies only to kind='class' with a logit or probit model.")
+    if kind in ("class", "residuals") and (arguments.get("interval") or "outcome" in arguments):
+        raise LogitError(f"interval and outcome do not apply to kind={kind!r}.")
+    if "outcome" in arguments and options.binary:
+        raise LogitError(f"outcome does not apply to a {model} model, which predicts its event.")
+    if (kind == "log_odds" and model != "logit") or (kind == "residuals" and not options.binary):
+        raise LogitError(f"kind={kind!r} does not apply to a {model} model. Use kind='probability'.")
+    if arguments.get("interval") and not options.binary:
+        raise LogitError(f"interval does not apply to a {model} model. Use adjusted_probabilities() for intervals.")
+    return arguments
+
+
+def _on_link_scale(model: Model, separating: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
+    family, (eta,) = model.family, model.guarded_predictors
+    assert isinstance(family, Binary)
+    etas = [eta]
+    if interval and model.covariance_factor is not None:
+        margin = pick(model.groups.code, critical_values(model)) * sqrt(variance(model, model.covariance_factor))
+        etas += [eta - margin, eta + margin]
+    logits = [family.logits([value], separating, ZERO)[0] for value in etas]
+    if kind == "probability":
+        results = [family.cdf(logit) for logit in logits]
+    else:
+        results = [where(abs(z) < FAR, z, z * float("inf")) if separating else z for z in logits]
+    # A row that is predicted perfectly has no interval.
+    return results[:1] + [where(abs(logits[0]) < FAR, r, NULL) if separating else r for r in results[1:]]
+
+
+def _known_levels(model: Model, name: str) -> Sequence[str]:
+    return model.column_types[model.spec.schema.resolve(name)].declared
+
+
+def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names: Iterable[str] = ()) -> None:
+    """Refuse data whose columns cannot mean what they meant in the fit, or would be overwritten."""
+    for name in columns_in(exprs):
+        found, fitted = schema[name], model.spec.schema.kind(name)
+        kinds = [NUMERIC, ("date", "timestamp"), ("text",)]
+        fitted_as = next((group for group in kinds if fitted in group), ())
+        if fitted is None or found.kind in fitted_as or found.name.strip('"').lower() in ("null", "void"):
+            continue
+        if fitted == "text" and found.kind in ("integer", "date"):
+            continue
+        if (fitted, found.kind) == ("text", "boolean") and truth_positions(_known_levels(model, name)):
+            continue
+        if (fitted, found.kind) == ("boolean", "text"):
+            continue  # Yes and No, as DuckDB would load them
+        if number(name) in walk(exprs):
+            raise NotNumeric(name, schema)
+        raise LogitError(
+            f"The column {name!r} has the type {found.name}, but held {fitted} values when the model was fitted. "
+            "Cast it to that type first."
+        )
+    if taken := [name for name in new_names if schema.find(name)]:
+        raise LogitError(f"The data already has a column {listing(taken)}. Choose another name with name=.")

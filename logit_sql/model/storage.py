@@ -1,0 +1,254 @@
+"""A model as versioned JSON. docs/scoring.md describes the format."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from logit_sql.design.design import Design
+from logit_sql.design.factors import Factor, Groups, spelled
+from logit_sql.design.spec import Spec
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import Array
+from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.model.migrations import VERSION, migrated
+from logit_sql.model.model import ColumnSummary, Model, family_of
+from logit_sql.model.packing import packed_array, packed_table, unpacked_array, unpacked_table
+from logit_sql.model.schemas import POLARS_TYPES, SCHEMAS, result_frame
+from logit_sql.options import Options
+
+FORMAT = "logit_sql model"
+STORED_TABLES = ("coefficients", "statistics", "warnings")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    draft = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield draft
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise LogitError(f"{os.fspath(path)!r} could not be written: {error.strerror or error}") from error
+    finally:
+        if draft.parent.is_dir():
+            draft.unlink(missing_ok=True)
+
+
+def _canonical(body: Any) -> Iterator[str]:
+    """Compact JSON with sorted keys, in pieces, so that a large model is not copied whole."""
+    if not isinstance(body, dict) or not body:
+        yield json.dumps(body, sort_keys=True, separators=(",", ":"))
+        return
+    for i, key in enumerate(sorted(body)):
+        yield ("," if i else "{") + json.dumps(key) + ":"
+        yield from _canonical(body[key])
+    yield "}"
+
+
+def _checksum(pieces: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode())
+    return digest.hexdigest()
+
+
+def _stored_options(options: Options) -> dict[str, Any]:
+    stored, defaults = {}, Options()
+    for name in (field.name for field in fields(options)):
+        value = getattr(options, name)
+        if isinstance(value, pl.Expr) or value == getattr(defaults, name):
+            continue
+        if isinstance(value, Mapping):
+            value = {column: spelled(level) for column, level in value.items()}
+        elif isinstance(value, tuple):
+            value = [spelled(item) for item in value]
+        stored[name] = spelled(value) if name == "event" else float(value) if name == "conf_level" else value
+    return stored
+
+
+def _stored_table(model: Model, name: str) -> dict[str, Any]:
+    """Rows name their group by its number."""
+    frame, n_keys = model.tables[name], len(model.groups.keys)
+    group = pl.zeros(frame.height, pl.Int64, eager=True)
+    if n_keys:
+        keys = [f"key_{i}" for i in range(n_keys)]
+        own, known = (table.rename(dict(zip(table.columns, keys))) for table in (frame[:, :n_keys], model.groups.frame))
+        group = own.join(known.with_row_index(), keys, "left", nulls_equal=True, maintain_order="left")["index"]
+    return packed_table(frame[:, n_keys:].with_columns(group=group))
+
+
+def _body(model: Model) -> dict[str, Any]:
+    spec, design = model.spec, model.design
+    factors = [
+        {
+            "variable": variable.source,
+            "levels": factor.levels,
+            "reference": factor.reference,
+            "group_references": factor.group_references or None,
+            "present": packed_array(design.present[variable]),
+        }
+        for variable, factor in design.factors.items()
+    ]
+    arrays = {
+        "class_weights": model.class_weights,
+        "estimates": model.theta,
+        "covariance_root": model.covariance_factor,
+        "information_root": model.plain_covariance_factor,
+        "row_signature": model.signature,
+        "fitted": model.fitted,
+        "aliased": model.aliased,
+        "separated": model.separated,
+        "n_clusters": model.n_clusters,
+    }
+    return {name: packed_array(array) for name, array in arrays.items()} | {
+        "formula": spec.formula.text,
+        "expanded_formula": spec.formula.expanded,
+        "options": _stored_options(spec.options),
+        "columns": [[name, spec.schema[name].kind] for name in spec.columns],
+        "groups": model.groups.values,
+        "factors": factors,
+        "outcome": {"levels": model.outcome.levels, "reference": model.outcome.reference},
+        "parameters": [parameter.name for parameter in model.parameters],
+        "separating_directions": [packed_array(direction) for direction in model.separating_directions],
+        "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
+        "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
+    }
+
+
+def _document(model: Model) -> list[str]:
+    pieces = list(_canonical(_body(model)))
+    return [f'{{"format":"{FORMAT}","version":{VERSION},"checksum":"{_checksum(pieces)}","model":', *pieces, "}"]
+
+
+def to_json(model: Model) -> str:
+    return "".join(_document(model))
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(_document(model))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            document = _parsed(file.read, f"The model file {os.fspath(path)!r}")
+    except LogitError:
+        raise
+    except (OSError, ValueError) as error:
+        raise LogitError(f"The model file {os.fspath(path)[:200]!r} could not be read: {error}") from error
+    return _from_document(document, f"The model file {os.fspath(path)!r}")
+
+
+def from_json(text: str | bytes, origin: str = "The model") -> Model:
+    return _from_document(_parsed(lambda: text, origin), origin)
+
+
+def _parsed(read: Callable[[], str | bytes], origin: str) -> Any:
+    try:
+        return json.loads(read())
+    except (ValueError, RecursionError, TypeError) as error:
+        raise LogitError(f"{origin} is damaged, or is not a saved model: it is not valid JSON.") from error
+
+
+def _from_document(document: Any, origin: str) -> Model:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise LogitError(f"{origin} is not a model saved by logit_sql.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise LogitError(
+            f"{origin} has format version {version}, which is newer than this release reads ({VERSION}). "
+            "Upgrade logit_sql."
+        )
+    try:
+        if version not in range(1, VERSION + 1) or document["checksum"] != _checksum(_canonical(document["model"])):
+            raise ValueError("its contents do not match their checksum")
+        return _restored(migrated(document["model"], document["version"]))
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        AssertionError,
+        OSError,
+        RecursionError,
+        pl.exceptions.PolarsError,
+    ) as error:
+        raise LogitError(f"{origin} is damaged: {error}. Restore it from a copy, or fit it again.") from error
+
+
+def _factor(key: Any, stored: Mapping[str, Any]) -> Factor:
+    factor = Factor(key, tuple(stored["levels"]), int(stored["reference"]), tuple(stored.get("group_references") or ()))
+    wanted = str if key.kind == "text" else (int, float)
+    if not all(isinstance(level, wanted) for level in factor.levels) or len(set(factor.names)) < len(factor.levels):
+        raise ValueError(f"the levels of {key.label!r} are not distinct {key.kind} values")
+    if not all(0 <= i < len(factor.levels) for i in (factor.reference, *factor.group_references)):
+        raise ValueError(f"the reference level of {key.label!r} is not among its levels")
+    return factor
+
+
+def _restored(body: Mapping[str, Any]) -> Model:
+    schema = Schema({name: ColumnType(kind, kind) for name, kind in body["columns"]})
+    spec = Spec.bind(body["expanded_formula"], Options.parse(body["options"]), schema).described_as(
+        str(body["formula"])
+    )
+    groups = Groups(tuple(spec.group_keys), tuple(map(tuple, body["groups"])))
+    n_groups = len(groups)
+    if any(len(row) != len(groups.keys) for row in groups.values) or len(groups.index) != n_groups or not n_groups:
+        raise ValueError("its groups do not match group_by")
+    stored = {entry["variable"]: entry for entry in body["factors"]}
+    factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
+    present = {
+        v: unpacked_array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()
+    }
+    design, outcome = Design(spec, factors, groups, present), _factor(spec.outcome, body["outcome"])
+    if len(outcome.levels) < 2 or (spec.options.binary and len(outcome.levels) > 2):
+        raise ValueError("its outcome has the wrong number of classes")
+    class_weights = unpacked_array(body["class_weights"], float, n_groups, len(outcome.levels))
+    shape = n_groups, len(family_of(design, outcome, class_weights).columns)
+
+    def optional(name: str, *sizes: int) -> Array | None:
+        return None if body[name] is None else unpacked_array(body[name], float, *sizes)
+
+    return Model(
+        design,
+        outcome,
+        class_weights,
+        unpacked_array(body["estimates"], float, *shape),
+        optional("covariance_root", *shape, shape[1]),
+        [unpacked_array(direction, float, *shape) for direction in body["separating_directions"]],
+        unpacked_array(body["fitted"], bool, n_groups),
+        unpacked_array(body["aliased"], bool, *shape),
+        unpacked_array(body["separated"], bool, *shape),
+        optional("information_root", *shape, shape[1]),
+        optional("row_signature", n_groups, len(design.columns)),
+        {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
+        optional("n_clusters", n_groups),
+        body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
+    )
+
+
+def _restored_summary(stored: Mapping[str, Any], n_groups: int, n_variables: int) -> ColumnSummary:
+    mean, low, high = (unpacked_array(stored[name], float, n_groups, n_variables) for name in ("mean", "low", "high"))
+    return ColumnSummary(mean, low, high, unpacked_array(stored["indicator"], bool, n_variables))
+
+
+def _restored_table(name: str, stored: Mapping[str, Any], groups: Groups) -> pl.DataFrame:
+    """A column that this release has and the model lacks is null."""
+    types = {column: POLARS_TYPES[kind] for column, kind in SCHEMAS[name].items()}
+    columns = unpacked_table(stored, types | {"group": pl.Int64})
+    return result_frame(name, groups, columns.pop("group").to_numpy(), columns)

@@ -1,0 +1,1 @@
+"""Tests, effects and checks of a fitted model."""

@@ -1,0 +1,160 @@
+"""Checks on the predictors and on the form of the model."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.aggregates import Cross, Gram, Least, Total
+from logit_sql.aggregate.rows import Steps, ask, together
+from logit_sql.convert import minimum_sample_size
+from logit_sql.errors import LogitError
+from logit_sql.estimation.covariance import covariance_of
+from logit_sql.estimation.distributions import chi_square, ratio, stacked
+from logit_sql.estimation.fitting import estimate
+from logit_sql.estimation.tables import penalised_ratio
+from logit_sql.estimation.wald import joint_test
+from logit_sql.estimation.warnings import limiting_count
+from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, indicator, log, pick
+from logit_sql.model.model import family_of
+from logit_sql.model.schemas import grid_frame, group_frame
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.solve.linalg import any_of, diagonal
+from logit_sql.solve.problem import Problem
+
+HIGH_CORRELATION, FAR_Z, SIGNIFICANT = 0.9, 3.29, 0.05
+
+
+def sample_size(analysis: ModelData) -> pl.DataFrame:
+    model, statistics = analysis.model, analysis.model.tables["statistics"]
+    if model.covariance_factor is None:
+        raise LogitError("A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate).")
+    n = statistics["n"].to_numpy()
+    counts = model.class_weights
+    if model.options.binary:
+        counts = np.column_stack([n - statistics["n_events"].to_numpy(), statistics["n_events"].to_numpy()])
+    elif model.options.sampling_weights:  # precision comes from rows, whatever their weights
+        counts = analysis.estimation.class_counts
+    fewest, slopes = limiting_count(model, counts)
+    rate = np.where(model.family.present.sum(axis=1) > 1, ratio(fewest, counts.sum(axis=1)), np.nan)
+    minimum = minimum_sample_size(slopes, np.minimum(rate, 0.5))
+    columns = {"n": n, "n_parameters": slopes, "rate": rate, "minimum_n": minimum, "sufficient": n >= minimum}
+    return group_frame("sample_size", model.groups, columns)
+
+
+def correlations(analysis: ModelData) -> pl.DataFrame:
+    design, group = analysis.model.design, analysis.groups.code
+    layout = design.layout
+
+    def moments(layout: Layout) -> Steps[tuple[Array, Array, Array]]:
+        weight, sums, gram = yield from ask([Total(ONE), Cross(ONE, layout), Gram(ONE, layout)])
+        means = np.nan_to_num(ratio(sums, weight[:, None]))
+        return means, gram - sums[:, :, None] * means[:, None], diagonal(gram)
+
+    means, products, squares = analysis.run(moments(layout))
+    far_from_zero = (diagonal(products) < 1e-6 * squares).any(axis=0)
+    moved = [
+        s.code is None and s.value != ONE and far_from_zero[at] for s, at in zip(layout.term_blocks, layout.starts)
+    ]
+    if any(moved):  # the sums have cancelled, so they are taken again about the means
+        centred = [
+            TermBlock(s.value - pick(group, means[:, at])) if m else s
+            for s, at, m in zip(layout.term_blocks, layout.starts, moved)
+        ]
+        _, products, squares = analysis.run(moments(Layout(tuple(centred))))
+    spread = np.sqrt(np.where(diagonal(products) > 1e-13 * squares, diagonal(products), np.nan))
+    term = np.array([design.terms.index(column.term) if column.term else -1 for column in design.columns])
+    a, b = np.nonzero((term[:, None] >= 0) & (term[:, None] < term))
+    left, right = design.slots[a], design.slots[b]
+    r = np.clip(products[:, left, right] / (spread[:, left] * spread[:, right]), -1, 1)
+    names = np.array([column.name for column in design.columns], object)
+    columns = {
+        "term": names[a],
+        "other_term": names[b],
+        "correlation": r,
+        "flagged": np.abs(r) >= HIGH_CORRELATION - 1e-12,
+        "n_unscored": analysis.unscored[:, None],
+    }
+    return grid_frame("correlations", analysis.groups, design.in_group[:, a] & design.in_group[:, b], columns)
+
+
+def standardised(analysis: ModelData) -> tuple[dict[str, Expr], Array, Array]:
+    """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
+    model, group = analysis.model, analysis.groups.code
+    numeric = {v.label: e for v, e in model.spec.numeric.items() if not indicator_levels(model, v)}
+    centre = np.zeros((len(model.groups), len(numeric)))
+    for _ in range(2):  # the second time about the means, if the sums have cancelled
+        values = [expr - pick(group, c) if c.any() else expr for expr, c in zip(numeric.values(), centre.T)]
+        n, weight, *sums = analysis.run(
+            ask([Total(e) for e in (analysis.per_weight, ONE, *values, *(v * v for v in values))])
+        )
+        first, second = ratio(np.reshape(sums, (2, len(numeric), len(n))), weight).transpose(0, 2, 1)
+        centre, variance = centre + np.nan_to_num(first), second - first**2
+        if not (variance < 1e-6 * second).any():
+            break
+    spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n[:, None], n[:, None] - 1))
+    scales = np.nan_to_num(ratio(np.ones(1), spread))
+    scores = {
+        name: (e - pick(group, c)) * pick(group, s) for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
+    }
+    return scores, np.where(n[:, None] > 0, centre, np.nan), spread
+
+
+def outliers(analysis: ModelData) -> pl.DataFrame:
+    scores, means, spreads = standardised(analysis)
+    wanted = [
+        a for z in scores.values() for a in (Least(-abs(z)), Total(indicator(abs(z) > FAR_Z) * analysis.per_weight))
+    ]
+    farthest, n_flagged = np.reshape(analysis.run(ask(wanted)), (len(scores), 2, len(means))).transpose(1, 2, 0)
+    columns = {
+        "variable": list(scores),
+        "mean": means,
+        "std_dev": spreads,
+        "n_flagged": n_flagged,
+        "flagged": n_flagged > 0,
+        "n_unscored": analysis.unscored[:, None],
+    }
+    columns["max_abs_z"] = np.where(spreads > 0, -farthest, np.nan)
+    return grid_frame("outliers", analysis.groups, np.ones(means.shape, bool), columns)
+
+
+def linearity(analysis: ModelData) -> pl.DataFrame:
+    """Box and Tidwell's test: one refit with x log x added for each numeric predictor."""
+    model, group, problem = analysis.model, analysis.groups.code, analysis.estimation.problem
+    numeric = {
+        term[0].label: model.spec.numeric[term[0]]
+        for term in model.of_term
+        if len(term) == 1 and term[0] in model.spec.numeric
+    }
+    shape, size = (len(model.groups), len(numeric)), len(model.design.columns)
+    ends = np.reshape(
+        analysis.run(ask([Least(e) for x in numeric.values() for e in (x, -x)])), (len(numeric), 2, shape[0])
+    )
+    low, minus_high = np.nan_to_num(ends, posinf=0).transpose(1, 2, 0)
+    # Values that are not all positive are moved up, to start a twentieth of their range above zero.
+    shift = np.where(low > 0, 0, np.where(-minus_high > low, (-minus_high - low) / 20, 1) - low)
+    moved = [x + pick(group, s) if s.any() else x for x, s in zip(numeric.values(), shift.T)]
+    family = family_of(model.design, model.outcome, model.class_weights, size + len(numeric))
+    added = family.columns >= size
+    free = family.estimable() & model.fitted[:, None]
+    free[:, ~added] &= problem.free
+    layout = problem.design_layout.extended(TermBlock(x * log(x)) for x in moved)
+    slots = np.concatenate([problem.slots, problem.design_layout.width + np.arange(len(numeric))])
+    categorical = np.concatenate([problem.categorical, np.zeros(len(numeric), bool)])
+    found = analysis.run(
+        estimate(Problem(family, layout, slots, categorical, free, problem.offset), analysis.rows, model.options)
+    )
+    usable = found.problem.free & found.converged[:, None] & ~found.separated
+    bends = [np.flatnonzero(family.columns == size + j) for j in range(len(numeric))]
+    if model.options.firth:
+        ratios = analysis.run(together([penalised_ratio(found, at, any_of(usable[:, at])) for at in bends]))
+        tests = [chi_square(statistic, usable[:, at].sum(axis=1)) for statistic, at in zip(ratios, bends)]
+    else:
+        factor = covariance_of(found, analysis.rows, model.spec, analysis.estimation.class_counts.sum(axis=1)).factor
+        theta = found.basis.to_model(found.theta)
+        tests = [joint_test(model, theta[:, at], factor[:, :, at], usable[:, at]) for at in bends]
+    columns: dict[str, Any] = stacked(tests) | {"variable": list(numeric), "shift": shift}
+    columns["flagged"] = columns.get("p_value", shift) < SIGNIFICANT
+    # A predictor with two values cannot bend, so it has no row.
+    return grid_frame("linearity", model.groups, ~found.basis.aliased[:, size:] & model.fitted[:, None], columns)

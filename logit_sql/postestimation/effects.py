@@ -1,0 +1,230 @@
+"""What the coefficients mean for probabilities. Standard errors come from the delta method."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from logit_sql.aggregate.kernel import evaluated
+from logit_sql.errors import LogitError, listing
+from logit_sql.estimation.distributions import exponentiated, ratio, stacked
+from logit_sql.estimation.wald import wald
+from logit_sql.expr.nodes import Array, walk
+from logit_sql.expr.rewrite import derivative
+from logit_sql.families.binary import Binary
+from logit_sql.formula.terms import Term
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import SCHEMAS, grid_frame
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.scenarios import (
+    Measure,
+    Predictor,
+    Scenario,
+    averaged,
+    class_labels,
+    find_predictor,
+    indicator_levels,
+    is_indicator,
+    predictors_of,
+    scenarios,
+)
+
+At = Mapping[str, Any] | None
+Item = tuple[dict[str, Any], dict[str, Array]]  # a row's labels, and its numbers in each group
+
+
+class Change(NamedTuple):
+    name: str
+    before: Scenario
+    after: Scenario
+    shown: Array  # the groups that have both ends
+    known: Array  # the groups whose coefficients determine it
+
+
+def effect_table(
+    name: str, analysis: ModelData, items: Sequence[Item], shown: Sequence[Array] | None = None
+) -> pl.DataFrame:
+    model = analysis.model
+    columns = {
+        key: values for key, values in stacked([numbers for _, numbers in items]).items() if key in SCHEMAS[name]
+    }
+    columns |= {key: [labels[key] for labels, _ in items] for key in (items[0][0] if items else ())}
+    columns |= {"n_unscored": analysis.unscored[:, None]} if "n_unscored" in SCHEMAS[name] else {}
+    mask = np.stack(shown, axis=1) if shown else np.ones((len(model.groups), len(items)), bool)
+    has_class = model.family.present
+    for i, outcome in enumerate(columns.get("outcome", ())):
+        mask[:, i] &= outcome is None or has_class[:, model.outcome.names.index(outcome)]
+    return grid_frame(name, model.groups, mask, columns)
+
+
+def _inference(model: Model, measure: Measure) -> dict[str, Array]:
+    return wald(model, measure.value, measure.std_error(model))
+
+
+def _as_ratio(model: Model, log_ratio: Measure) -> dict[str, Array]:
+    columns = _inference(model, log_ratio)
+    columns |= {name: exponentiated(columns[name]) for name in ("estimate", "conf_low", "conf_high")}
+    return columns | {"std_error": columns["std_error"] * columns["estimate"]}
+
+
+def involves(model: Model, term: Term, predictor: Predictor) -> bool:
+    if predictor.factor is not None:
+        return predictor.factor in term
+    return predictor.expr in walk(model.spec.numeric[v] for v in term if v in model.spec.numeric)
+
+
+def _determined(model: Model, predictor: Predictor, level: int | None = None) -> Array:
+    """The groups in which no coefficient of the predictor, or of its level, was set aside."""
+    own = [
+        involves(model, p.column.term, predictor)
+        and all(c.level == level for c in p.column.choices if c.variable == predictor.factor)
+        for p in model.parameters
+    ]
+    return ~((model.separated | model.aliased) & own).any(axis=1)
+
+
+def level_changes(
+    model: Model, base: Scenario, predictor: Predictor
+) -> tuple[Scenario, list[tuple[str, Scenario, Array]]]:
+    """The reference scenario, and for each other level its name, its scenario and the groups that have it."""
+    assert predictor.factor is not None
+    references, has = model.design.references[predictor.factor], model.design.present[predictor.factor]
+    others = [
+        (f"{predictor.name}[{name}]", base.setting(predictor, level), has[:, level] & (references != level))
+        for level, name in enumerate(model.design.factors[predictor.factor].names)
+    ]
+    return base.setting(predictor, references), [other for other in others if other[2].any()]
+
+
+def _steps(model: Model, base: Scenario, predictor: Predictor) -> list[Change]:
+    """A factor's changes from its reference level, or an indicator's from 0 to 1. A continuous column has none."""
+    if predictor.factor is not None:
+        reference, others = level_changes(model, base, predictor)
+        return [
+            Change(name, reference, own, has, _determined(model, predictor, own.settings[predictor]))
+            for name, own, has in others
+        ]
+    if not is_indicator(model, predictor):
+        return []
+    off, on = base.setting(predictor, 0.0), base.setting(predictor, 1.0)
+    return [Change(predictor.name, off, on, np.ones(len(model.groups), bool), _determined(model, predictor))]
+
+
+def _ends(changes: Sequence[Change]) -> list[Scenario]:
+    return list(dict.fromkeys(end for change in changes for end in (change.before, change.after)))
+
+
+def _only_scenario(model: Model, at: At) -> Scenario:
+    first, *more = scenarios(model, at)
+    if more:
+        raise LogitError("The option at takes one value for each column here. Call once for each.")
+    return first
+
+
+def marginal_effects(analysis: ModelData, at: At = None) -> pl.DataFrame:
+    model, base = analysis.model, _only_scenario(analysis.model, at)
+    steps = {predictor: _steps(model, base, predictor) for predictor in predictors_of(model)}
+    continuous = [predictor for predictor, own in steps.items() if predictor.factor is None and not own]
+    ends = _ends([change for own in steps.values() for change in own])
+    procedures = [*map(base.mean_slopes, continuous), *(end.mean_probabilities() for end in ends)]
+    found = averaged(analysis, [base] if continuous else ends, procedures)
+    slopes, means = dict(zip(continuous, found)), dict(zip(ends, found[len(continuous) :]))
+    effects = []  # name, a measure for each class, shown, known
+    for predictor, own in steps.items():
+        if predictor in slopes:
+            everywhere = np.ones(len(model.groups), bool)
+            effects.append((predictor.name, slopes[predictor], everywhere, _determined(model, predictor)))
+        effects += [(c.name, list(map(Measure.minus, means[c.after], means[c.before])), c.shown, c.known) for c in own]
+    items, shown = [], []
+    for (term, measures, has, known), (k, outcome) in product(effects, enumerate(class_labels(model))):
+        items.append(({"term": term, "outcome": outcome}, _inference(model, measures[k].known_where(known))))
+        shown.append(has)
+    return effect_table("marginal_effects", analysis, items, shown)
+
+
+def probability_with_interval(model: Model, measure: Measure) -> dict[str, Array]:
+    """The interval is found for the log-odds, so that it stays between 0 and 1."""
+    p = np.where((measure.value > 1e-60) & (measure.value < 1), measure.value, np.nan)
+    ends = _inference(model, measure.mapped(logit(p), 1 / (p * (1 - p))))
+    numbers = {
+        "estimate": np.where(measure.value < 1e-190, 0, measure.value),
+        "std_error": ends["std_error"] * p * (1 - p),
+    }
+    return numbers | {end: expit(ends[end]) for end in ("conf_low", "conf_high")}
+
+
+def adjusted_probabilities(analysis: ModelData, at: At = None) -> pl.DataFrame:
+    model, chosen = analysis.model, list(scenarios(analysis.model, at))
+    items = [
+        ({"at": scenario.describe(), "outcome": outcome}, probability_with_interval(model, measure))
+        for scenario, measures in zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen]))
+        for outcome, measure in zip(class_labels(model), measures)
+    ]
+    return effect_table("adjusted_probabilities", analysis, items)
+
+
+def risk_contrasts(analysis: ModelData, at: At = None) -> pl.DataFrame:
+    model, everywhere = analysis.model, np.ones(len(analysis.groups), bool)
+    first, *others = scenarios(model, at)
+    comparisons = [Change(f"{s.describe()} vs {first.describe()}", first, s, everywhere, everywhere) for s in others]
+    comparisons = comparisons or [change for p in predictors_of(model) for change in _steps(model, first, p)]
+    if not comparisons:
+        raise LogitError("The model has no categorical predictor. Name values to compare, as in at={'x': [0, 1]}.")
+    chosen = _ends(comparisons)
+    found = dict(zip(chosen, averaged(analysis, chosen, [s.mean_probabilities() for s in chosen])))
+    items, shown = [], []
+    for (term, before, after, has, known), (k, outcome) in product(comparisons, enumerate(class_labels(model))):
+        a, b = (found[s][k].known_where(known & (found[s][k].value > 1e-60)) for s in (after, before))
+        log_ratio = a.mapped(np.log(a.value), 1 / a.value).minus(b.mapped(np.log(b.value), 1 / b.value))
+        for measure, numbers in (("difference", _inference(model, a.minus(b))), ("ratio", _as_ratio(model, log_ratio))):
+            items.append(({"term": term, "measure": f"risk_{measure}", "outcome": outcome}, numbers))
+            shown.append(has)
+    return effect_table("risk_contrasts", analysis, items, shown)
+
+
+def is_linear_in(model: Model, predictor: Predictor) -> bool:
+    slopes = [derivative(term_block.value, predictor.expr) for term_block in model.design.layout.term_blocks]
+    return predictor.expr not in walk([*slopes, model.spec.offset])
+
+
+def effective_level(
+    analysis: ModelData, variable: str | None = None, probability: float = 0.5, at: At = None
+) -> pl.DataFrame:
+    analysis.refuse_unless(("logit", "probit"), "effective_level")
+    model, family = analysis.model, analysis.model.family
+    assert isinstance(family, Binary)
+    numeric = [v.label for v in model.spec.numeric if not indicator_levels(model, v)]
+    if variable is None and len(numeric) != 1:
+        raise LogitError(f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}.")
+    predictor = find_predictor(model, variable or numeric[0])
+    if is_indicator(model, predictor):
+        raise LogitError(f"{predictor.name!r} has only two values, and none between them. Use risk_contrasts().")
+    inside = {node for node in walk([predictor.expr]) if node.op == "number"}
+    elsewhere = [e for e in model.spec.numeric.values() if e != predictor.expr and inside & set(walk([e]))]
+    if predictor.factor or not is_linear_in(model, predictor) or (elsewhere and predictor.expr.op != "number"):
+        raise LogitError(
+            f"The model is not a straight line in {predictor.name!r}, so no single value is defined. Name a term "
+            f"that it is linear in (it has {listing(numeric)}), or try values with adjusted_probabilities()."
+        )
+    bases, target = list(scenarios(model, at)), float(family.quantile(np.array(probability)))
+    if predictor in bases[0].settings:
+        raise LogitError(f"effective_level finds the value of {predictor.name!r}, so at cannot set it. Leave it out.")
+    ends = [base.setting(predictor, x) for base in bases for x in (0.0, 1.0)]
+    rows, items = averaged(analysis, ends, [end.mean_row() for end in ends]), []
+    for base, (at_zero, offset), (at_one, _) in zip(bases, rows[::2], rows[1::2]):
+        rate = np.where([involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0)
+        slope = (rate * model.theta).sum(axis=1)
+        x = ratio(target - offset - (at_zero * model.theta).sum(axis=1), slope)
+        gradient = -ratio(at_zero + x[:, None] * rate, slope[:, None])
+        known = base.possible & ~(model.separated & (gradient != 0)).any(axis=1)
+        numbers = _inference(model, Measure(x, np.nan_to_num(gradient)).known_where(known))
+        numbers["slope"] = np.where(
+            known, slope * evaluated(lambda eta: family.derivatives(eta)[0], np.array([target])), np.nan
+        )
+        items.append(
+            ({"variable": predictor.name, "at": base.describe(predictor), "probability": probability}, numbers)
+        )
+    return effect_table("effective_level", analysis, items)

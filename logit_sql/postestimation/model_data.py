@@ -1,0 +1,211 @@
+"""A model together with rows to check it on: those of its fit, or others that the user gave."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from logit_sql.aggregate.aggregates import Total
+from logit_sql.aggregate.rows import Coding, Rows, Steps, T, ask, together
+from logit_sql.design.census import take_census, usable
+from logit_sql.design.factors import Groups
+from logit_sql.design.observations import counts_kept_whole, inputs_of
+from logit_sql.design.spec import Spec
+from logit_sql.design.table import Grouping, Table
+from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing, plural
+from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
+from logit_sql.estimation.record import Estimation
+from logit_sql.expr.nodes import ONE, Expr, columns_in, is_null, walk, where
+from logit_sql.io.needs import Needs
+from logit_sql.io.source import Source
+from logit_sql.model.model import Model
+from logit_sql.model.scoring import check_columns
+from logit_sql.options import Options
+from logit_sql.postestimation.folds import row_draw
+
+NEEDS_DATA = "This needs data, which a loaded or published model does not hold. Pass it as data=."
+CHANGED = (
+    "The source has changed since the fit, so this needs data: pass the rows that were fitted as data=, "
+    "or fit the model again."
+)
+_WHY_UNSCORED = "a missing value, an unseen level or group, or a perfect prediction (separation)"
+_MOST_NAMED = 100
+
+
+def robust_option(options: Options) -> str | None:
+    """The option that makes the errors robust."""
+    return next((name for name in ("cluster", "sampling_weights", "vcov") if getattr(options, name)), None)
+
+
+def design_option(options: Options) -> str | None:
+    """The option under which a count of events does not have the binomial variance."""
+    option = robust_option(options)
+    return option if option != "vcov" else "trials and vcov" if options.trials else None
+
+
+class ModelData:
+    """Rows are opened on first use, since some results need none."""
+
+    def __init__(self, model: Model, estimation: Estimation | None, source: Source | None, cleanup: ExitStack) -> None:
+        """Without `estimation`, the source holds rows that the model may not have seen."""
+        self.model, self._estimation, self._source, self._cleanup = model, estimation, source, cleanup
+        self._verified = estimation is None
+        self._spec = model.spec  # how this source's rows are weighted
+        self._draw: Expr | None = None
+        self.unscored = np.zeros(len(model.groups))  # the held-out rows that were left out, once they are read
+        self._n_unscored = 0.0  # with those of groups that the model lacks
+
+    @property
+    def has_own_rows(self) -> bool:
+        return self._estimation is not None and self._source is not None
+
+    @property
+    def estimation(self) -> Estimation:
+        if self._estimation is None:
+            raise LogitError(NEEDS_DATA)
+        return self._estimation
+
+    @property
+    def groups(self) -> Groups:
+        return self.model.groups
+
+    @property
+    def per_weight(self) -> Expr:
+        """What turns a row's weight into its count."""
+        # Held-out rows may lack the weights, which shows once they are opened.
+        weight = self._spec.sampling_weight if self.rows.coding.weight != ONE else ONE
+        return ONE if weight == ONE else 1 / weight
+
+    @property
+    def sampling_weights(self) -> str | None:
+        """The column that weights these rows, once they are opened."""
+        return self._spec.options.sampling_weights
+
+    @property
+    def _row_number(self) -> str:
+        return self.model.spec.schema.prefix + "row"
+
+    def with_draws(self) -> Expr:
+        """Give each row a uniform number, for drawing folds. Call it before the rows are opened."""
+        self._draw = row_draw(self.model.design, self._row_number)
+        return self._draw
+
+    @cached_property
+    def rows(self) -> Rows:
+        if self._source is None:
+            raise LogitError(NEEDS_DATA)
+        spec, held_out = self.model.spec, self._estimation is None
+        needs = Needs(
+            (*spec.columns, *Needs.of(spec.formula.expanded, spec.options).names), fitted=self.model.column_types
+        )
+        table = self._cleanup.enter_context(self._source.open(needs))
+        table, counted = self._held_out(table) if held_out else self._own(table)
+        # Effects need the columns that transforms are made of.
+        extra = [node for node in walk([*spec.numeric.values(), spec.offset]) if node.op == "number"]
+        if self._draw is not None:
+            extra.append(self._draw)
+            if self._row_number in columns_in([self._draw]):
+                table = table.numbered(
+                    self._row_number, [*spec.columns, *[spec.side_column] * bool(spec.options.trials)]
+                )
+        if not held_out and counted == self.estimation.observations.counted:
+            coding = self.estimation.observations.coding(extra)
+        else:
+            coding = self._counted_again(table, counted, extra)
+        return self._cleanup.enter_context(closing(table.rows(coding)))
+
+    def _own(self, table: Table) -> tuple[Table, bool]:
+        observations, spec = self.estimation.observations, self.model.spec
+        if any(table.schema.kind(name) != spec.schema.kind(name) for name in spec.columns):
+            raise SourceChanged
+        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted and self._draw is None)
+        return replace(observations, counted=counted).used(table), counted
+
+    def _held_out(self, table: Table) -> tuple[Table, bool]:
+        model, options = self.model, self.model.options
+        weights = {name: getattr(options, name) for name in ("weights", "sampling_weights")}
+        weights = {name: value if value and table.schema.find(value) else None for name, value in weights.items()}
+        with with_hints(table):
+            check_columns(
+                model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
+            )
+        plain = replace(options, subset=None, cluster=None, **weights)
+        spec = self._spec = Spec(model.spec.formula, plain, table.schema)
+        table, counted, _ = chosen_rows(table, spec)
+        self._refuse_unknown_outcomes(table, counted)
+        scored = usable(spec, counted) & ~is_null(model.guarded_predictors[0])
+        if model.at_limit is not None:  # a probability of exactly 0 or 1 is no forecast for a new row
+            scored &= ~model.at_limit
+        self._count_unscored(table, counted, scored)
+        return table.where(scored), counted
+
+    def _refuse_unknown_outcomes(self, table: Table, counted: bool) -> None:
+        outcome, spec = self.model.outcome, self._spec
+        take_census(table, spec, counted, careful=True)  # refuses infinite values and faulty counts, as a fit does
+        strangers = table.where(usable(spec, counted) & is_null(outcome.code))
+        (found,) = strangers.aggregate([Grouping([spec.outcome.expr], [("sum", ONE)])], _MOST_NAMED)
+        if found.height:
+            values = spec.outcome.ordered(map(spec.outcome.plain, found.to_series()))
+            raise LogitError(
+                f"The outcome {outcome.key.label!r} has the values {listing(map(spec.outcome.name, values))}, which "
+                f"the model does not know; it has {listing(outcome.names)}. Recode them or leave those rows out."
+            )
+
+    def _count_unscored(self, table: Table, counted: bool, scored: Expr) -> None:
+        count, group = self._spec.count(counted, of_incomplete_rows=True), self.groups.code
+        # A row with zero weight is no observation, so it is not one that was left out.
+        lost = where(scored, 0, where(self._spec.incomplete | usable(self._spec, counted), count, 0))
+        (found,) = table.aggregate([Grouping([] if group is None else [group], [("sum", lost)])])
+        known = found.drop_nulls()
+        self.unscored[0 if group is None else known.to_series().cast(int).to_numpy()] = (
+            known[:, -1].sum() if group is None else known[:, -1].to_numpy()
+        )
+        self._n_unscored = float(found[:, -1].sum())
+
+    def _counted_again(self, table: Table, counted: bool, extra: Sequence[Expr]) -> Coding:
+        spec = self._spec
+        weight = spec.count(counted) * spec.sampling_weight
+        (sums,) = table.aggregate([Grouping([], [("sum", ONE), ("sum", weight)])])
+        n_rows, total = sums.fill_null(0).row(0)
+        if self._estimation is None and not n_rows:
+            raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
+        if self._n_unscored:
+            message = f"The check left out {plural(self._n_unscored, 'row')} with {_WHY_UNSCORED}."
+            warnings.warn(message, LogitWarning, stacklevel=2)
+        others = [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra]
+        inputs = inputs_of(self.model.design, self.model.outcome, others)
+        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster)
+
+    def run(self, steps: Steps[T]) -> T:
+        """The first pass over a fit's own source also shows that its rows are still the same."""
+        if self._verified:
+            return self.rows.run(steps)
+        self._verified = True
+        return self.rows.run(together([self._verify(), steps]))[1]
+
+    def verify(self) -> None:
+        self.run(together([]))
+
+    def _verify(self) -> Steps[None]:
+        solution, fitted = self.estimation.solution, self.model.fitted
+        value, weight = yield from ask([Total(self.model.family.row(solution.logits).log_likelihood), Total(ONE)])
+        same_value = np.isclose(value, solution.log_likelihood, rtol=1e-10, atol=1e-7) | ~fitted
+        if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
+            raise SourceChanged
+
+    def other_model(self, formula: str) -> Model:
+        """Another formula on the same source, with the same options."""
+        self.verify()
+        assert self._source is not None
+        options = replace(self.model.options, reference={}, ci=None)
+        with self._source.open(Needs.of(formula, options)) as table:
+            return fit_table(table, formula, options)[0]
+
+    def refuse_unless(self, models: Sequence[str], what: str) -> None:
+        if self.model.options.model not in models:
+            raise LogitError(
+                f"{what} does not apply to a {self.model.options.model} model, only to {' and '.join(models)}."
+            )

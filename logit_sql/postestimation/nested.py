@@ -1,0 +1,181 @@
+"""Tests of a model against smaller ones."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.aggregates import Cross, Gram
+from logit_sql.aggregate.rows import Steps, ask, together
+from logit_sql.design.design import term_label
+from logit_sql.errors import LogitError
+from logit_sql.estimation.distributions import chi_square, stacked
+from logit_sql.estimation.tables import penalised_ratio
+from logit_sql.estimation.wald import wald_test, whole_model_wald
+from logit_sql.expr.nodes import ONE, ZERO, Array
+from logit_sql.families.binary import Binary
+from logit_sql.formula.terms import Term
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import grid_frame, group_frame
+from logit_sql.postestimation.model_data import ModelData, robust_option
+from logit_sql.solve.likelihood import maximum_likelihood
+from logit_sql.solve.linalg import Cholesky, any_of
+from logit_sql.solve.refit import refit
+
+
+def term_tests(analysis: ModelData, test: str | None = None) -> pl.DataFrame:
+    model, terms = analysis.model, list(analysis.model.of_term)
+    test = test or ("wald" if model.options.robust else "likelihood_ratio")
+    # Type II: a term is tested in the model without the interactions that contain it.
+    above = [frozenset(other for other in terms if set(term) < set(other)) for term in terms]
+    if test == "wald":
+        results = [wald_test(model, model.of_term[t], _parameters_of(model, larger)) for t, larger in zip(terms, above)]
+    else:
+        if option := robust_option(model.options):
+            raise LogitError(
+                f"A likelihood-ratio test does not apply with {option}, since it ignores robust errors. "
+                "Use test='wald'."
+            )
+        pairs = [(larger, larger | {term}) for term, larger in zip(terms, above)]
+        wanted = list(dict.fromkeys(dropped for pair in pairs for dropped in pair))
+        refits = together([_without(analysis, dropped) for dropped in wanted], analysis.estimation.refits_at_once)
+        found = dict(zip(wanted, analysis.run(refits)))
+        results = [
+            chi_square(2 * (found[a][0] - found[b][0]), (found[a][1] - found[b][1]) * model.fitted) for a, b in pairs
+        ]
+    columns = stacked(results) | {"variable": list(map(term_label, terms)), "test": test}
+    return grid_frame("term_tests", model.groups, np.ones((len(model.groups), len(terms)), bool), columns)
+
+
+def _parameters_of(model: Model, terms: Collection[Term]) -> Array:
+    return np.flatnonzero([parameter.column.term in terms for parameter in model.parameters])
+
+
+def _without(analysis: ModelData, terms: frozenset[Term]) -> Steps[tuple[Array, Array]]:
+    """The objective without some terms, and the number of parameters left."""
+    model, solution = analysis.model, analysis.estimation.solution
+    dropped = np.zeros(model.theta.shape[1], bool)
+    dropped[_parameters_of(model, terms)] = True
+    left = (solution.problem.free & ~dropped).sum(axis=1)
+    if not dropped.any():
+        return solution.newton.value, left
+    if model.options.firth:
+        statistic = yield from penalised_ratio(solution, np.flatnonzero(dropped), any_of(model.sound[:, dropped]))
+        return solution.newton.value - statistic / 2, left
+    return (yield from refit(analysis.estimation.problem, solution, dropped, analysis.rows))
+
+
+def _score_test(analysis: ModelData) -> Steps[dict[str, Array]]:
+    basis, family = analysis.estimation.solution.basis, analysis.model.family
+    problem = basis.problem
+    theta = family.start(np.zeros(len(problem.free))) * problem.free
+    if problem.offset != ZERO:
+        constants = replace(problem, free=problem.free & family.constants)
+        theta = (yield from maximum_likelihood(constants, analysis.rows, basis=replace(basis, problem=constants))).theta
+    logits = problem.logits(theta)
+    if isinstance(family, Binary):
+        # With the expected information, the test is Pearson's for probit too.
+        low, high = (replace(family, outcome=y).row(logits).scores[0] for y in (ZERO, ONE))
+        cross, gram = yield from ask(
+            [Cross(family.row(logits).scores[0], problem.layout), Gram(-low * high, problem.layout)]
+        )
+        gradient, information = problem.gather_vector([cross]), problem.gather_matrix({(0, 0): gram})
+    else:
+        point = yield from problem.evaluate(logits)
+        gradient, information = point.gradient, point.hessian
+    statistic = (gradient * Cholesky(information, problem.free).solve(gradient)).sum(axis=1)
+    return chi_square(statistic, (problem.free & ~family.constants).sum(axis=1))
+
+
+def omnibus_tests(analysis: ModelData) -> pl.DataFrame:
+    model, statistics = analysis.model, analysis.model.tables["statistics"]
+    tests = {"wald": whole_model_wald(model)}
+    if not model.options.robust:
+        likelihood_ratio = {name: statistics[f"lr_{name}"].to_numpy() for name in ("statistic", "df", "p_value")}
+        tests = {"likelihood_ratio": likelihood_ratio, **tests, "score": analysis.run(_score_test(analysis))}
+    shown = np.ones((len(model.groups), len(tests)), bool)
+    return grid_frame("omnibus_tests", model.groups, shown, stacked(list(tests.values())) | {"test": list(tests)})
+
+
+def same_rows(a: Model, b: Model) -> bool:
+    """Whether the counts agree, and the sums of every column that both models have."""
+    if a.signature is None or b.signature is None or a.groups.values != b.groups.values:
+        return False
+    if a.outcome.names != b.outcome.names or not np.allclose(a.class_weights, b.class_weights, 1e-10, 0):
+        return False
+    in_b = {column.name: j for j, column in enumerate(b.design.columns)}
+    shared = [(i, in_b[column.name]) for i, column in enumerate(a.design.columns) if column.name in in_b]
+    return all(np.allclose(a.signature[:, i], b.signature[:, j], 1e-10, 0) for i, j in shared)
+
+
+def _refuse_unless_nested(small: Model, large: Model) -> None:
+    for model in (small, large):
+        if model.options.firth or model.covariance_factor is None:
+            raise LogitError(
+                "compare does not apply to firth fits, whose penalties differ, or to published coefficients. "
+                "Use term_tests() on the larger model."
+            )
+    facts: dict[str, list[object]] = {
+        "model": [m.options.model for m in (small, large)],
+        "outcome": [(m.outcome.key.label, m.outcome.names) for m in (small, large)],
+        "offset": [sorted(offset.source for offset in m.spec.formula.offsets) for m in (small, large)],
+        "group_by": [m.options.group_by for m in (small, large)],
+    }
+    for name, (a, b) in facts.items():
+        if a != b:
+            raise LogitError(f"The models are not nested: they differ in {name} ({a} and {b}).")
+    for name in ("cluster", "vcov", "sampling_weights"):
+        own, other = (getattr(model.options, name) for model in (small, large))
+        if own != other:
+            raise LogitError(f"The models differ in {name} ({own!r} and {other!r}). Fit both with the same.")
+    available = {frozenset(term) for term in large.design.terms}
+    as_factors = {term[0].expr for term in large.design.terms if len(term) == 1 and term[0].role == "categorical"}
+    for term in small.design.terms:
+        if frozenset(term) not in available and not (len(term) == 1 and term[0].expr in as_factors):
+            raise LogitError(
+                f"The models are not nested: the first has {term_label(term)!r} and the second does not. "
+                "Give the smaller model first."
+            )
+    if not same_rows(small, large):
+        sizes = [f"{model.class_weights.sum():,.0f}" for model in (small, large)]
+        raise LogitError(
+            f"The models were fitted to different rows ({' and '.join(sizes)} of them), so their likelihoods "
+            "cannot be compared. Fit both with a subset that leaves out the larger model's incomplete rows."
+        )
+
+
+def _robust_comparison(small: Model, large: Model, df: Array) -> dict[str, Array]:
+    """The Wald test of the terms that only the larger model has."""
+    shared = {frozenset(term) for term in small.design.terms}
+    added = _parameters_of(large, [term for term in large.design.terms if frozenset(term) not in shared])
+    test = wald_test(large, added)
+    # The counts differ where the added terms recode some of the smaller model, as C(x) does x.
+    recoded = ((large.shown & ~large.aliased)[:, added].sum(axis=1) != df) & ~np.isnan(df)
+    if recoded.any() and recoded[large.fitted].all():
+        raise LogitError(
+            "With robust errors, compare tests the terms that the larger model adds, and these recode terms of the "
+            "smaller one. Write the larger formula as the smaller plus further terms, as in x + C(x)."
+        )
+    return {name: np.where(recoded | np.isnan(df), np.nan, values) for name, values in test.items()}
+
+
+def compare_models(small: Model, large: Model) -> pl.DataFrame:
+    _refuse_unless_nested(small, large)
+
+    def both(name: str) -> Array:
+        return np.array([model.tables["statistics"][name].to_numpy() for model in (small, large)], float)
+
+    gain, df = (np.diff(both(name), axis=0)[0] for name in ("log_likelihood", "n_parameters"))
+    robust = large.options.robust
+    columns = _robust_comparison(small, large, df) if robust else chi_square(2 * gain, df)
+    columns |= {
+        f"{name}_{size}": values for name in ("aic", "bic") for size, values in zip(("small", "large"), both(name))
+    }
+    return group_frame("compare", large.groups, columns | {"test": "wald" if robust else "likelihood_ratio"})
+
+
+def compare_with(analysis: ModelData, smaller: str | None = None) -> pl.DataFrame:
+    if smaller is None:
+        raise LogitError("compare needs the formula of the smaller model, as the argument smaller.")
+    return compare_models(analysis.other_model(smaller), analysis.model)

@@ -1,0 +1,128 @@
+"""The table of a paper: counts, and crude beside adjusted odds ratios."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.aggregates import Cross
+from logit_sql.aggregate.rows import ask, together
+from logit_sql.design.design import Design, term_label
+from logit_sql.estimation.assembly import assembled
+from logit_sql.estimation.distributions import exponentiated
+from logit_sql.estimation.fitting import estimate
+from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, fold, indicator, integer
+from logit_sql.families import Multinomial
+from logit_sql.formula.terms import Term
+from logit_sql.model.model import Model, family_of, problem_of
+from logit_sql.model.schemas import grid_frame
+from logit_sql.postestimation.conditional import NUMBERS, ConditionalEffects
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.scenarios import indicator_levels
+
+_ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value")
+_CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value")
+
+
+def _crude_models(analysis: ModelData) -> dict[Term, Model]:
+    """Each main effect on its own, on the same rows and with the same options."""
+    model, design = analysis.model, analysis.model.design
+
+    def alone(term: Term) -> Design:
+        formula = replace(model.spec.formula, terms=(term,), intercept=True)
+        factors = {v: f for v, f in design.factors.items() if v in term}
+        return Design(
+            replace(model.spec, formula=formula), factors, design.groups, {v: design.present[v] for v in factors}
+        )
+
+    designs = {term: alone(term) for term in model.of_term if len(term) == 1}
+    problems = [problem_of(d, family_of(d, model.outcome, model.class_weights), model.fitted) for d in designs.values()]
+    fits = analysis.run(
+        together([estimate(p, analysis.rows, model.options) for p in problems], analysis.estimation.refits_at_once)
+    )
+    null, observations = analysis.estimation.null_log_likelihood, analysis.estimation.observations
+    return {
+        term: assembled(d, observations, problem, found, null, analysis.rows)[0]
+        for (term, d), problem, found in zip(designs.items(), problems, fits)
+    }
+
+
+class _Lookup:
+    """A model's odds ratios, by term name and class."""
+
+    def __init__(self, model: Model, grids: dict[str, Array]) -> None:
+        self.index, self.grids = {(p.name, p.outcome): j for j, p in enumerate(model.parameters)}, grids
+
+    def get(self, column: str, name: str | None, outcome: str | None) -> Array:
+        grid, at = self.grids[column], self.index.get((name or "", outcome))
+        if at is None:
+            return np.full(len(grid), None if column == "status" else np.nan)
+        return grid[:, at] if column in ("status", "p_value") else exponentiated(grid[:, at])
+
+
+class _Entry(NamedTuple):
+    """A row of the table, for each equation."""
+
+    name: str | None  # of its coefficient
+    level: str | None
+    cell: int  # in the term's term_block
+    is_reference: Array
+    shown: Array
+
+
+def _entries(model: Model, term: Term) -> tuple[TermBlock, list[_Entry]]:
+    """A term block whose cells hold the rows to count, and the term's entries."""
+    design, every = model.design, np.ones(len(model.groups), bool)
+    variable, start = term[0], design.starts[term]
+    if len(term) == 1 and (levels := indicator_levels(model, variable)):
+        entries = [_Entry(None, levels[0], 0, every, every), _Entry(variable.label, levels[1], 1, ~every, every)]
+        return TermBlock(ONE, integer(model.spec.numeric[variable]), 2), entries
+    own = [(j, column) for j, column in enumerate(design.columns) if column.term == term]
+    if len(term) == 1 and variable in design.factors:
+        contrast, references = any(column.choices[0].contrast for _, column in own), design.references[variable]
+        entries = [
+            _Entry(f"{variable.label}[{level}]", level, i, (references == i) & contrast, design.present[variable][:, i])
+            for i, level in enumerate(design.factors[variable].names)
+        ]
+    else:
+        entries = [_Entry(c.name, c.level, c.slot - start, ~every, design.in_group[:, j]) for j, c in own]
+    switches = [model.spec.numeric[v] for v in term if indicator_levels(model, v)]
+    term_block = design.layout.term_blocks[design.layout.starts.index(start)]
+    return term_block._replace(value=fold("mul", switches or [ONE])), entries
+
+
+def publication_table(analysis: ModelData) -> pl.DataFrame:
+    analysis.refuse_unless(("logit", "multinomial", "ordinal"), "A table of odds ratios")
+    model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
+    crude = {term: _Lookup(found, ConditionalEffects(found).grids) for term, found in _crude_models(analysis).items()}
+    adjusted, classes = _Lookup(model, effects.grids), family.compared if isinstance(family, Multinomial) else [1]
+    terms = {term: _entries(model, term) for term in model.of_term}
+    layout = Layout(tuple(term_block for term_block, _ in terms.values()) or (TermBlock(ONE),))
+    weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
+    n, *events = analysis.run(ask([Cross(weight * analysis.per_weight, layout) for weight in weights]))
+    nothing, every = np.full(len(model.groups), np.nan), np.ones(len(model.groups), bool)
+
+    rows: list[dict[str, Any]] = []
+    for k, class_events in zip(classes, events):
+        outcome = model.outcome.names[k] if isinstance(family, Multinomial) else None
+        has_equation = family.present[:, k] & (family.baselines != k) if isinstance(family, Multinomial) else every
+        for (term, (_, entries)), start in zip(terms.items(), layout.starts):
+            at = np.array([", ".join(effects.conditions(term, g)) or None for g in range(len(every))], object)
+            for name, level, cell, is_reference, shown in entries:
+                row = {"variable": term_label(term), "level": level, "outcome": outcome, "at": at}
+                row |= {"shown": shown & model.fitted & has_equation, "is_reference": is_reference}
+                row["n"] = n[:, start + cell]
+                row["n_events"] = nothing if model.options.model == "ordinal" else class_events[:, start + cell]
+                row["status"] = adjusted.get("status", name, outcome)
+                for number, own, alone in zip(NUMBERS, _ADJUSTED, _CRUDE):
+                    row[own] = adjusted.get(number, name, outcome)
+                    row[alone] = crude[term].get(number, name, outcome) if term in crude else nothing
+                rows.append(row)
+    columns: dict[str, Any] = {
+        name: np.stack([row[name] for row in rows], axis=1)
+        if isinstance(first, np.ndarray)
+        else [row[name] for row in rows]
+        for name, first in (rows[0].items() if rows else ())
+    }
+    return grid_frame("publication_table", model.groups, columns.pop("shown", np.zeros((len(every), 0), bool)), columns)

@@ -1,0 +1,123 @@
+"""The forest plot."""
+
+import math
+from typing import Any, NamedTuple
+
+from matplotlib import ticker
+
+from logit_sql.model.model import OK, Model
+from logit_sql.report import wording
+from logit_sql.report.findings import Findings
+from logit_sql.report.units import sensible_unit, unit_figure
+from logit_sql.report.wording import Figures, shortened
+
+INK, FAINT, ALERT = "#1f5fa8", "#6b7280", "#b3261e"
+MOST_LINES = 150
+
+
+class Line(NamedTuple):
+    label: str
+    note: str = ""
+    kind: str = "estimate"  # or heading, reference, set aside
+    values: tuple[float | None, ...] = ()  # the estimate and its interval, on the coefficient's scale
+
+
+def _annotated(lines: list[Line], odds: bool) -> list[Line]:
+    entries = {
+        i: [v if v is None or not odds else math.exp(min(v, 700)) for v in line.values]
+        for i, line in enumerate(lines)
+        if line.values
+    }
+    figures = Figures.resolving(entries.values(), odds)
+    return [
+        line._replace(note=figures.with_interval(*entries[i])) if i in entries else line for i, line in enumerate(lines)
+    ]
+
+
+def lines_of(findings: Findings, group: int) -> list[Line]:
+    model, last_term, last_outcome = findings.model, None, None
+    lines = []
+    for column, row in findings.terms(group, wording.rows_of(model, model.tables["coefficients"], group)):
+        if row["outcome"] != last_outcome:
+            lines.append(Line(f"{model.outcome.key.label} = {row['outcome']}", kind="heading"))
+            last_term, last_outcome = None, row["outcome"]
+        if column.term != last_term and len(column.term) == len(column.choices) == 1 and column.choices[0].contrast:
+            (variable,) = column.term
+            level = model.design.factors[variable].names[model.design.references[variable][group]]
+            lines.append(Line(f"{variable.label}[{level}]", "reference", "reference"))
+        last_term = column.term
+        if row["status"] != OK:
+            lines.append(Line(row["term"], f"set aside: {row['status'].replace('_', ' ')}", "set aside"))
+            continue
+        unit, conditions = sensible_unit(model, group, column, row), findings.effects.conditions(column.term, group)
+        label = row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else "")
+        label += f" at {', '.join(conditions)}" if conditions else ""
+        values = tuple(row[name] and row[name] * unit for name in ("estimate", "conf_low", "conf_high"))
+        lines.append(Line(label, values=values))
+    lines = _annotated(lines, model.family.has_odds)
+    if len(lines) > MOST_LINES:
+        return [*lines[:MOST_LINES], Line(f"{len(lines) - MOST_LINES:,} more rows are not shown", kind="heading")]
+    return lines
+
+
+def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
+    odds = model.family.has_odds
+    # One wild interval must not squeeze the others into a point; it ends in an arrow at the edge instead.
+    reach = max([3.0, *(1.5 * abs(line.values[0] or 0) for line in lines if line.values)])
+    ends = [max(-min(reach, 200), min(v, reach, 200)) for line in lines for v in line.values if v is not None]
+    low, high = min([0, *ends]), max([0, *ends])
+    margin = 0.06 * (high - low) or 0.5
+
+    def place(value: float) -> float:
+        value = max(low - margin, min(value, high + margin))
+        return math.exp(value) if odds else value
+
+    axes.axvline(place(0), color=FAINT, linewidth=1, linestyle="--")
+    for y, line in enumerate(lines):
+        if y % 2:
+            axes.axhspan(y - 0.5, y + 0.5, color="#f3f5f8", linewidth=0, zorder=0)
+        if line.kind == "estimate":
+            middle, left, right = line.values
+            if left is not None and right is not None:
+                axes.plot([place(left), place(right)], [y, y], color=INK, linewidth=1.6, solid_capstyle="butt")
+                for end, arrow, is_cut in ((left, "<", left < low - margin), (right, ">", right > high + margin)):
+                    if is_cut:
+                        axes.plot(place(end), y, arrow, color=INK, markersize=6, clip_on=False)
+            axes.plot(place(middle or 0), y, "s", color=INK, markersize=5)
+        elif line.kind == "reference":
+            axes.plot(place(0), y, "o", color=FAINT, markerfacecolor="white", markersize=5)
+        elif line.kind == "set aside":
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            axes.text(
+                0.5,
+                y,
+                line.note,
+                color=ALERT,
+                ha="center",
+                va="center",
+                transform=axes.get_yaxis_transform(),
+                bbox=backing,
+            )
+    if odds:
+        axes.set_xscale("log")
+        steps = (1, 1.5, 2, 3, 5, 7) if high - low < 3 else (1, 2, 5) if high - low < 6 else (1,)
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(6) if high - low < 1 else ticker.LogLocator(subs=steps, numticks=9)
+        )
+        axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.set(xlim=(place(-math.inf), place(math.inf)), ylim=(max(len(lines), 1) - 0.5, -0.5))
+    axes.set_xlabel(
+        f"{'Odds ratio (log scale)' if odds else 'Probit coefficient'}, with {wording.level_label(model)} interval"
+    )
+    notes = axes.secondary_yaxis("right")
+    axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])
+    notes.set_yticks(range(len(lines)), ["no estimate" if line.kind == "set aside" else line.note for line in lines])
+    for side in (axes, notes):
+        side.tick_params(axis="y", length=0, pad=7)
+        for text, line in zip(side.get_yticklabels(), lines):
+            text.set_color({"reference": FAINT, "set aside": ALERT}.get(line.kind, "black"))
+            text.set_fontweight("bold" if line.kind == "heading" else "normal")
+    axes.spines["left"].set_visible(False)
+    notes.spines["right"].set_visible(False)
+    axes.grid(False)

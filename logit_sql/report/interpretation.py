@@ -1,0 +1,313 @@
+"""A fit in plain language. Odds are only ever called odds, and an association is only ever called that."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from logit_sql.design.design import DesignColumn
+from logit_sql.errors import listing, plural
+from logit_sql.expr.nodes import Expr, const
+from logit_sql.formula.terms import Variable
+from logit_sql.model.model import OK, Model
+from logit_sql.model.schemas import result_frame
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.report import wording
+from logit_sql.report.findings import Findings
+from logit_sql.report.summary import wrapped
+from logit_sql.report.units import sensible_unit, unit_figure
+from logit_sql.report.wording import Row, figure, interval, p_clause, percent, ratio_figure
+
+_HUGE_SAMPLE = 1_000_000
+_MOST_WARNINGS = 10
+FIRST = "Read this first"
+Section = tuple[str, list[str]]
+
+
+def odds_change(ratio: float) -> str:
+    if ratio >= 2:
+        return f"{ratio:.1f} times the odds" if ratio < 100 else f"{figure(ratio, 2)} times the odds"
+    change = 100 * abs(ratio - 1)
+    if ratio < 0.01:
+        return "more than 99% lower odds"
+    if change < 0.01:
+        return "almost the same odds"
+    return f"about {change:{'.0f' if change >= 1 else '.1g'}}% {'higher' if ratio > 1 else 'lower'} odds"
+
+
+def _exp(value: float | None, unit: float) -> float | None:
+    return None if value is None else math.exp(min(value * unit, 700))
+
+
+def _log_base(expr: Expr) -> float | None:
+    """How much a logarithm of one column grows when the column doubles."""
+    divisor = expr.args[1].value if expr.op == "div" and expr.args[1].op == "const" else None
+    inner = expr.args[0] if divisor else expr
+    return math.log(2) / (divisor or 1) if inner.op == "log" and inner.args[0].op == "number" else None
+
+
+class _Reader:
+    def __init__(self, findings: Findings, group: int, tables: dict[str, list[Row]]) -> None:
+        model = self.model = findings.model
+        self.findings, self.group, self.tables = findings, group, tables
+        (self.statistics,) = tables["statistics"]
+        self.label, self.classes = model.outcome.key.label, model.outcome.names
+        self.alpha = 1 - model.options.conf_level
+        self.rows = findings.terms(group, tables["coefficients"])
+
+    def sections(self) -> list[Section]:
+        warnings = self.tables["warnings"]
+        messages = [warning["message"] for warning in warnings[:_MOST_WARNINGS]]
+        messages += [f"The warnings table has {len(warnings) - _MOST_WARNINGS:,} more."] * (
+            len(warnings) > _MOST_WARNINGS
+        )
+        sections = [(FIRST, [*self.unequal_cuts(), *messages])]
+        if self.model.fitted[self.group]:
+            held = ", with the other predictors held constant" * (len(self.model.of_term) > 1)
+            sections += [
+                (
+                    "The model",
+                    [self.what_is_modelled(), *wording.method_lines(self.model, self.group), *self.overall()],
+                ),
+                (f"The predictors{held}", list(self.predictors())),
+                ("How far to trust it", list(self.cautions())),
+            ]
+        return [section for section in sections if section[1]]
+
+    def unequal_cuts(self) -> Iterator[str]:
+        """A failed Brant test undoes the reading of every odds ratio below it."""
+        overall, *terms = self.tables.get("brant") or [{"flagged": False}]
+        if overall["flagged"]:
+            worst = [row["variable"] for row in terms if row["flagged"]]
+            which = f", most clearly for {listing(worst, 5)}" if worst else ""
+            yield (
+                f"The odds ratios differ between the cuts of {self.label}{which} (Brant's test, "
+                f"{p_clause(overall['p_value'])}), so one figure for each term may mislead. "
+                "See proportional_odds(), or use model='multinomial'."
+            )
+
+    @property
+    def event(self) -> str:
+        trials = self.model.options.trials
+        return f"an event (counted by {self.label} out of {trials})" if trials else f"{self.label} = {self.classes[1]}"
+
+    def what_is_modelled(self) -> str:
+        s, options = self.statistics, self.model.options
+        rows = "" if s["n"] is None else f" in {plural(s['n'], 'row')}"
+        if options.model == "ordinal":
+            return f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
+        if options.model == "multinomial":
+            return f"It describes the odds of each value of {self.label} rather than {self.baseline}{rows}."
+        measure = "odds" if options.model == "logit" else "chance"
+        other = "" if options.trials else f" rather than {self.classes[0]}"
+        text = f"It describes the {measure} of {self.event}{other}."
+        if not s["n"]:
+            return text
+        weights = self.model.class_weights[self.group]
+        share = percent(weights[1] / weights.sum()) + " once weighted" * bool(options.sampling_weights)
+        return (
+            f"{text} That happens in {s['n_events']:,} of {plural(s['n'], wording.observation(self.model))} ({share})."
+        )
+
+    @property
+    def baseline(self) -> str:
+        return self.classes[self.model.family.baselines[self.group]]  # type: ignore[attr-defined]
+
+    def overall(self) -> Iterator[str]:
+        s, options = self.statistics, self.model.options
+        test, result = self.findings.overall_test(self.group, s)
+        if (p := result["p_value"]) is not None:
+            verdict = "do better than" if p < self.alpha else "have not been shown to do better than"
+            yield f"Together, the predictors {verdict} knowing nothing about a row ({test}, {p_clause(p)})."
+        if s["accuracy"] is not None:
+            own, baseline = percent(s["accuracy"]), percent(s["baseline_accuracy"])
+            gain = s["accuracy"] - s["baseline_accuracy"]
+            verdict = "no better than" if own == baseline else "better than" if gain > 0 else "worse than"
+            majority = f"always guessing the {baseline} majority"
+            start, rows = "Once weighted, it" if options.sampling_weights else "It", wording.observation(self.model)
+            yield f"{start} classifies {own} of these {rows}s correctly, which is {verdict} {majority}."
+
+    def predictors(self) -> Iterator[str]:
+        numeric, told = self.model.spec.numeric, set()
+        in_use = {v for column, row in self.rows if row["status"] != "aliased" for v in column.term}
+        for column, row in self.rows:
+            own = [v for v in column.term if v in numeric]
+            kin = [v for v in numeric if v in in_use and any(set(v.columns) & set(mine.columns) for mine in own)]
+            if row["status"] != OK:
+                reason = "it predicts some rows perfectly" if row["status"] == "separated" else "it repeats other terms"
+                yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above)."
+            elif len(kin) == len(own):
+                yield self.term(column, row)
+            elif (key := (frozenset(kin), row["outcome"])) not in told:
+                told.add(key)
+                yield self.curve(kin, row)
+
+    def _for_class(self, row: Row) -> str:
+        return "" if row["outcome"] is None else f" (for {self.label} = {row['outcome']})"
+
+    def curve(self, variables: list[Variable], row: Row) -> str:
+        """Terms made from one column cannot move while the others stay still."""
+        name, labels = variables[0].columns[0], " and ".join(v.label for v in variables)
+        text = (
+            f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
+        )
+        x, *others = (self.model.spec.numeric[v] for v in variables)
+        parts = [r for c, r in self.rows if set(c.term) & set(variables) and r["outcome"] == row["outcome"]]
+        if (
+            x.op == "number"
+            and others == [Expr("pow", x, const(2))]
+            and len(parts) == 2
+            and all(r["estimate"] for r in parts)
+        ):
+            text += self._bend(variables[0], *parts)
+        return f"{text} See adjusted_probabilities() at chosen values."
+
+    def _bend(self, variable: Variable, straight: Row, square: Row) -> str:
+        """A parabola's turning point is told only where there are rows on both sides of it."""
+        summary, name, p = self.model.summary, variable.columns[0], square["p_value"]
+        bend = "" if p is None else f" The bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
+        if summary is None:
+            return bend
+        at = self.group, list(self.model.spec.numeric).index(variable)
+        low, high, turn = summary.low[at], summary.high[at], -straight["estimate"] / (2 * square["estimate"])
+        peaks, has_odds = square["estimate"] < 0, self.model.family.has_odds
+        subject = "The fitted odds are" if has_odds else "The fitted chance is"
+        if low < turn < high:
+            return f" {subject} {'highest' if peaks else 'lowest'} at {name} = {figure(turn)}.{bend}"
+        direction = "rising" if (turn >= high) == peaks else "falling"
+        return f" {subject} {direction} over the whole range of {name}, {low:g} to {high:g}.{bend}"
+
+    def _reference(self, variable: Variable) -> str:
+        return self.model.design.factors[variable].names[self.model.design.references[variable][self.group]]
+
+    def _level(self, variable: Variable, level: int) -> str:
+        return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
+
+    def _steps(self, column: DesignColumn, row: Row) -> tuple[list[str], float]:
+        """What changes between the two rows that a coefficient compares, and the size of that change."""
+        steps, unit, levels = (
+            [],
+            sensible_unit(self.model, self.group, column, row),
+            {c.variable: c for c in column.choices},
+        )
+        size, numbers = 1.0, [v for v in column.term if v not in levels and not indicator_levels(self.model, v)]
+        for variable in column.term:
+            if variable in levels:
+                if levels[variable].contrast:
+                    steps.append(
+                        f"{self._level(variable, levels[variable].level)} (compared with {self._reference(variable)})"
+                    )
+            elif ends := indicator_levels(self.model, variable):
+                steps.append(f"{variable.label} = {ends[1]} (compared with {ends[0]})")
+            elif doubling := _log_base(self.model.spec.numeric[variable]):
+                steps.append(f"each doubling of {variable.columns[0]}")
+                size *= doubling
+            else:
+                own_unit = unit if variable == numbers[0] else 1
+                steps.append(f"each increase of {unit_figure(own_unit)} in {variable.label}")
+                size *= own_unit
+        return steps, size
+
+    def _conditions(self, column: DesignColumn) -> list[str]:
+        """A term inside an interaction holds only at stated values of the interaction's other variables."""
+        own = [self._level(c.variable, c.level) for c in column.choices if not c.contrast]
+        return own + self.findings.effects.conditions(column.term, self.group)
+
+    def _target(self, row: Row) -> str:
+        if self.model.options.model == "ordinal":
+            return f"a higher {self.label}"
+        return self.event if row["outcome"] is None else f"{self.label} = {row['outcome']} rather than {self.baseline}"
+
+    def term(self, column: DesignColumn, row: Row) -> str:
+        (steps, size), conditions = self._steps(column, row), self._conditions(column)
+        where, target = f"where {' and '.join(conditions)}, " if conditions else "", self._target(row)
+        has_odds, value = self.model.family.has_odds, row["estimate"] * size
+        ratio = math.exp(min(value, 700))
+        if not steps:
+            start = f"the odds of {target} are {figure(ratio)}" if has_odds else f"the probit score is {figure(value)}"
+            text = f"{where}{start} when the other predictors are zero or at their reference."
+            return text[0].upper() + text[1:]
+        if len(steps) > 1:
+            change = (
+                f"the odds ratio for {steps[0]} is multiplied by {ratio_figure(ratio)}"
+                if has_odds
+                else (f"the probit coefficient for {steps[0]} changes by {figure(value)}")
+            )
+            claim, name = (f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}", "an interaction")
+        elif has_odds:
+            claim, name = (
+                f"{steps[0]} goes with {odds_change(ratio)} of {target}",
+                f"odds ratio {ratio_figure(ratio)}",
+            )
+        else:
+            claim = f"{steps[0]} goes with a {'higher' if value > 0 else 'lower'} chance of {target}"
+            name = f"{figure(value)} on the probit scale"
+        facts, doubt = [name], ""
+        if row["p_value"] is not None:
+            ends = [row["conf_low"], row["conf_high"]]
+            ends = [_exp(end, size) if has_odds else end and end * size for end in ends]
+            facts += [
+                f"{wording.level_label(self.model)} interval {interval(ends[0], ends[1], has_odds)}",
+                p_clause(row["p_value"]),
+            ]
+            if row["p_value"] >= self.alpha:
+                doubt = " This is uncertain: the data also fit the other direction, so neither is ruled out."
+        elif self.model.options.profiled:
+            doubt = " odds_ratios() on the fit gives its profile interval at those values." * has_odds
+        text = f"{where}{claim} ({', '.join(facts)}).{doubt}"
+        return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
+
+    def cautions(self) -> Iterator[str]:
+        s, model = self.statistics, self.model.options.model
+        yield "These are associations. The model alone cannot tell what would happen if a predictor were changed."
+        if s["r2_mcfadden"] is not None:
+            yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}: a rough guide, not a share of variance explained."
+        if s["accuracy"] is not None:
+            yield "Accuracy is measured on the rows fitted; cross_validation() estimates it for new rows."
+        if model == "probit":
+            yield "marginal_effects() turns probit coefficients into percentage points."
+        if model == "ordinal" and not any(self.unequal_cuts()):
+            yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
+        if (s["n"] or 0) >= _HUGE_SAMPLE:
+            yield (
+                f"With {s['n']:,} rows, even tiny differences turn significant, and so does the Hosmer-Lemeshow test. "
+                "Judge each term by its size, and calibration by its plot."
+            )
+
+
+def _tables(findings: Findings) -> dict[str, pl.DataFrame]:
+    return findings.model.tables | ({} if findings.brant is None else {"brant": findings.brant})
+
+
+def sections(findings: Findings, group: int) -> list[Section]:
+    own = {name: wording.rows_of(findings.model, table, group) for name, table in _tables(findings).items()}
+    return _Reader(findings, group, own).sections()
+
+
+def _as_text(found: list[Section]) -> str:
+    return "\n\n".join(
+        "\n".join([heading, *(line for item in items for line in wrapped(f"- {item}", "  "))])
+        for heading, items in found
+    )
+
+
+def interpretation(model: Model, analysis: ModelData | None = None) -> str:
+    findings, parts = Findings(model, analysis), []
+    for group in wording.shown_groups(model):
+        parts += [f"== {wording.printable(model.groups.describe(group))} =="] if model.groups.keys else []
+        parts.append(_as_text(sections(findings, group)))
+    return "\n\n".join([*parts, wording.groups_left_out(model)]).strip()
+
+
+def interpretation_table(analysis: ModelData) -> pl.DataFrame:
+    """A row for every group, however many there are."""
+    model, findings = analysis.model, Findings(analysis.model, analysis)
+    n_keys, index = len(model.groups.keys), {row: g for g, row in enumerate(model.groups.frame.rows())}
+    tables: list[dict[str, list[Row]]] = [{name: [] for name in _tables(findings)} for _ in range(len(model.groups))]
+    for name, table in _tables(findings).items():
+        for row in table.to_dicts():
+            tables[index[tuple(row.values())[:n_keys]] if n_keys else 0][name].append(row)
+    texts = [_as_text(_Reader(findings, group, own).sections()) for group, own in enumerate(tables)]
+    return result_frame("interpret", model.groups, np.arange(len(texts)), {"text": texts})

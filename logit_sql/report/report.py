@@ -1,0 +1,183 @@
+"""The HTML report, and a fit's view in a notebook."""
+
+import base64
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from logit_sql.errors import DatabaseError, LogitError, SourceChanged
+from logit_sql.estimation.collinearity import collinearity
+from logit_sql.model.model import Model
+from logit_sql.postestimation import assumptions, brant, performance
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.publication import publication_table
+from logit_sql.report import publication, summary, wording
+from logit_sql.report.findings import Findings
+from logit_sql.report.html import Grid, render
+from logit_sql.report.interpretation import FIRST, Section, sections
+from logit_sql.report.wording import Figures, Row, p_figure
+
+_MOST_ROWS = 60
+
+
+class Check(NamedTuple):
+    title: str
+    reading: str
+    compute: Callable[[ModelData], pl.DataFrame]
+    columns: dict[str, str]
+    models: tuple[str, ...] = ("logit", "probit", "multinomial", "ordinal")
+    alarm: str = ""  # what to say at the top of the page where a test fails
+
+
+_TEST = {"statistic": "Statistic", "df": "df", "p_value": "p-value"}
+_CHECKS = [
+    Check(
+        "Sample size",
+        "A rule of thumb asks for ten of the rarer outcome for each parameter.",
+        assumptions.sample_size,
+        {"n": "Rows", "n_parameters": "Parameters", "minimum_n": "Rows needed", "sufficient": "Enough"},
+    ),
+    Check(
+        "Collinearity",
+        "Variance inflation above 10 means that a term is hard to tell from the others. "
+        "That is expected of squares and interactions.",
+        lambda analysis: collinearity(analysis.model),
+        {"variable": "Term", "vif": "Inflation", "df": "df", "flagged": "Flag"},
+    ),
+    Check(
+        "Correlations",
+        "Pairs of predictors that correlate at 0.90 or more.",
+        lambda analysis: assumptions.correlations(analysis).filter("flagged"),
+        {"term": "Term", "other_term": "With", "correlation": "Correlation"},
+    ),
+    Check(
+        "Outliers",
+        "Values more than 3.29 standard deviations from the mean. About one in a thousand is, by chance.",
+        assumptions.outliers,
+        {"variable": "Predictor", "max_abs_z": "Largest |z|", "n_flagged": "Rows beyond", "flagged": "Flag"},
+    ),
+    Check(
+        "Linearity",
+        "Box and Tidwell's test. A small p-value suggests a curve: try a square or a logarithm.",
+        assumptions.linearity,
+        {"variable": "Predictor", **_TEST, "flagged": "Flag"},
+        alarm="A straight line does not describe every numeric predictor.",
+    ),
+    Check(
+        "Calibration",
+        "Hosmer and Lemeshow's test. A small p-value means that predicted and observed rates differ, "
+        "which they nearly always do in very large samples.",
+        performance.hosmer_lemeshow,
+        _TEST,
+        ("logit", "probit"),
+        "Predicted and observed rates differ.",
+    ),
+    Check(
+        "Proportional odds",
+        "Brant's test. A small p-value means that a term's odds ratio differs between cuts.",
+        brant.proportional_odds,
+        {"variable": "Term", **_TEST, "flagged": "Flag"},
+        ("ordinal",),
+    ),
+]
+
+
+def _attempt(compute: Callable[[], Any]) -> Any:
+    """The result, or the reason that this model or its lack of data does not allow one."""
+    try:
+        return compute()
+    except (SourceChanged, DatabaseError):
+        raise
+    except LogitError as error:
+        return str(error)
+
+
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return ("look" if value else "") if name == "flagged" else "yes" if value else "no"
+    if isinstance(value, int | str):
+        return value if isinstance(value, str) else f"{value:,}"
+    return p_figure(value) if name == "p_value" else Figures().number(value)
+
+
+def _check_grid(check: Check, rows: list[Row]) -> Grid | str:
+    if not rows:
+        return "Nothing to report."
+    rows = rows if len(rows) <= _MOST_ROWS else sorted(rows, key=lambda row: not row.get("flagged"))
+    cells = [[_cell(name, row[name]) for name in check.columns] for row in rows[:_MOST_ROWS]]
+    cells += [[f"{len(rows) - _MOST_ROWS:,} more", *[""] * (len(check.columns) - 1)]] * (len(rows) > _MOST_ROWS)
+    return Grid([list(check.columns.values()), *cells], sum(isinstance(rows[0][name], str) for name in check.columns))
+
+
+def _with_alarms(told: list[Section], results: list[tuple[Check, list[Row]]]) -> list[Section]:
+    alarms = [
+        f"{check.alarm} See {check.title}, under Assumption checks."
+        for check, rows in results
+        if check.alarm and any(row["p_value"] is not None and row["p_value"] < assumptions.SIGNIFICANT for row in rows)
+    ]
+    by_heading: dict[str, list[str]] = {FIRST: [], **dict(told)}
+    by_heading[FIRST] += alarms
+    return [(heading, items) for heading, items in by_heading.items() if items]
+
+
+def _group_view(findings: Findings, group: int) -> dict[str, Any]:
+    model = findings.model
+    found = {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
+    (statistics,) = found["statistics"]
+    tables = [summary.coefficient_cells(model, found["coefficients"], odds) for odds in (model.family.has_odds, False)]
+    facts = [] if statistics["n"] is None else [summary.size_line(model, statistics)]
+    return {
+        "name": model.groups.describe(group),
+        "fitted": model.fitted[group],
+        "tables": [Grid(cells, cells[0].index("term") + 1) for cells in tables],
+        "table_notes": summary.table_notes(model),
+        "facts": facts + (summary.fit_lines(findings, group, statistics) if model.fitted[group] else []),
+        "warnings": [warning["message"] for warning in found["warnings"][:_MOST_ROWS]],
+    }
+
+
+def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
+    described = {"title": wording.title(model), "formula": model.spec.formula.text, "has_odds": model.family.has_odds}
+    return render(template, groups=views, first=FIRST, left_out=wording.groups_left_out(model), **described)
+
+
+def notebook_view(model: Model) -> str:
+    findings = Findings(model)
+    return _page("notebook.html", model, [_group_view(findings, group) for group in wording.shown_groups(model)])
+
+
+def report(analysis: ModelData) -> str:
+    from logit_sql.report import plots
+
+    def image(plot: plots.Plot) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(plot.to_bytes("svg")).decode()
+
+    def result(check: Check) -> pl.DataFrame | str:
+        found = findings.brant if check.compute is brant.proportional_odds else None
+        return _attempt(partial(check.compute, analysis)) if found is None else found
+
+    model, findings, views = analysis.model, Findings(analysis.model, analysis), []
+    checks = [(check, result(check)) for check in _CHECKS if model.options.model in check.models]
+    panels = {title: _attempt(partial(prepare, analysis)) for title, prepare in plots.PANELS.values()}
+    crude = _attempt(partial(publication_table, analysis)) if model.family.has_odds and model.of_term else None
+    for group in wording.shown_groups(model):
+        rows = partial(wording.rows_of, model, group=group)
+        results = [(check, rows(found)) for check, found in checks if not isinstance(found, str)]
+        view = _group_view(findings, group) | {"sections": _with_alarms(sections(findings, group), results)}
+        if model.fitted[group]:
+            drawn = {title: panel for title, panel in panels.items() if not isinstance(panel, str)}
+            view |= {
+                "forest": image(plots.forest_plot(findings, [group])) if model.of_term else None,
+                "plots": {
+                    title: image(plots.panel_plot(analysis, title, panel, [group])) for title, panel in drawn.items()
+                },
+                "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),
+                "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,
+                "checks": [
+                    (c, found if isinstance(found, str) else _check_grid(c, rows(found))) for c, found in checks
+                ],
+            }
+        views.append(view)
+    return _page("report.html", model, views)

@@ -1,0 +1,30 @@
+"""The step by which to describe a numeric predictor, where one unit is too small or too large to mean much."""
+
+import math
+
+from logit_sql.design.design import DesignColumn
+from logit_sql.model.model import Model
+from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.report.wording import Row
+
+
+def sensible_unit(model: Model, group: int, column: DesignColumn, row: Row) -> float:
+    """A power of ten near the predictor's spread, which its standard error gives away."""
+    size = abs(row["estimate"] or 0)
+    numbers = [v for v in column.term if v in model.spec.numeric and not indicator_levels(model, v)]
+    if not numbers or not size:
+        return 1
+    shares = model.class_weights[group] / model.class_weights[group].sum()
+    if not row["std_error"]:
+        spread = 0.3 / size
+    else:
+        n = model.tables["statistics"]["n"][group]
+        spread = 1 / (row["std_error"] * math.sqrt(n * (1 - (shares**2).sum()) / 2))
+    unit = 10.0 ** round(math.log10(spread))
+    continuous = any(model.spec.schema.kind(v.label) != "integer" for v in numbers)
+    too_small, too_large = size < 0.01 and unit > 1, size > 4 and unit < 1 and continuous
+    return unit if too_small or too_large else 1
+
+
+def unit_figure(unit: float) -> str:
+    return f"{unit:,.0f}" if 1 <= unit < 1e15 else f"{unit:g}"
