@@ -12,44 +12,10 @@ from logit_sql.aggregate.matrix import Column, Matrix
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import Array, Expr, Layout
+from logit_sql.expr.operations import OPERATIONS
 
 _SMALL_MATRIX = 2_000_000  # cells, up to which a matrix is kept for the next pass
 _CACHED_CELLS = 800_000  # cells that are worked on at a time
-
-
-def _erfcx(x: Array) -> Array:
-    from scipy.special import erfcx
-
-    return erfcx(x)
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "pow": np.power,
-    "neg": np.negative,
-    "abs": np.abs,
-    "exp": np.exp,
-    "clamped_exp": np.exp,
-    "exp_nonpositive": np.exp,
-    "log": np.log,
-    "log1p": np.log1p,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "erfcx": _erfcx,
-    "least": np.minimum,
-    "greatest": np.maximum,
-    "less": np.less,
-    "equal": np.equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "not": np.logical_not,
-    "where": np.where,
-    "indicator": lambda x: np.asarray(x, float),
-    "integer": lambda x: np.asarray(x).astype(np.int64),
-}
 
 
 @lru_cache(maxsize=8)
@@ -93,7 +59,7 @@ class Kernel:
         for (op, arguments, detail), spent in zip(self.plan.steps, self._spent):
             args, result = [results[i] for i in arguments], None
             if op in OPERATIONS:
-                result = OPERATIONS[op](*args)
+                result = OPERATIONS[op].numpy_function(*args)
             elif op in ("const", "input"):
                 result = detail if op == "const" else block.values[detail]
             elif op == "pick":

@@ -18,8 +18,8 @@ from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import DatabaseError, suggestion
 from logit_sql.expr.dialects import POSTGRES
+from logit_sql.expr.dialects.postgres import Postgres
 from logit_sql.expr.nodes import Expr
-from logit_sql.expr.postgres import ServerDialect
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
 
@@ -64,7 +64,7 @@ class PostgresTable(SqlTable):
     remote = True
 
     connection: Any
-    spelling: ServerDialect
+    spelling: Postgres
     stable: bool
     around_sample: tuple[str, str] | None  # the base before and after the place for a TABLESAMPLE, if it has one
     # What is needed to write the table's query again with guarded arithmetic.
@@ -166,13 +166,13 @@ def open_table(connection: Any, source: str, is_query: bool) -> Iterator[Postgre
         yield PostgresTable(base, schema, connection, _dialect(connection), stable and found.is_table, around_sample)
 
 
-def _dialect(connection: Any) -> ServerDialect:
+def _dialect(connection: Any) -> Postgres:
     server, codec = connection.info.parameter_status("server_encoding"), connection.info.encoding
     if server in ("UTF8", "SQL_ASCII", "EUC_TW", "MULE_INTERNAL"):  # Python has no codec for the last two
-        return ServerDialect(codec, bytewise=server == "SQL_ASCII" and codec == "utf-8")
+        return Postgres(codec, bytewise=server == "SQL_ASCII" and codec == "utf-8")
     with running(), connection.transaction(force_rollback=True):  # psycopg names only the client's codec
         execute(connection, f"SET LOCAL client_encoding = {POSTGRES.text(server)}")
-        return ServerDialect(connection.info.encoding)
+        return Postgres(connection.info.encoding)
 
 
 class _Relation(NamedTuple):

@@ -1,4 +1,7 @@
-"""The tree. Formulas, likelihoods and scores are all made of these nodes."""
+"""The tree. Formulas, likelihoods and scores are all made of these nodes.
+
+operations.py says what each elementwise operation means, and where it may be used.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -154,12 +157,10 @@ def exp(x: Expr) -> Expr:
 
 
 def clamped_exp(x: Expr) -> Expr:
-    """exp of a finite number in a probability, where 1e-304 is as good as zero and 1e308 as infinity."""
     return Expr("clamped_exp", x)
 
 
 def exp_nonpositive(x: Expr) -> Expr:
-    """exp of a non-positive number in a sum, where anything below 1e-65 is as good as zero."""
     return Expr("exp_nonpositive", x)
 
 
@@ -200,7 +201,6 @@ def is_null(x: Expr) -> Expr:
 
 
 def is_missing(x: Expr) -> Expr:
-    """Whether a number is null or NaN."""
     return Expr("is_missing", x)
 
 
@@ -209,7 +209,6 @@ def is_finite(x: Expr) -> Expr:
 
 
 def finite(x: Expr) -> Expr:
-    """The number, or null where it is NaN or infinite."""
     return Expr("finite", x)
 
 
@@ -218,7 +217,6 @@ def integer(x: Expr) -> Expr:
 
 
 def uniform(key: Expr) -> Expr:
-    """A number in [0, 1) that looks random, and is the same for equal keys on every call. Engines compute it."""
     return Expr("uniform", key)
 
 

@@ -1,4 +1,4 @@
-"""Trees made from trees: substitution, derivatives, and the forms that engines need."""
+"""Trees made from trees: substitution, and the forms that engines need."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from logit_sql.expr.nodes import (
-    ONE,
-    ZERO,
     Array,
     Expr,
     Layout,
     column,
-    indicator,
-    log,
     pick,
     pick_by_group,
     rebuild,
@@ -38,30 +34,6 @@ def transformed(roots: Sequence[Expr], rule: Callable[[Expr, dict[Expr, Expr]], 
         args = tuple(done[arg] for arg in node.args)
         done[node] = rule(node, done) or (node if args == node.args else rebuild(node.op, args, node.value))
     return [done[root] for root in roots]
-
-
-def derivative(expr: Expr, variable: Expr) -> Expr:
-    """The derivative of a formula's arithmetic."""
-    if expr == variable:
-        return ONE
-    slopes = [derivative(arg, variable) for arg in expr.args]
-    if all(slope == ZERO for slope in slopes):
-        return ZERO
-    a, b = expr.args[0], expr.args[-1]
-    partials: dict[str, Callable[[], list[Expr]]] = {
-        "add": lambda: [ONE, ONE],
-        "sub": lambda: [ONE, -ONE],
-        "mul": lambda: [b, a],
-        "div": lambda: [1 / b, -expr / b],
-        "pow": lambda: [b * Expr("pow", a, b - 1), expr * log(a)],
-        "neg": lambda: [-ONE],
-        "exp": lambda: [expr],
-        "log": lambda: [1 / a],
-        "log1p": lambda: [1 / (1 + a)],
-        "sqrt": lambda: [0.5 / expr],
-        "abs": lambda: [indicator(a > 0) - indicator(a < 0)],
-    }
-    return total(p * slope for p, slope in zip(partials[expr.op](), slopes) if slope != ZERO)
 
 
 def _written_out(layout: Layout, coefficients: Array, group: Expr | None, keep_zeros: bool) -> Expr:

@@ -1,14 +1,15 @@
 """The tree as Polars expressions."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from logit_sql.expr.levels import PADDING, spelled_out
+from logit_sql.expr.levels import spelled_out
 from logit_sql.expr.nodes import Expr
+from logit_sql.expr.operations import OPERATIONS, Operation
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged
 from logit_sql.expr.schema import ColumnType, Schema
 
@@ -20,60 +21,21 @@ def named(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr() if name[:1] in ("*", "^") else pl.col(name)
 
 
-def _erfcx(x: pl.Expr) -> pl.Expr:
-    from scipy.special import erfcx
+def _applied(operation: Operation, operands: Sequence[pl.Expr]) -> pl.Expr:
+    if operation.polars:
+        return operation.polars(*operands)
+    function = operation.numpy_function
 
-    def apply(values: pl.Series) -> pl.Series:
-        return pl.Series(erfcx(values.to_numpy()), nan_to_null=True)
+    def on_batch(columns: Sequence[pl.Series]) -> pl.Series:
+        with np.errstate(all="ignore"):
+            result = pl.Series(function(*(values.to_numpy() for values in columns)))
+        # NumPy was given NaN for null.
+        for values in columns:
+            if values.has_nulls():
+                result = pl.select(pl.when(values.is_not_null()).then(result)).to_series()
+        return result
 
-    return x.map_batches(apply, pl.Float64, is_elementwise=True)
-
-
-def _epoch(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype == pl.Date:  # an infinite date would overflow
-        return x.cast(pl.Int64).clip(-(10**8), 10**8) * 86_400_000_000
-    return x.cast(pl.Datetime("us")).dt.epoch("us")
-
-
-_OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "pow": operator.pow,
-    "neg": operator.neg,
-    "less": operator.lt,
-    "equal": operator.eq,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.inv,
-    "abs": pl.Expr.abs,
-    "exp": pl.Expr.exp,
-    "clamped_exp": pl.Expr.exp,
-    "exp_nonpositive": pl.Expr.exp,
-    "log": pl.Expr.log,
-    "log1p": pl.Expr.log1p,
-    "sqrt": pl.Expr.sqrt,
-    "floor": pl.Expr.floor,
-    "erfcx": _erfcx,
-    "least": pl.min_horizontal,
-    "greatest": pl.max_horizontal,
-    "null": lambda: pl.lit(None, pl.Float64),
-    "where": lambda condition, a, b: pl.when(condition).then(a).otherwise(b),
-    "indicator": lambda x: x.cast(pl.Float64),
-    "number": lambda x: x.cast(pl.Float64),
-    "integer": lambda x: x.cast(pl.Int64),
-    "coalesce": pl.coalesce,
-    "verbatim": lambda x: x.cast(pl.String),
-    "epoch": lambda x: x.pipe_with_dtype(_epoch),
-    "lower": lambda x: x.cast(pl.String).str.to_lowercase().str.replace_many(["i\u0307", "ς"], ["i", "σ"]),
-    "trim": lambda x: x.cast(pl.String).str.strip_chars(PADDING),
-    "uniform": lambda x: (x.cast(pl.String).hash(seed=1) // 2**11).cast(pl.Float64) / 2**53,
-    "is_null": pl.Expr.is_null,
-    "is_missing": lambda x: x.is_nan().fill_null(True),
-    "is_finite": lambda x: x.is_finite().fill_null(False),
-    "finite": lambda x: pl.when(x.is_finite()).then(x),
-}
+    return pl.map_batches(operands, on_batch, pl.Float64, is_elementwise=True)
 
 
 @lru_cache(maxsize=32)
@@ -126,7 +88,7 @@ def to_polars(
                 return pl.lit(pl.Series(node.value)).gather(args[0])
             case "verbatim" if schema and schema.kind(node.args[0].value) == "text":
                 return args[0]  # Categoricals group and recode faster as they are.
-        return _OPERATIONS[node.op](*args)
+        return _applied(OPERATIONS[node.op], args)
 
     return [render(root) for root in spelled_out(lowered(roots), schema, exact_first=False)]
 

@@ -9,16 +9,18 @@ from typing import NamedTuple, NoReturn
 from logit_sql import limits
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.nodes import Expr, column, const, log, number
+from logit_sql.expr.operations import OPERATIONS
 from logit_sql.formula.terms import Formula, Term, TermList, Variable, pointing
 
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))"
     r"|(?P<name>[^\W\d][\w.]*)|(?P<quoted>`(?:[^`]|``)*`)|(?P<symbol>\*\*|[-+*/^:~().])|(?P<other>\S))"
 )
-_NUMERIC_FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs")
+_LOG_BASES = {"log2": 2, "log10": 10}
 _TEXT_FUNCTIONS = ("lower", "trim")
-_FUNCTIONS = (*_NUMERIC_FUNCTIONS, *_TEXT_FUNCTIONS, "C", "I", "offset")
-_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_OFFERED = [name for name, operation in OPERATIONS.items() if operation.in_formulas]
+_FUNCTIONS = (*_OFFERED, *_LOG_BASES, *_TEXT_FUNCTIONS, "C", "I", "offset")
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "quotient"}
 _LONGEST_CHAIN = 150
 _BACKTICK_HINT = "Put a column name with spaces or symbols in backticks."
 
@@ -188,7 +190,9 @@ class _Parser:
             self.operators += 1
             if self.operators > _LONGEST_CHAIN:
                 self.fail(f"A term may hold {_LONGEST_CHAIN} operators. Compute a column first.")
-            left = Expr(_ARITHMETIC[symbol], self.numeric(left, token), self.numeric(operand(), token))
+            left, right = self.numeric(left, token), self.numeric(operand(), token)
+            by_nonzero = symbol == "/" and right.op == "const" and right.value != 0
+            left = Expr("div" if by_nonzero else _ARITHMETIC[symbol], left, right)
         return left
 
     def signed(self) -> Expr:
@@ -235,6 +239,6 @@ class _Parser:
                 self.fail(f"{name}() takes a text column.", token)
             return Expr(name, Expr("text", argument) if argument.op == "column" else argument)
         argument = self.numeric(argument, token)
-        if name in ("log2", "log10"):
-            return log(argument) / math.log(int(name[3:]))
+        if name in _LOG_BASES:
+            return log(argument) / math.log(_LOG_BASES[name])
         return argument if name == "I" else Expr(name, argument)

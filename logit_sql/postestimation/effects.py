@@ -12,8 +12,8 @@ from logit_sql.aggregate.kernel import evaluated
 from logit_sql.errors import LogitError, listing
 from logit_sql.estimation.distributions import exponentiated, ratio, stacked
 from logit_sql.estimation.wald import wald
+from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import Array, walk
-from logit_sql.expr.rewrite import derivative
 from logit_sql.families.binary import Binary
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model

@@ -16,6 +16,7 @@ from logit_sql.aggregate.rows import Coding, Steps, T, ask, together
 from logit_sql.design.factors import spelled, to_number
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.estimation.distributions import ratio
+from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import (
     ONE,
     ZERO,
@@ -30,7 +31,7 @@ from logit_sql.expr.nodes import (
     pick,
     walk,
 )
-from logit_sql.expr.rewrite import derivative, substitute
+from logit_sql.expr.rewrite import substitute
 from logit_sql.families import Ordinal
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model

@@ -7,19 +7,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import erfcx
 
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.compiled import machine
 from logit_sql.aggregate.compiled.machine import STRIP, Op
 from logit_sql.aggregate.compiled.products import gram_space
 from logit_sql.aggregate.compiled.simd import WIDTH
-from logit_sql.aggregate.kernel import OPERATIONS, Kernel
+from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan, Step
 from logit_sql.expr.nodes import Array, is_code
+from logit_sql.expr.operations import OPERATIONS
 
-# Truth values are 0 and 1, and codes are whole doubles until they are used as codes.
-_SYNONYMS = {"and": "MUL", "or": "GREATEST", "indicator": "COPY", "integer": "COPY"}
 _ZEROS = 0  # the register that holds them
 
 
@@ -38,7 +36,7 @@ class _Ufunc(ctypes.Structure):
 @cache
 def _loop(op: str) -> tuple[int, int]:
     """NumPy's own vectorised loop for doubles, and its data. Numba's exp and log take a row at a time."""
-    ufunc: Any = erfcx if op == "erfcx" else OPERATIONS[op]
+    ufunc = OPERATIONS[op].numpy_function
     index, fields = ufunc.types.index("d" * ufunc.nin + "->d"), _Ufunc.from_address(id(ufunc))
     if (*fields.counts[:3], fields.n_types) != (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes):
         raise RuntimeError("this NumPy lays out its ufuncs in another way")
@@ -138,8 +136,8 @@ class CompiledKernel(Kernel):
             rank, spare = (1, _ZEROS) if op == "linear" else (detail.shape[1], self._once("row", STRIP))
             where = {"address": self._held(detail), "size": rank, "matrix": self._results[args[0]]}
             return self._emit(Op[op.upper()], self._temporary(), spare, **where)
-        operands, name = [self._numbers(arg) for arg in args], _SYNONYMS.get(op, op.upper())
-        if name in Op.__members__:
+        operands, name = [self._numbers(arg) for arg in args], OPERATIONS[op].instruction
+        if name:
             return self._emit(Op[name], self._temporary(), *operands)
         loop, data = _loop(op)
         return self._emit(

@@ -46,7 +46,7 @@ def _elementwise(op: int, result: int, first: int, second: int, third: int, addr
     elif op == Op.LEAST or op == Op.GREATEST:
         for i in range(n):
             x, y = a[i], b[i]
-            out[i] = y if (y < x if op == Op.LEAST else y > x) else x
+            out[i] = y if (y < x if op == Op.LEAST else y > x) | (x != x) else x
     elif op == Op.LESS or op == Op.EQUAL:
         for i in range(n):
             x, y = a[i], b[i]

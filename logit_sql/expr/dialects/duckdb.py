@@ -1,0 +1,45 @@
+"""DuckDB's SQL. Its arithmetic follows IEEE 754, so nothing needs a guard."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from logit_sql.expr.dialects.base import Dialect
+
+_OVERRIDES = {
+    "div": "({0} / {1})",
+    "quotient": "({0} / {1})",
+    "least": "least({0}, {1})",
+    "log": "ln({0})",
+    "sqrt": "sqrt({0})",
+    "indicator": "CAST({0} AS DOUBLE)",
+    "is_missing": "({0} IS NULL OR isnan({0}))",
+    # Not CASE: DuckDB computes a repeated subexpression once only outside of it.
+    "finite": "({0} + TRY_CAST({0} * 0e0 AS TINYINT))",
+    "verbatim": '(CAST({0} AS VARCHAR) COLLATE "binary")',
+    "is_text": "(typeof({0}) = 'VARCHAR')",
+    "trim": "trim({0}, ' ' || chr(9) || chr(10) || chr(13) || chr(160))",
+    "lower": "replace(replace(lower({0}), 'i' || chr(775), 'i'), chr(962), chr(963))",
+    "epoch": "(CASE WHEN isinf({0}) THEN 9000000000000000000 ELSE epoch_us({0}) END)",
+    "uniform": "(CAST(hash(CAST({0} AS VARCHAR)) >> 11 AS DOUBLE) / 9007199254740992e0)",
+}
+
+
+class DuckDB(Dialect):
+    name = "DuckDB"
+    double_type = "DOUBLE"
+    widest_result = 10_000
+    overrides = _OVERRIDES
+
+    def text_lookup(self, key: str, levels: Sequence[str]) -> str:
+        return f"CAST(enum_code(TRY_CAST({key} AS ENUM({', '.join(map(self.text, levels))}))) AS INTEGER)"
+
+    def integer_lookup(self, key: str, levels: Sequence[int]) -> str:
+        digits = f"(CASE WHEN {key} = floor({key}) THEN CAST(TRY_CAST({key} AS HUGEINT) AS VARCHAR) END)"
+        return self.text_lookup(digits, [str(level) for level in levels])
+
+    def pick(self, index: str, values: list[float]) -> str:
+        return f"(CAST('{json.dumps(values)}' AS DOUBLE[]))[{index} + 1]"
+
+    def let(self, record: str, fields: Mapping[str, str], body: str) -> str:
+        values = ", ".join(f"'{name}': {value}" for name, value in fields.items())
+        return f"list_transform([{{{values}}}], lambda {record}: {body})[1]"

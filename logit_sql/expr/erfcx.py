@@ -1,0 +1,30 @@
+"""The scaled complementary error function in SQL. DuckDB, Spark and PostgreSQL 15 have no error function."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from logit_sql.expr.dialects.base import Dialect
+
+_CENTRE = 3.75
+
+
+@cache
+def _polynomial() -> list[float]:
+    """(1/2 + x) erfcx(x) as a polynomial in (x - c)/(x + c), good to 1e-14 for all x >= 0."""
+    from numpy.polynomial import chebyshev
+    from scipy.special import erfcx
+
+    def smooth(t: Any) -> Any:
+        x = _CENTRE * (1 + t) / (1 - t)
+        return (0.5 + x) * erfcx(x)
+
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, 24)).tolist()
+
+
+def erfcx_sql(dialect: "Dialect", x: str) -> str:
+    *lower, body = map(dialect.double, _polynomial())
+    for coefficient in reversed(lower):
+        body = f"({coefficient} + _e.t * {body})"
+    t = f"(1 - {dialect.double(2 * _CENTRE)} / ({x} + {dialect.double(_CENTRE)}))"
+    return f"({dialect.let('_e', {'t': t}, body)} / ({dialect.double(0.5)} + {x}))"
