@@ -89,8 +89,6 @@ def single_select(text: str) -> str:
 def relation_of(data: Any, con: Any) -> duckdb.DuckDBPyRelation:
     if isinstance(data, duckdb.DuckDBPyRelation):
         return data
-    if not isinstance(data, str):
-        raise LogitError("A connection is not data. Pass a table name or a SELECT, and the connection as con=.")
     with running():
         # DuckDB looks for an unknown table among this function's locals, and none of them is one.
         return con.sql(single_select(data) if is_query(data) else f"FROM query_table({DUCKDB.text(data)})")

@@ -15,7 +15,7 @@ from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, refuse_unusable, running
 from logit_sql.engines.pushdown import SqlRows
-from logit_sql.engines.sql_table import SqlTable
+from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.errors import DatabaseError, suggestion
 from logit_sql.expr.dialects import POSTGRES
 from logit_sql.expr.dialects.postgres import Postgres
@@ -139,7 +139,7 @@ def _kept_apart(names: Sequence[str], others: Sequence[str]) -> list[str]:
 
 
 @contextmanager
-def open_table(connection: Any, source: str, is_query: bool) -> Iterator[PostgresTable]:
+def open_table(connection: Any, source: str) -> Iterator[PostgresTable]:
     """The table under one snapshot. Inside the caller's transaction, its isolation level rules instead."""
     refuse_unusable(connection)
     own_transaction = connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
@@ -150,7 +150,7 @@ def open_table(connection: Any, source: str, is_query: bool) -> Iterator[Postgre
         # Compiling hundreds of sums takes longer than it saves.
         execute(connection, "SET LOCAL jit = off")
         stable = execute(connection, "SHOW transaction_isolation").fetchone()[0] in ("repeatable read", "serializable")
-        if is_query:
+        if is_query(source):
             found = _Relation((f"(\n{source.strip().rstrip(';')}\n) AS t", ""))
         else:
             found = _relation(connection, source)

@@ -1,4 +1,4 @@
-"""A table that is a SQL query. DuckDB, PostgreSQL and Spark differ only in dialect and in how it is run."""
+"""A table that is a SQL query. Engines differ only in dialect and in how it is run."""
 
 import re
 from abc import abstractmethod
@@ -185,7 +185,7 @@ def _in_batches(groupings: Sequence[Grouping], most_keys: int) -> list[dict[int,
     batches: list[dict[int, Grouping]] = [{}]
     keys: set[Expr] = set()
     for i, grouping in enumerate(groupings):
-        if keys and len(keys.union(grouping.keys)) > most_keys:
+        if batches[-1] and (not most_keys or (keys and len(keys.union(grouping.keys)) > most_keys)):
             batches.append({})
             keys = set()
         keys.update(grouping.keys)

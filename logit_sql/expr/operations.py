@@ -165,7 +165,7 @@ _FUNCTIONS = {
         numpy=np.log1p,
         polars=pl.Expr.log1p,
         # The ratio undoes the rounding of 1 + x.
-        sql="(CASE WHEN 1 + {0} = 1 OR {0} = {infinity} THEN {0} "
+        sql="(CASE WHEN 1 + {0} IN (1, {infinity}) THEN {0} "
         "WHEN {0} > -1 THEN ln(1 + {0}) * ({0} / ((1 + {0}) - 1)) "
         "WHEN {0} = -1 THEN - {infinity} ELSE {0} * {nan} END)",
         partials=lambda result, x: [1 / (1 + x)],
