@@ -1,47 +1,162 @@
-"""The functions that make a Fit, and those that need no fit."""
+"""The functions that make a Fit, and the one that compares two."""
 
-import os
-import warnings
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from logit_sql.api.fit import Fit, to_arrow
-from logit_sql.design.census import take_census, usable
+from logit_sql.api.calling import given, suggests_keywords, warn_caller
+from logit_sql.api.fit import Fit
+from logit_sql.api.methods.base import to_arrow
+from logit_sql.api.typedefs import (
+    Connection,
+    Data,
+    DecimalMark,
+    FilePath,
+    ModelName,
+    Value,
+    Values,
+)
 from logit_sql.design.levels import NotBinary
-from logit_sql.design.observations import design_of
-from logit_sql.design.spec import Spec
-from logit_sql.errors import LogitError, LogitWarning
+from logit_sql.errors import LogitError
 from logit_sql.estimation import hints
-from logit_sql.estimation.fitting import fit_table, with_hints
+from logit_sql.estimation.fitting import fit_table
 from logit_sql.estimation.tables import coefficient_table
-from logit_sql.expr.nodes import column
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
 from logit_sql.model import storage
 from logit_sql.model.model import Model
 from logit_sql.model.published import published_model
 from logit_sql.model.schemas import group_frame, result_frame
-from logit_sql.options import FILE_OPTIONS, OPTIONS, Options, checked_arguments
-from logit_sql.report.wording import printable
+from logit_sql.options import OPTIONS, Options
 
 
-def fit(data: Any, formula: str, *, con: Any = None, **options: Any) -> Fit:
-    """Fit a model to a file, frame, relation, Arrow object, or a table or SELECT on `con`.
+@suggests_keywords
+def fit(
+    data: Data,
+    formula: str,
+    *,
+    con: Connection | None = None,
+    model: ModelName = "logit",
+    event: Value | None = None,
+    reference: Mapping[str, Value] | None = None,
+    levels: Values | None = None,
+    subset: str | pl.Expr | None = None,
+    weights: str | None = None,
+    sampling_weights: str | None = None,
+    trials: str | None = None,
+    group_by: str | Sequence[str] | None = None,
+    firth: bool = False,
+    vcov: Literal["HC0", "HC1"] | None = None,
+    cluster: str | None = None,
+    ci: Literal["wald", "profile"] | None = None,
+    conf_level: float = 0.95,
+    pushdown: bool = False,
+    threads: int | None = None,
+    tol: float | None = None,
+    max_iter: int = 400,
+    encoding: str = "utf-8",
+    decimal: DecimalMark | None = None,
+    sheet: str | None = None,
+    null_values: Values | None = None,
+) -> Fit:
+    """Fit a model where the data lives.
 
-    The options are model, event, reference, levels, subset, weights, sampling_weights, trials, group_by,
-    firth, vcov, cluster, ci, conf_level, pushdown, encoding, decimal and sheet: see docs/options.md.
+    Rows with a missing value in a column that the model uses are left out and counted.
+
+    Parameters
+    ----------
+    data : path, frame, relation, Arrow data or str
+        A file, glob or folder; a Polars, pandas or Spark frame; a DuckDB relation; an Arrow table, dataset or
+        stream; or, with `con`, a table name or a SELECT.
+    formula : str
+        The outcome and its predictors, as in "result ~ log(hours) + attendance * gender".
+    con : DuckDB or psycopg connection, optional
+        The database that holds `data`.
+    model : str, default "logit"
+        The kind of model: the link of a binary model, or "multinomial" or "ordinal".
+    event : value, optional
+        The outcome value that a binary model describes. The default is 1 beside 0 or -1, true, or yes.
+    reference : mapping, optional
+        Each column's reference level, and a multinomial outcome's baseline. The default is the first level.
+    levels : list, optional
+        An ordinal outcome's values, low to high. The default is their declared or numeric order.
+    subset : str or polars.Expr, optional
+        The rows to use, as a SQL condition in the engine's own dialect or a Polars expression.
+    weights : str, optional
+        A column of whole counts. Results equal those of the repeated rows.
+    sampling_weights : str, optional
+        A column of survey or inverse-probability weights. Errors are then robust, and tests are Wald tests.
+    trials : str, optional
+        The outcome of a binary model counts events out of this column.
+    group_by : str or list of str, optional
+        Fit one model for each value of these columns, all in the same passes.
+    firth : bool, default False
+        Apply Firth's penalty to a logit model, which gives finite estimates under separation.
+    vcov : {"HC0", "HC1"}, optional
+        Robust standard errors. The default is the inverse of the observed information.
+    cluster : str, optional
+        A column whose rows are correlated. Errors are then cluster-robust, with t intervals.
+    ci : {"wald", "profile"}, optional
+        How intervals are found. The default is "wald", or "profile" with `firth`.
+    conf_level : float, default 0.95
+        The confidence level.
+    pushdown : bool, default False
+        Compute every sum over DuckDB data in DuckDB, as SQL.
+    threads : int, optional
+        The most threads to use. The default is the engine's own limit.
+    tol : float, optional
+        Stop when a step can move no row's linear predictor by more. The default is 2e-8, or 2e-7 from 150,000 rows.
+    max_iter : int, default 400
+        The most steps to try, shortened ones included. Past it, the status is "not_converged".
+    encoding : str, default "utf-8"
+        A text file's encoding.
+    decimal : {".", ","}, optional
+        A text file's decimal mark, where the file does not settle it.
+    sheet : str, optional
+        The sheet of an xlsx file.
+    null_values : list, optional
+        The cells of a file that mean missing, in place of "NA", "NULL" and the like.
+
+    Returns
+    -------
+    Fit
+        Its `coefficients`, `statistics` and `warnings` are Arrow tables. Its methods score, check and explain it.
+
+    Raises
+    ------
+    LogitError
+        If the data, formula or options are refused. The message names the cause and the remedy.
+
+    Warns
+    -----
+    LogitWarning
+        Once for each kind of problem in `Fit.warnings`.
+
+    Examples
+    --------
+    >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+    >>> pl.DataFrame(fit.coefficients).select("term", pl.col("estimate").round(2)).rows()
+    [('(Intercept)', -2.51), ('hours', 0.18), ('gender[Male]', -1.22)]
+
+    One model for each group:
+
+    >>> fits = logit_sql.fit("examples/students.csv", "result ~ hours", event="Passed", group_by="gender")
+    >>> fits.statistics.select(["gender", "n"]).to_pylist()
+    [{'gender': 'Female', 'n': 211}, {'gender': 'Male', 'n': 189}]
     """
-    result = quiet_fit(data, formula, con, Options.parse(options))
+    result = quiet_fit(data, formula, con, Options.parse(given(locals(), OPTIONS)))
     warn(result.model)
     return result
 
 
-def quiet_fit(data: Any, formula: str, con: Any, options: Options) -> Fit:
+def quiet_fit(data: Data, formula: str, con: Connection | None, options: Options) -> Fit:
     """For interfaces that report the warnings table in their own way."""
     source, needs = Source(data, con, options), Needs.of(formula, options)
     source.refuse_unused_options()
@@ -65,52 +180,125 @@ def warn(model: Model) -> None:
         if n_keys:
             text = f"In {part[:, :n_keys].n_unique():,} of {len(model.groups):,} groups, such as this: {text}"
         more = " The warnings table has the rest." if len(messages) > (1 if n_keys else 5) else ""
-        warnings.warn(printable(text + more), LogitWarning, stacklevel=3)
+        warn_caller(text + more)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a model that `Fit.save` wrote."""
+def load(path: FilePath) -> Fit:
+    """Read a saved model.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `Fit.save` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    Fit
+        It scores and prints as the original does. It holds no rows, so a check on rows needs `data=`.
+
+    Examples
+    --------
+    >>> logit_sql.fit("examples/students.csv", "result ~ hours", event="Passed").save("model.json")
+    >>> logit_sql.load("model.json").classification(data="examples/students.csv")["n"].to_pylist()
+    [400]
+    """
     return Fit(storage.load(path))
 
 
 def from_json(text: str) -> Fit:
-    """Read a model from `Fit.to_json`, or from the `model` column of a table."""
+    """Read a model from its JSON.
+
+    Parameters
+    ----------
+    text : str
+        What `Fit.to_json` gave, or the `model` column of a stored table.
+
+    Returns
+    -------
+    Fit
+        As from `load`.
+
+    Examples
+    --------
+    >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+    >>> logit_sql.from_json(fit.to_json()).coefficients.equals(fit.coefficients)
+    True
+    """
     return Fit(storage.from_json(text))
 
 
-def from_coefficients(formula: str, coefficients: Mapping[str, float], **options: Any) -> Fit:
-    """A logit or probit model that scores rows with published coefficients, given as {term: value}."""
-    allowed = {name: OPTIONS[name] for name in ("model", "event", "reference")}
-    model = published_model(formula, coefficients, Options.parse(checked_arguments(options, allowed)))
-    described = {"model": model.options.model, "event": model.event, "status": "published"}
-    model.tables["coefficients"] = coefficient_table(model)
-    model.tables["statistics"] = group_frame("statistics", model.groups, described)
-    model.tables["warnings"] = result_frame("warnings", model.groups, np.zeros(0, int), {})
-    return Fit(model)
+@suggests_keywords
+def from_coefficients(
+    formula: str,
+    coefficients: Mapping[str, float],
+    *,
+    model: ModelName = "logit",
+    event: Value | None = None,
+    reference: Mapping[str, Value] | None = None,
+) -> Fit:
+    """Make a binary model from published coefficients.
+
+    Parameters
+    ----------
+    formula : str
+        The model's formula, without a dot.
+    coefficients : mapping
+        A value for every term, named as in `Fit.coefficients`.
+    model : str, default "logit"
+        The link of the binary model.
+    event : value, optional
+        The name of the outcome that is modelled.
+    reference : mapping, optional
+        The reference level of every factor, so that it can be told from an unknown level.
+
+    Returns
+    -------
+    Fit
+        It scores rows. It has no covariance, so it gives no intervals, tests or residuals.
+
+    Examples
+    --------
+    >>> terms = {"(Intercept)": -2.0, "hours": 0.2, "gender[Male]": -1.0}
+    >>> published = logit_sql.from_coefficients("passed ~ hours + gender", terms, reference={"gender": "Female"})
+    >>> published.predict(pl.DataFrame({"hours": 10, "gender": ["Female", "Male"]}))["probability"].round(2).to_list()
+    [0.5, 0.27]
+    """
+    options = Options.parse({"model": model, "event": event, "reference": reference})
+    published = published_model(formula, coefficients, options)
+    described = {"model": options.model, "event": published.event, "status": "published"}
+    published.tables["coefficients"] = coefficient_table(published)
+    published.tables["statistics"] = group_frame("statistics", published.groups, described)
+    published.tables["warnings"] = result_frame("warnings", published.groups, np.zeros(0, int), {})
+    return Fit(published)
 
 
+@suggests_keywords
 def compare(small: Fit, large: Fit) -> pa.Table:
-    """The likelihood-ratio test of a model against a larger one on the same rows; Wald where errors are robust."""
+    """Test a model against a larger one that contains it.
+
+    Parameters
+    ----------
+    small, large : Fit
+        Nested fits to the same rows, with the same kind of standard errors.
+
+    Returns
+    -------
+    pyarrow.Table
+        One row.
+
+        - `statistic`, `df`, `p_value`: the test that the added terms add nothing
+        - `aic_small`, `aic_large`, `bic_small`, `bic_large`: each model's information criteria
+        - `test`: "likelihood_ratio", or "wald" where errors are robust
+
+    Examples
+    --------
+    >>> small = logit_sql.fit("examples/students.csv", "result ~ hours", event="Passed")
+    >>> large = logit_sql.fit("examples/students.csv", "result ~ hours + attendance + gender", event="Passed")
+    >>> pl.DataFrame(logit_sql.compare(small, large)).select(pl.col("statistic").round(1), "df", "test").rows()
+    [(40.3, 2, 'likelihood_ratio')]
+    """
     from logit_sql.postestimation.nested import compare_models
 
     if not isinstance(small, Fit) or not isinstance(large, Fit):
         raise LogitError("compare takes two fits, the smaller model first.")
     return to_arrow(compare_models(small.model, large.model))
-
-
-def design_matrix(data: Any, formula: str, *, con: Any = None, **options: Any) -> Any:
-    """The dummy-coded predictors of the rows that a fit would use, as a lazy frame or relation.
-
-    With `outcome=True`, the outcome's own column comes first.
-    """
-    with_outcome = options.pop("outcome", False)
-    allowed = {name: OPTIONS[name] for name in ("reference", "subset")} | FILE_OPTIONS
-    parsed = Options.parse(checked_arguments(options, allowed))
-    with Source(data, con, parsed).open(Needs.of(formula, parsed)) as table:
-        with with_hints(table):
-            spec = Spec.bind(formula, parsed, table.schema)
-        table = table if parsed.subset is None else table.subset(parsed.subset)
-        design = design_of(spec, take_census(table, spec, counted=False, careful=True))
-        columns = {name: column(name) for name in spec.formula.outcome.columns if with_outcome}
-        columns |= {c.name: design.written_out(c) for c in design.columns}
-        return table.where(usable(spec, counted=False)).project(columns, keep=False)

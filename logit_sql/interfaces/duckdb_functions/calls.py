@@ -34,7 +34,7 @@ def _functions() -> list[Function]:
 
 
 FUNCTIONS = {function.result: function for function in _functions()}
-CONVERSIONS = {name: function for name, function in vars(convert).items() if "_to_" in name or "minimum" in name}
+CONVERSIONS = {name: getattr(convert, name) for name in convert.__all__}
 
 
 def result_columns(result: str) -> dict[str, str]:

@@ -1,0 +1,199 @@
+"""A fit as text, tables, plots and a report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, overload
+
+import pyarrow as pa
+
+from logit_sql.api.calling import suggests_keywords
+from logit_sql.api.methods.base import FitBase, to_arrow
+from logit_sql.api.typedefs import Connection, Data, FilePath, Value
+from logit_sql.model import storage
+from logit_sql.options import Argument
+from logit_sql.report.summary import summary
+
+if TYPE_CHECKING:
+    from logit_sql.report.plots import Plot
+
+TABLE_FORMAT = Argument("text", "the form of the table", ("arrow", "markdown", "html"))
+
+
+class ExplainingMethods(FitBase):
+    @suggests_keywords
+    def summary(self, scale: Literal["odds_ratios", "coefficients"] = "odds_ratios") -> str:
+        """The fit as text, as `print(fit)` shows it.
+
+        Parameters
+        ----------
+        scale : {"odds_ratios", "coefficients"}, default "odds_ratios"
+            What the table shows. A model without odds ratios shows coefficients.
+
+        Returns
+        -------
+        str
+            The estimates, statistics and warnings, of the first ten groups if there are more.
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> print(fit.summary("coefficients"))
+        Logistic regression of result = Passed (against Failed)
+        result ~ hours + gender
+        400 rows, 91 events
+        ...
+        """
+        return summary(self.model, scale)
+
+    __str__ = __repr__ = summary
+
+    def _repr_html_(self) -> str:
+        from logit_sql.report.report import notebook_view
+
+        return notebook_view(self.model)
+
+    def interpret(self) -> str:
+        """What the fit says, in plain language.
+
+        Returns
+        -------
+        str
+            Any warning, what is modelled, and each term's direction, size and certainty.
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> print(fit.interpret())
+        The model
+        - It describes the odds of result = Passed rather than Failed...
+        """
+        from logit_sql.report.interpretation import interpretation
+
+        with self.analysis() as analysis:
+            return interpretation(self.model, analysis)
+
+    @overload
+    def publication_table(
+        self, format: Literal["arrow"] = "arrow", *, data: Data | None = None, con: Connection | None = None
+    ) -> pa.Table: ...
+    @overload
+    def publication_table(
+        self, format: Literal["markdown", "html"], *, data: Data | None = None, con: Connection | None = None
+    ) -> str: ...
+    @suggests_keywords
+    def publication_table(
+        self,
+        format: Literal["arrow", "markdown", "html"] = "arrow",
+        *,
+        data: Data | None = None,
+        con: Connection | None = None,
+    ) -> pa.Table | str:
+        """Counts, and crude and adjusted odds ratios, as journals print them.
+
+        Parameters
+        ----------
+        format : {"arrow", "markdown", "html"}, default "arrow"
+            A table, or its text.
+        data, con : optional
+            The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
+
+        Returns
+        -------
+        pyarrow.Table or str
+            A row for each numeric term and each level, references included.
+
+            - `variable`, `level`, `is_reference`: what the row describes
+            - `n`, `n_events`: its observations and events, without sampling weights
+            - `crude_odds_ratio`, `crude_low`, `crude_high`, `crude_p_value`: from a fit of the term alone
+            - `odds_ratio`, `odds_ratio_low`, `odds_ratio_high`, `p_value`: from the whole model
+            - `status`, `outcome`: as in `coefficients`
+            - `at`: where the adjusted ratio of a term inside an interaction holds
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> pl.DataFrame(fit.publication_table()).select("level", "n", pl.col("crude_odds_ratio").round(2)).rows()
+        [(None, 400, 1.18), ('Female', 211, None), ('Male', 189, 0.33)]
+        """
+        from logit_sql.report import publication
+
+        TABLE_FORMAT.checked("format", format)
+        frame = self.frame("publication_table", data, con)
+        if format == "arrow":
+            return to_arrow(frame)
+        as_text = publication.as_markdown if format == "markdown" else publication.as_html
+        return as_text(self.model, frame)
+
+    @suggests_keywords
+    def plot(
+        self,
+        kind: Literal["forest", "curve", "roc", "calibration", "thresholds"] = "forest",
+        path: FilePath | None = None,
+        *,
+        variable: str | None = None,
+        group: Value | Sequence[Value | None] | None = None,
+        data: Data | None = None,
+        con: Connection | None = None,
+    ) -> Plot:
+        """Draw the fit from aggregates.
+
+        Parameters
+        ----------
+        kind : {"forest", "curve", "roc", "calibration", "thresholds"}, default "forest"
+            The estimates, the probability along a predictor, the ROC curve, observed against predicted rates, or
+            both error rates by threshold.
+        path : str or path, optional
+            Also save the plot here, as .svg or .png.
+        variable : str, optional
+            With kind="curve", the predictor on the horizontal axis.
+        group : value or list of values, optional
+            The keys of the only group to draw. By default, each of the first six gets a panel.
+        data, con : optional
+            Other rows than the fit's own, such as held-out ones, given as to `logit_sql.fit`.
+
+        Returns
+        -------
+        Plot
+            It shows in a notebook, and has `save(path)` and the Matplotlib `figure`.
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> fit.plot("curve", "curve.svg", variable="hours").figure.axes[0].get_xlabel()
+        'hours'
+        """
+        from logit_sql.report.plots import draw
+
+        arguments = {} if variable is None else {"variable": variable}  # other kinds refuse it by name
+        with self.analysis(data, con, other_rows=True) as analysis:
+            plot = draw(analysis, kind, group, **arguments)
+        if path is not None:
+            plot.save(path)
+        return plot
+
+    @suggests_keywords
+    def report(self, path: FilePath, data: Data | None = None, *, con: Connection | None = None) -> None:
+        """Write the interpretation, tables, plots and checks as one HTML file, with no scripts or network requests.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once the new one is whole.
+        data, con : optional
+            The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> fit.report("report.html")
+        >>> "gender" in Path("report.html").read_text("utf-8")
+        True
+        """
+        from logit_sql.report.report import report
+
+        with self.analysis(data, con) as analysis:
+            page = report(analysis)
+        with storage.replacing(path) as draft:
+            draft.write_text(page, "utf-8")

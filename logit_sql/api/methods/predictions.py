@@ -1,0 +1,263 @@
+"""Scoring rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal, Unpack, overload
+
+import polars as pl
+import pyarrow as pa
+
+from logit_sql.api.calling import given, suggests_keywords, warn_caller
+from logit_sql.api.methods.base import FitBase
+from logit_sql.api.scoring import polars_expression, scorable, score
+from logit_sql.api.typedefs import (
+    ArrowData,
+    Connection,
+    Data,
+    DecimalMark,
+    DuckDBConnection,
+    FilePath,
+    Frame,
+    PostgresConnection,
+    PredictionKind,
+    PredictKeywords,
+    Relation,
+    Rows,
+    Separated,
+    Streamed,
+    Value,
+    Values,
+)
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.nodes import fold
+from logit_sql.expr.to_sql import SCORING_DIALECTS, to_one_sql
+from logit_sql.io.source import Source
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, predictions
+from logit_sql.options import FILE_OPTIONS, Argument
+from logit_sql.postestimation.model_data import NEEDS_DATA
+
+
+class PredictionMethods(FitBase):
+    # Where pandas, Spark or Arrow has no types, an overload that names it matches anything, so those come last.
+    @overload
+    def predict(self, data: FilePath, *, con: None = None, **keywords: Unpack[PredictKeywords]) -> pl.LazyFrame: ...
+    @overload
+    def predict(self, data: str, *, con: DuckDBConnection, **keywords: Unpack[PredictKeywords]) -> Relation: ...
+    @overload
+    def predict(self, data: str, *, con: PostgresConnection, **keywords: Unpack[PredictKeywords]) -> str: ...
+    @overload
+    def predict(self, data: Frame, *, con: None = None, **keywords: Unpack[PredictKeywords]) -> Frame: ...
+    @overload
+    def predict(self, data: ArrowData, *, con: None = None, **keywords: Unpack[PredictKeywords]) -> pa.Table: ...  # type: ignore[overload-cannot-match]
+    @overload
+    def predict(self, data: Streamed, *, con: None = None, **keywords: Unpack[PredictKeywords]) -> pl.LazyFrame: ...
+    @suggests_keywords
+    def predict(
+        self,
+        data: Data,
+        *,
+        con: Connection | None = None,
+        kind: PredictionKind = "probability",
+        threshold: float | None = None,
+        interval: bool = False,
+        outcome: Value | None = None,
+        name: str | None = None,
+        reason: bool = False,
+        separated: Separated | None = None,
+        encoding: str = "utf-8",
+        decimal: DecimalMark | None = None,
+        sheet: str | None = None,
+        null_values: Values | None = None,
+    ) -> Rows:
+        """Add predictions to rows.
+
+        A row scores null if an input is missing, its level or group was not fitted, or separation predicts it
+        perfectly. Where the data is in memory, a `LogitWarning` counts such rows.
+
+        Parameters
+        ----------
+        data : path, frame, relation, Arrow data or str
+            Any source that `logit_sql.fit` takes.
+        con : DuckDB or psycopg connection, optional
+            With it, `data` is a table name or a SELECT.
+        kind : {"probability", "log_odds", "class", "residuals"}, default "probability"
+            What to predict. Log-odds need a logit model, and residuals a binary one.
+        threshold : float, optional
+            With kind="class" and a binary model, the event is predicted above this probability, or above 0.5.
+        interval : bool, default False
+            Add a confidence interval. Binary models only.
+        outcome : value, optional
+            Of a multinomial or ordinal model's classes, the only one wanted.
+        name : str, optional
+            Another name for the new column. An existing column is never replaced.
+        reason : bool, default False
+            Add a column that says why a row scores null.
+        separated : {"null", "limit"}, optional
+            "limit" scores 0 or 1 where separation predicts a row perfectly. Only residuals do so by default.
+        encoding, decimal, sheet, null_values : optional
+            How to read a file, as in `logit_sql.fit`. By default, `null_values` are those of the fit.
+
+        Returns
+        -------
+        the kind of object that `data` is
+            A file, dataset or stream gives a LazyFrame, a DuckDB table a relation, and a PostgreSQL table the
+            text of a SELECT. New columns follow the old ones.
+
+            - `probability`, `log_odds`, `predicted`: one of these, by `kind`
+            - `probability_low`, `probability_high`, `log_odds_low`, `log_odds_high`: with `interval`
+            - `reason`: with `reason`
+
+            A model with several classes gives `probability_<class>` for each. The method `residuals` lists the
+            columns of kind="residuals".
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> new = pl.DataFrame({"hours": [5, 18], "gender": "Female"})
+        >>> fit.predict(new)["probability"].round(2).to_list()
+        [0.17, 0.67]
+        >>> fit.predict(new, kind="class")["predicted"].to_list()
+        ['Failed', 'Passed']
+        """
+        scored = score(self.model, data, con, given(locals(), PREDICT_ARGUMENTS | FILE_OPTIONS))
+        if scored.message:
+            warn_caller(f"{scored.message} reason=True marks each row.")
+        return scored.rows
+
+    @suggests_keywords
+    def expr(
+        self,
+        *,
+        kind: PredictionKind = "probability",
+        threshold: float | None = None,
+        interval: bool = False,
+        outcome: Value | None = None,
+        name: str | None = None,
+        reason: bool = False,
+        separated: Separated | None = None,
+    ) -> pl.Expr:
+        """The prediction as a Polars expression.
+
+        Parameters
+        ----------
+        kind, threshold, interval, outcome, name, reason, separated : optional
+            As in `predict`.
+
+        Returns
+        -------
+        polars.Expr
+            The column that `predict` would add, or a struct where it would add several.
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> pl.read_csv("examples/students.csv").filter(fit.expr() > 0.6).height
+        7
+        """
+        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
+        alias = next(iter(columns)) if len(columns) == 1 else name or "probability"
+        return polars_expression(self.model, columns).alias(alias)
+
+    @suggests_keywords
+    def to_sql(
+        self,
+        dialect: Literal["duckdb", "postgres", "postgresql", "spark"] = "duckdb",
+        *,
+        kind: PredictionKind = "probability",
+        threshold: float | None = None,
+        interval: bool = False,
+        outcome: Value | None = None,
+        name: str | None = None,
+        reason: bool = False,
+        separated: Separated | None = None,
+    ) -> str:
+        """The prediction as one scalar SQL expression, which needs no Python to run.
+
+        Parameters
+        ----------
+        dialect : {"duckdb", "postgres", "postgresql", "spark"}, default "duckdb"
+            The database that will run it.
+        kind, threshold, interval, outcome, name, reason, separated : optional
+            As in `predict`. They must ask for one column, so a model with several classes needs `outcome` or
+            kind="class".
+
+        Returns
+        -------
+        str
+            An expression in the columns that the model uses.
+
+        Examples
+        --------
+        >>> import duckdb
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> duckdb.sql(f"SELECT round({fit.to_sql()}, 2) FROM (SELECT 18 AS hours, 'Female' AS gender)").fetchall()
+        [(0.67,)]
+        """
+        Argument("text", "", tuple(SCORING_DIALECTS)).checked("dialect", dialect)
+        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
+        if len(columns) > 1:
+            raise LogitError(
+                f"One expression gives one column, and this asks for {listing(columns)}. "
+                "Name a class with outcome=, or use predict()."
+            )
+        return to_one_sql(next(iter(columns.values())), SCORING_DIALECTS[dialect], self.model.assumed_schema)
+
+    @overload
+    def residuals(self, data: None = None, *, con: None = None, name: str | None = None) -> Rows: ...
+    @overload
+    def residuals(self, data: FilePath, *, con: None = None, name: str | None = None) -> pl.LazyFrame: ...
+    @overload
+    def residuals(self, data: str, *, con: DuckDBConnection, name: str | None = None) -> Relation: ...
+    @overload
+    def residuals(self, data: str, *, con: PostgresConnection, name: str | None = None) -> str: ...
+    @overload
+    def residuals(self, data: Frame, *, con: None = None, name: str | None = None) -> Frame: ...
+    @overload
+    def residuals(self, data: ArrowData, *, con: None = None, name: str | None = None) -> pa.Table: ...  # type: ignore[overload-cannot-match]
+    @overload
+    def residuals(self, data: Streamed, *, con: None = None, name: str | None = None) -> pl.LazyFrame: ...
+    @suggests_keywords
+    def residuals(self, data: Data | None = None, *, con: Connection | None = None, name: str | None = None) -> Rows:
+        """Add each row's residuals and influence. Binary models only.
+
+        With `weights` the figures are those of one observation, and with `trials` those of the row's whole count.
+
+        Parameters
+        ----------
+        data, con : optional
+            Other rows than the fit's own, given as to `logit_sql.fit`.
+        name : str, optional
+            Replaces `probability`, and starts the names of the other new columns.
+
+        Returns
+        -------
+        the kind of object that `predict` gives for these rows
+            New columns follow the old ones.
+
+            - `probability`: of the event
+            - `residual`, `pearson_residual`, `deviance_residual`: observed less predicted, on three scales
+            - `leverage`, `cooks_distance`: the row's pull on its own prediction, and on the estimates
+            - `max_abs_z`: the row's most extreme standardised predictor; only without `data`
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> fit.residuals().sort("cooks_distance", descending=True).head(1).collect()["student"].item()
+        53
+        """
+        from logit_sql.postestimation.assumptions import standardised
+
+        columns = predictions(self.model, {"kind": "residuals", "name": name})
+        if data is not None:
+            source, subset = Source(data, con, replace(self.model.options, pushdown=False)), None
+        elif self._source is None:
+            raise LogitError(NEEDS_DATA)
+        else:
+            source, subset = self._source, self.model.options.subset
+            with self.analysis() as analysis:
+                scores = [abs(z) for z in standardised(analysis)[0].values()]
+            if scores:
+                columns[f"{name}_max_abs_z" if name else "max_abs_z"] = self.model.guarded(fold("greatest", scores))
+        with scorable(self.model, source, columns, subset) as table:
+            return table.project(columns, keep=True)
