@@ -176,3 +176,10 @@ def test_probit_sql_is_accurate_in_the_tails(request, dialect):
     expression = logit_sql.from_coefficients("y ~ 0 + x", {"x": 0.25}, model="probit").to_sql(dialect)
     scored = con.execute(f"SELECT {expression} FROM generate_series(-148, 40) AS t(x)").fetchall()
     assert_allclose(np.ravel(scored), ndtr(np.arange(-148, 41) / 4), rtol=1e-12)
+
+
+def test_a_transform_may_pass_through_infinity(engine, rows):
+    """Where count is 0, both terms are 0."""
+    formula = "y ~ exp(-1 / count) + I(1 / log(count / 10))"
+    assert (rows["count"] == 0).any()
+    assert_same_fit(engine.fit(formula), logit_sql.fit(rows, formula))
