@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from logit_sql.errors import LogitError, listing, suggestion
+from logit_sql.families.registry import MODELS, Capability, ModelKind, ModelName, require
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,21 @@ def checked_arguments(given: Mapping[str, Any], declared: Mapping[str, Argument]
     return {name: declared[name].checked(name, v) for name, v in given.items() if v is not None}
 
 
+_NEEDED_BY_OPTION: dict[str, Capability] = {
+    "event": "binary",
+    "trials": "binary",
+    "levels": "ordered",
+    "firth": "log_odds",
+}
+
+
 def _option(default: Any, kind: str, help: str, *choices: str) -> Any:
     return field(default_factory=lambda: default, metadata={"argument": Argument(kind, help, choices)})
 
 
 @dataclass(frozen=True)
 class Options:
-    model: str = _option("logit", "text", "the kind of model", "logit", "probit", "multinomial", "ordinal")
+    model: ModelName = _option("logit", "text", "the kind of model", *MODELS)
     event: Any = _option(None, "value", "the outcome value that is modelled")
     reference: Mapping[str, Any] = _option({}, "mapping", "a column's reference level")
     levels: tuple[Any, ...] = _option((), "list", "an ordinal outcome's values, low to high")
@@ -107,8 +116,11 @@ class Options:
         return options
 
     @property
-    def binary(self) -> bool:
-        return self.model in ("logit", "probit")
+    def kind(self) -> ModelKind:
+        return MODELS[self.model]
+
+    def require(self, capability: Capability, what: str, remedy: str = "") -> None:
+        require(capability, self.model, what, remedy)
 
     @property
     def robust(self) -> bool:
@@ -123,19 +135,13 @@ class Options:
         named = (self.weights, self.sampling_weights, self.trials, self.cluster, *self.group_by)
         return tuple(name for name in named if name is not None)
 
+    def _is_given(self, name: str) -> bool:
+        return self.event is not None if name == "event" else bool(getattr(self, name))  # an event may be 0
+
     def _refuse_conflicts(self) -> None:
-        supported = {
-            "event": (self.event is not None, ("logit", "probit")),
-            "trials": (self.trials is not None, ("logit", "probit")),
-            "levels": (bool(self.levels), ("ordinal",)),
-            "firth": (self.firth, ("logit",)),
-        }
-        for name, (given, models) in supported.items():
-            if given and self.model not in models:
-                raise LogitError(
-                    f"The option {name} does not apply to model={self.model!r}. "
-                    f"Leave it out, or use model={' or '.join(map(repr, models))}."
-                )
+        for name, capability in _NEEDED_BY_OPTION.items():
+            if self._is_given(name):
+                self.require(capability, f"The option {name}", "Leave it out, or change the model.")
         if self.trials and self.event is not None:
             raise LogitError("With trials, the outcome counts events, so event does not apply. Leave it out.")
         if self.vcov and self.cluster:

@@ -123,9 +123,9 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
         raise LogitError(
             f"{variable.label!r} counts {'only' if levels[0] else 'no'} events, so there is nothing to fit."
         )
-    if len(levels) < 2 or len(levels) > (2 if options.binary else limits.CLASSES):
+    if len(levels) < 2 or len(levels) > (2 if options.kind.binary else limits.CLASSES):
         raise wrong_class_count(spec, factor.names)
-    if options.binary:
+    if options.kind.binary:
         if options.event is None:
             event = _default_event(factor, _labelled(spec, variable, 0), _labelled(spec, variable, 1))
         else:
@@ -133,7 +133,7 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
         return replace(factor, levels=(levels[1 - event], levels[event]))
     if variable.role != "categorical" and not options.levels:
         _refuse_placeholders(factor)
-    if options.model == "multinomial":
+    if options.kind.equation_per_class:
         return _with_reference(factor, _labelled(spec, variable, spec.reference(variable)))
     has_order = factor.key.kind != "text" or (bool(factor.key.declared) and spec.schema[variable.columns[0]].ordered)
     return _in_ordinal_order(factor, [_labelled(spec, variable, value) for value in options.levels], has_order)
@@ -153,7 +153,7 @@ def _with_placeholders(label: str, placeholders: Sequence[str]) -> str:
 
 
 def wrong_class_count(spec: Spec, names: Sequence[str]) -> LogitError:
-    label, binary = spec.outcome.label, spec.options.binary
+    label, binary = spec.outcome.label, spec.options.kind.binary
     count = f"{len(names):,}" if len(names) <= limits.LEVELS else f"more than {limits.LEVELS:,}"
     odd = [name for name in names if not _is_number(name)]
     # Beside 0 and 1, any word is a stray; beside yes and no, only a sign such as ? is.

@@ -49,15 +49,15 @@ class Spec:
         for node in walk([*self.numbers.values(), *(key.expr for key in self.keys.values()), self.outcome.expr]):
             if node.op == "number" and self.schema[node.args[0].value].kind not in NUMERIC:
                 raise NotNumeric(node.args[0].value, self.schema)
-        if not formula.intercept and (options.model == "ordinal" or not formula.terms):
+        if not formula.intercept and (options.kind.ordered or not formula.terms):
             needs = "An ordinal model's thresholds are its intercept" if formula.terms else "The model has no terms"
             raise LogitError(f"{needs}. Remove the 0 or -1 from the formula.")
-        if formula.offsets and options.model == "multinomial":
+        if formula.offsets and options.kind.equation_per_class:
             raise LogitError("offset() does not apply to model='multinomial'. Enter the column as a predictor.")
         outcome_columns = set(map(self.schema.resolve, formula.outcome.columns))
         if outcome_columns & set(map(self.schema.resolve, options.group_by)):
             raise LogitError(f"group_by names the outcome {formula.outcome.label!r}. Group by another column.")
-        allowed = [*self.keys, *[formula.outcome] * (options.model == "multinomial")]
+        allowed = [*self.keys, *[formula.outcome] * (options.kind.equation_per_class)]
         for name in options.reference:
             if not any(self._is_called(variable, name) for variable in allowed):
                 labels = [variable.label for variable in allowed]

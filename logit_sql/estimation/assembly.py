@@ -10,7 +10,7 @@ from logit_sql.estimation.covariance import FEWEST_CLUSTERS, covariance_of
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.tables import coefficient_table
 from logit_sql.expr.nodes import Array
-from logit_sql.families import Family
+from logit_sql.families.base import Family
 from logit_sql.model.model import OK, SEPARATED, Model
 from logit_sql.options import Options
 from logit_sql.solve.problem import Problem

@@ -9,11 +9,10 @@ from logit_sql.aggregate.aggregates import Aggregate, Cross, Least, Range, Total
 from logit_sql.aggregate.rows import Rows, ask
 from logit_sql.design.design import Design
 from logit_sql.expr.nodes import Array, Expr, fold, indicator, where
-from logit_sql.families import Family
-from logit_sql.families.base import FAR, TIE, most_likely
+from logit_sql.families.base import FAR, TIE, Family, most_likely
 from logit_sql.model.model import ColumnSummary, Model
-from logit_sql.solve.ascent import Watcher
 from logit_sql.solve.basis import Basis
+from logit_sql.solve.likelihood_solver import Watcher
 from logit_sql.solve.solution import Solution
 
 

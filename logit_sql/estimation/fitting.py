@@ -23,11 +23,13 @@ from logit_sql.estimation.warnings import warning_table
 from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock
 from logit_sql.model.model import OK, Model, family_of, problem_of
 from logit_sql.options import Options
-from logit_sql.solve.ascent import Watcher
 from logit_sql.solve.basis import OutOfRange
-from logit_sql.solve.firth import firth
-from logit_sql.solve.likelihood import maximum_likelihood
+from logit_sql.solve.likelihood_solver import Watcher
 from logit_sql.solve.linalg import any_of
+from logit_sql.solve.maximum_likelihood import maximum_likelihood
+from logit_sql.solve.newton import Stopping
+from logit_sql.solve.penalised_likelihood import penalised_likelihood
+from logit_sql.solve.penalties import Firth
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.solution import Solution
 
@@ -92,7 +94,11 @@ def _refuse_overflow(table: Table, spec: Spec) -> None:
 
 
 def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | None = None) -> Steps[Solution]:
-    return firth(problem, rows) if options.firth else maximum_likelihood(problem, rows, watch=watch)
+    """Solve a problem as the options ask."""
+    stopping = Stopping(options.tol, options.max_iter)
+    if options.firth:
+        return penalised_likelihood(problem, rows, Firth, stopping)
+    return maximum_likelihood(problem, rows, stopping, watch=watch)
 
 
 def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) -> Steps[Array]:
@@ -119,8 +125,8 @@ def _solved(observations: Observations, rows: Rows) -> tuple[Problem, Solution, 
 
 
 def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
-    multinomial = observations.design.spec.options.model == "multinomial"
-    observations.design.refuse_too_large(len(observations.outcome.levels) - 1 if multinomial else 1)
+    response = observations.design.spec.options.kind.response
+    observations.design.refuse_too_large(response.n_equations(len(observations.outcome.levels)))
     if (n := observations.class_counts.sum()) > limits.OBSERVATIONS:
         raise LogitError(
             f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "

@@ -10,7 +10,6 @@ from logit_sql.aggregate.rows import Rows, Steps, ask, together
 from logit_sql.design.design import term_label
 from logit_sql.errors import listing
 from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, cell, indicator, where
-from logit_sql.families import Multinomial, Ordinal
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.solve.linalg import any_of
@@ -55,8 +54,7 @@ def _pure_cells(model: Model, term: Term, group: int, weights: Array) -> Iterato
     classes = np.flatnonzero(model.family.present[group])
     has = weights[classes] > 0
     alone, filled = has.sum(axis=0) == 1, has.any(axis=0)
-    # An ordinal model gives a level of one middle class a finite estimate.
-    pure = alone & (has[0] | has[-1]) if isinstance(model.family, Ordinal) else filled & ~has.all(axis=0)
+    pure = filled & ~model.family.has_finite_effect(has.T, np.ones(len(classes), bool))
     if pure.any() and alone[filled].all() and (pure == filled).all():
         yield Cause(term, f"{term_label(term)} alone predicts {model.outcome.key.label} in every row", True)
         return
@@ -73,7 +71,7 @@ def _dividing_value(model: Model, term: Term, group: int, ends: Array) -> Iterat
     low, high = ends[order, 0], np.maximum.accumulate(ends[order, 1])
     apart, name = high[:-1] <= low[1:], term[0].label
     in_sequence = apart.all() and (np.array_equal(order, classes) or np.array_equal(order[::-1], classes))
-    if low[0] == high[-1] or not (in_sequence if isinstance(model.family, Ordinal) else apart.any()):
+    if low[0] == high[-1] or not (in_sequence if model.family.ordered else apart.any()):
         return
     if (high[:-1] < low[1:]).all():
         yield Cause(term, f"{name} alone predicts {model.outcome.key.label} in every row", True)
@@ -106,7 +104,7 @@ def _causes(model: Model, group: int, evidence: dict[Term, Array]) -> list[Cause
 
 
 def _remedy(model: Model, causes: list[Cause]) -> str:
-    last_resort = ", or use firth=True." if model.options.model == "logit" and not model.options.robust else "."
+    last_resort = ", or use firth=True." if model.options.kind.log_odds and not model.options.robust else "."
     if causes[0].complete:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"
     if any(variable in model.design.factors for cause in causes for variable in cause.term):
@@ -130,7 +128,7 @@ def separation_messages(model: Model, rows: Rows) -> Iterator[tuple[int, str | N
         texts = [cause.text for cause in causes[:_MOST_CAUSES]]
         texts += [f"the warning leaves out {len(causes) - _MOST_CAUSES:,} more causes"] * (len(causes) > _MOST_CAUSES)
         outcomes = {model.parameters[j].outcome for j in lost}
-        own = f" for the outcome {listing(outcomes)}" * (isinstance(model.family, Multinomial) and len(outcomes) == 1)
+        own = f" for the outcome {listing(outcomes)}" * (model.family.equation_per_class and len(outcomes) == 1)
         blamed = {term_label(cause.term) if cause.term else None for cause in causes}
         term = names[0] if len(names) == 1 else blamed.pop() if len(blamed) == 1 else None
         subject = f"{names[0]} has" if len(names) == 1 else f"{listing(names, 4)} have"

@@ -8,7 +8,6 @@ from logit_sql.estimation.distributions import chi_square, exponentiated, ratio
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.wald import wald, whole_model_wald
 from logit_sql.expr.nodes import Array
-from logit_sql.families import Ordinal
 from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.model.schemas import grid_frame, group_frame
@@ -26,13 +25,13 @@ def penalised_ratio(solution: Solution, parameters: Array, groups: Array) -> Ste
 
 
 def profiled(model: Model, solution: Solution, parameter: int, value: Array, groups: Array) -> Steps[dict[str, Array]]:
-    """One parameter's profile interval and, with Firth's penalty, its test."""
-    firth, drop = model.options.firth, 0.5 * normal_critical_value(model.options.conf_level) ** 2
-    searches = [profile_limit(solution, firth, parameter, side, drop, groups) for side in (-1, 1)]
-    searches += [penalised_ratio(solution, np.array([parameter]), groups)] if firth else []
+    """One parameter's profile interval and, under a penalty, its test."""
+    penalised, drop = solution.penalty is not None, 0.5 * normal_critical_value(model.options.conf_level) ** 2
+    searches = [profile_limit(solution, parameter, side, drop, groups) for side in (-1, 1)]
+    searches += [penalised_ratio(solution, np.array([parameter]), groups)] if penalised else []
     low, high, *ratios = np.where(groups, (yield from together(searches)), np.nan)
     columns = {"conf_low": low, "conf_high": high}
-    if firth:
+    if penalised:
         test = chi_square(ratios[0], np.ones(1))
         columns |= {"p_value": test["p_value"], "statistic": np.sign(value) * np.sqrt(test["statistic"])}
     return columns
@@ -61,20 +60,16 @@ def coefficient_table(model: Model, estimation: Estimation | None = None, rows: 
         for j, profile in zip(wanted, rows.run(together(searches, max(estimation.refits_at_once // 3, 1)))):
             for name, values in profile.items():
                 columns[name][:, j] = values
-    if family.has_odds:
-        thresholds = family.constants & isinstance(family, Ordinal)
+    if model.options.kind.odds_ratios:
         for ratio_column, column in (("", "estimate"), ("_low", "conf_low"), ("_high", "conf_high")):
-            columns[f"odds_ratio{ratio_column}"] = np.where(thresholds, np.nan, exponentiated(columns[column]))
+            columns[f"odds_ratio{ratio_column}"] = np.where(family.thresholds, np.nan, exponentiated(columns[column]))
     status, troubles = np.where(model.separated, 2, model.aliased.astype(int)), np.zeros(0, object)
     if estimation and not model.fitted.all():
         troubles, numbers = np.unique(estimation.status[~model.fitted], return_inverse=True)
         status[~model.fitted] = 3 + numbers[:, None]
-    names: list[str] | Array = [p.name for p in parameters]
-    if isinstance(family, Ordinal) and not family.present.all():
-        classes, names = (np.array(model.outcome.names, object), np.tile(np.array(names, object), (len(status), 1)))
-        names[:, : family.n_cuts] = classes[:-1] + "|" + classes[family.next_class]
+    names = family.parameter_names([column.name for column in model.design.columns], model.outcome.names)
     labels = {
-        "term": names,
+        "term": names if len(names) > 1 else names[0].tolist(),
         "variable": [p.variable for p in parameters],
         "level": [p.column.level for p in parameters],
         "outcome": [p.outcome for p in parameters],
@@ -92,7 +87,7 @@ def likelihood_ratio(model: Model, estimation: Estimation, rows: Rows) -> dict[s
     """The test of the whole model against the null model."""
     solution, slopes = estimation.solution, ~model.family.constants
     df = np.where(model.fitted, (solution.problem.free & slopes).sum(axis=1), np.nan)
-    if model.options.firth:
+    if solution.penalty:
         groups = any_of(model.sound[:, slopes])
         return chi_square(rows.run(penalised_ratio(solution, np.flatnonzero(slopes), groups)), df)
     return chi_square(2 * (solution.log_likelihood - estimation.null_log_likelihood), df)
@@ -107,7 +102,7 @@ def statistics_table(model: Model, estimation: Estimation, rows: Rows, weight_pr
         "model": options.model,
         "event": model.event,
         "n": n,
-        "n_events": estimation.class_counts[:, 1] if options.binary else None,
+        "n_events": estimation.class_counts[:, 1] if options.kind.binary else None,
         "n_dropped": estimation.observations.census.dropped,
         "n_parameters": size,
         "accuracy": ratio(weight_predicted, weight) * if_fitted,

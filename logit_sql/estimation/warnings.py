@@ -19,7 +19,6 @@ from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.separation_causes import separation_messages
 from logit_sql.expr.nodes import Array
-from logit_sql.families import Multinomial, Ordinal
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import result_frame
 from logit_sql.solve.linalg import any_of
@@ -108,27 +107,26 @@ def _missing(census: Census) -> Iterator[Finding]:
 def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
     """The count that limits precision in each group, and the number of slopes that it must support."""
     slopes = (model.shown & ~model.aliased & ~model.family.constants).sum(axis=1)
-    if isinstance(model.family, Ordinal):
-        return class_counts.sum(axis=1) - class_counts.max(axis=1), slopes
-    present = model.family.present
-    return np.where(present, class_counts, np.inf).min(axis=1), slopes // np.maximum(present.sum(axis=1) - 1, 1)
+    family = model.family
+    n_equations = np.maximum(family.present.sum(axis=1) - 1, 1) if family.equation_per_class else 1
+    return family.limiting_count(class_counts), slopes // n_equations
 
 
 def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
     counts, options = estimation.class_counts, model.options
     fewest, slopes = limiting_count(model, counts)
     remedy = "Use fewer terms or more data" + (
-        ", or firth=True." if options.model == "logit" and not (options.firth or options.robust) else "."
+        ", or firth=True." if options.kind.log_odds and not (options.firth or options.robust) else "."
     )
 
     @cache  # thousands of groups share a few messages
     def message(count: float, size: int, events_are_rarer: bool) -> str:
-        if options.binary:
+        if options.kind.binary:
             what = plural(count, "event" if events_are_rarer else "non-event")
         else:
             what = (
                 plural(count, "row")
-                + (" outside the largest" if options.model == "ordinal" else " in the smallest")
+                + (" outside the largest" if options.kind.ordered else " in the smallest")
                 + " class"
             )
         return (
@@ -161,7 +159,7 @@ def _collinearity(model: Model) -> Iterator[Finding]:
 def _changed_levels(model: Model) -> Iterator[Finding]:
     design = model.design
     chosen = [(v.label, factor, design.references[v], design.present[v]) for v, factor in design.factors.items()]
-    if isinstance(model.family, Multinomial):
+    if model.family.equation_per_class:
         chosen.append((model.outcome.key.label, model.outcome, model.family.baselines, model.family.present))
     for label, factor, references, present in chosen:
         for g in np.flatnonzero(model.fitted & (references != factor.reference)):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,14 @@ from logit_sql.expr.nodes import (
     Array,
     Expr,
     Layout,
-    clamped_exp,
     const,
-    exp_nonpositive,
     fold,
-    greatest,
     indicator,
-    least,
-    log,
     where,
 )
+from logit_sql.families.links.base import Link
 
+Separating = Sequence[Sequence[Expr]]  # for each separating direction, how it moves each linear predictor
 FAR = 1e9  # stands for an infinite logit
 TIE = 1e-9  # probabilities within this relative distance differ only by rounding
 
@@ -42,28 +39,6 @@ class Placement(NamedTuple):
     parameters: Array
     slots: Array  # (groups or 1, parameters)
     signs: Array
-
-
-class Logistic(NamedTuple):
-    """log F(z), 1 - F(z) and F'(z) of the logistic function, none of which can overflow."""
-
-    log_cdf: Expr
-    tail: Expr
-    density: Expr
-
-    @classmethod
-    def at(cls, z: Expr) -> "Logistic":
-        small = exp_nonpositive(-abs(z))
-        large = 1 / (1 + small)
-        return cls(least(z, 0) + log(large), greatest(small, indicator(z < 0)) * large, small * large * large)
-
-    @property
-    def derivatives(self) -> tuple[Expr, Expr]:
-        return self.density, self.density * (2 * self.tail - 1)
-
-
-def expit(z: Expr) -> Expr:
-    return 1 / (1 + clamped_exp(-z))
 
 
 def pushed(logit: Expr, separating: Sequence[Expr]) -> Expr:
@@ -98,8 +73,13 @@ class Family(ABC):
     baseline: int
     n_columns: int
     intercept: bool  # whether design column 0 is the constant
+    link: Link
 
-    has_odds = True
+    # What kind of response this is; `ModelKind` says what follows from each.
+    binary: ClassVar[bool] = False
+    ordered: ClassVar[bool] = False
+    equation_per_class: ClassVar[bool] = False
+    predictor_sign: ClassVar[int] = 1  # with which x'b and the offset enter the linear predictors of scores
 
     @property
     def n_classes(self) -> int:
@@ -118,6 +98,46 @@ class Family(ABC):
     def constants(self) -> Array:
         """Which parameters the null model keeps."""
         return (self.columns == 0) & self.intercept
+
+    @cached_property
+    def thresholds(self) -> Array:
+        """Which parameters are cuts between ordered classes."""
+        return self.constants & self.ordered
+
+    @cached_property
+    def equations(self) -> list[int]:
+        """The class that each set of coefficients is for. A single set is that of class 1."""
+        return [1]
+
+    @cached_property
+    def classes(self) -> Array:
+        """The class of each parameter's equation."""
+        return np.repeat(self.equations, len(self.columns) // len(self.equations))
+
+    @cached_property
+    def baselines(self) -> Array:
+        """Each group's baseline class: its first, where it lacks the chosen one."""
+        return np.where(self.present[:, self.baseline], self.baseline, self.present.argmax(axis=1))
+
+    @classmethod
+    def n_equations(cls, n_classes: int) -> int:
+        return n_classes - 1 if cls.equation_per_class else 1
+
+    def parameter_names(self, columns: Sequence[str], classes: Sequence[str]) -> Array:
+        """(groups or 1, parameters), from the names of the design's columns and of the classes."""
+        return np.array([[columns[j] for j in self.columns]], object)
+
+    def predictors_in_force(self) -> Array:
+        """(groups, predictors): those of `score_coefficients` that bear on a group's probabilities."""
+        return np.ones((len(self.counts), self.n_classes - 1), bool)
+
+    def has_finite_effect(self, has_class: Array, present: Array) -> Array:
+        """Whether rows with these classes (the last axis) could have a coefficient of their own."""
+        return np.asarray((has_class | ~present).all(axis=-1))
+
+    def limiting_count(self, counts: Array) -> Array:
+        """For each group, the count of rows that limits the estimates' precision."""
+        return np.where(self.present, counts, np.inf).min(axis=1)
 
     def estimable(self) -> Array:
         """The parameters that each group's classes call for."""
@@ -139,7 +159,7 @@ class Family(ABC):
         return gradient.reshape(len(gradient), -1)
 
     def null_log_likelihood(self) -> Array:
-        """Without an offset. A model without an intercept makes all classes equally likely."""
+        """Without an offset. Without an intercept, all linear predictors are zero."""
         n = self.counts.sum(axis=1)
         if not self.intercept:
             return -n * np.log(np.maximum(self.present.sum(axis=1), 1))
@@ -155,7 +175,7 @@ class Family(ABC):
         """The null model's parameters."""
 
     @abstractmethod
-    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def logits(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         """What `row` and `separation_gains` take, from the linear predictors and any separating directions."""
 
     @abstractmethod
@@ -166,12 +186,12 @@ class Family(ABC):
         """Linear functions of the logits whose growth never lowers the row's likelihood."""
 
     @abstractmethod
-    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         """Each class's probability, from the predictors of `score_coefficients`."""
 
     @abstractmethod
     def probability_derivatives(
-        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+        self, etas: Sequence[Expr], separating: Separating, offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         """The derivative of each class's probability along one change in the predictors, or along two."""
 

@@ -20,28 +20,19 @@ from logit_sql.expr.nodes import (
     total,
     where,
 )
-from logit_sql.families.base import FAR, Family, Placement, RowTerms
+from logit_sql.families.base import FAR, Family, Placement, RowTerms, Separating
 
 
 class Multinomial(Family):
+    equation_per_class = True
+
     @cached_property
-    def compared(self) -> list[int]:
-        """The classes that have parameters."""
+    def equations(self) -> list[int]:
         return [k for k in range(self.n_classes) if k != self.baseline]
 
     @cached_property
-    def classes(self) -> Array:
-        """The class of each parameter."""
-        return np.repeat(self.compared, self.n_columns)
-
-    @cached_property
     def columns(self) -> Array:
-        return np.tile(np.arange(self.n_columns), len(self.compared))
-
-    @cached_property
-    def baselines(self) -> Array:
-        """Each group's baseline: its first class, where it lacks the chosen one."""
-        return np.where(self.present[:, self.baseline], self.baseline, self.present.argmax(axis=1))
+        return np.tile(np.arange(self.n_columns), len(self.equations))
 
     def estimable(self) -> Array:
         return self.present[:, self.classes] & (self.classes != self.baselines[:, None])
@@ -51,7 +42,7 @@ class Multinomial(Family):
 
     def placements(self, layout: Layout, slots: Array) -> tuple[Layout, list[Placement]]:
         signs = np.ones(len(slots))
-        return layout, [Placement(np.flatnonzero(self.classes == k), slots[None], signs) for k in self.compared]
+        return layout, [Placement(np.flatnonzero(self.classes == k), slots[None], signs) for k in self.equations]
 
     def start(self, mean_offset: Array) -> Array:
         logs = np.log(np.where(self.present, self.counts, 1))
@@ -61,7 +52,7 @@ class Multinomial(Family):
     def _with_baseline(self, etas: Sequence[Expr]) -> list[Expr]:
         return [*etas[: self.baseline], ZERO, *etas[self.baseline :]]
 
-    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def logits(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         # A class is out where its group lacks it, or where a separating direction leaves it behind.
         out = [None if has.all() else pick(self.group, has) < 0.5 for has in self.present.T]
         for direction in separating:
@@ -81,12 +72,12 @@ class Multinomial(Family):
         top = fold("greatest", logits)
         odds = [exp_nonpositive(z - top) for z in logits]
         share = 1 / total(odds)
-        p = [odds[k] * share for k in self.compared]
+        p = [odds[k] * share for k in self.equations]
         # 1 - p is the sum of the other classes, since subtracting loses a far row's small chances.
         before, after = list(accumulate(odds, initial=ZERO)), list(accumulate(odds[::-1], initial=ZERO))[::-1]
-        rest = [(before[k] + after[k + 1]) * share for k in self.compared]
+        rest = [(before[k] + after[k + 1]) * share for k in self.equations]
         curvatures = {(a, b): p[a] * (rest[a] if a == b else -p[b]) for b in range(len(p)) for a in range(b + 1)}
-        scores = [where(self.outcome.equals(k), rest[a], -p[a]) for a, k in enumerate(self.compared)]
+        scores = [where(self.outcome.equals(k), rest[a], -p[a]) for a, k in enumerate(self.equations)]
         return RowTerms(self._own(logits) - top + log(share), scores, curvatures)
 
     def class_scores(self, logits: Sequence[Expr]) -> list[Expr]:
@@ -96,11 +87,11 @@ class Multinomial(Family):
         own = self._own(logits)
         return [own - z for z in logits]
 
-    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         return self.shares(self.logits(etas, separating, offset), clamped_exp)
 
     def probability_derivatives(
-        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+        self, etas: Sequence[Expr], separating: Separating, offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         p = self.shares(self.logits(etas, separating, offset))
 

@@ -1,7 +1,7 @@
 """Proportional odds: logit P(Y <= j) = threshold_j - x'b.
 
 A row has two linear predictors, the cuts above and below its class. Thresholds come first among the
-parameters, and stand in for the design's constant.
+parameters, and stand in for the design's constant. The likelihood is written for the logit link.
 """
 
 from collections.abc import Sequence
@@ -25,10 +25,14 @@ from logit_sql.expr.nodes import (
     pick_by_group,
     where,
 )
-from logit_sql.families.base import FAR, Family, Logistic, Placement, RowTerms, along, expit, pushed
+from logit_sql.families.base import FAR, Family, Placement, RowTerms, Separating, along, pushed
+from logit_sql.families.links.logit import Logistic
 
 
 class Ordinal(Family):
+    ordered = True
+    predictor_sign = -1
+
     @property
     def n_cuts(self) -> int:
         return self.n_classes - 1
@@ -55,6 +59,24 @@ class Ordinal(Family):
     def has_cut(self) -> Array:
         """(groups, thresholds): the group has the class below the threshold, and some class above it."""
         return (self.present & self._has_above)[:, :-1]
+
+    def parameter_names(self, columns: Sequence[str], classes: Sequence[str]) -> Array:
+        labels = np.array(classes, object)
+        next_class = self.next_class[:1] if self.present.all() else self.next_class
+        names = np.repeat(super().parameter_names(columns, classes), len(next_class), axis=0)
+        names[:, : self.n_cuts] = labels[:-1] + "|" + labels[next_class]
+        return names
+
+    def predictors_in_force(self) -> Array:
+        return self.has_cut
+
+    def has_finite_effect(self, has_class: Array, present: Array) -> Array:
+        """Rows of one middle class have one."""
+        below, above = present.cumsum(axis=-1) - present > 0, present.cumsum(axis=-1) < present.sum(-1, keepdims=True)
+        return np.asarray((has_class & below).any(axis=-1) & (has_class & above).any(axis=-1))
+
+    def limiting_count(self, counts: Array) -> Array:
+        return counts.sum(axis=1) - counts.max(axis=1)
 
     def estimable(self) -> Array:
         estimable = super().estimable()
@@ -91,7 +113,7 @@ class Ordinal(Family):
             return [self.outcome < self.n_cuts, self.outcome > 0]
         return [pick_by_group(self.group, self.outcome, has) > 0.5 for has in (self._has_above, self._has_below)]
 
-    def logits(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def logits(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         return [
             where(
                 self._inner[side], pushed(etas[side] - offset, [direction[side] for direction in separating]), open_end
@@ -133,7 +155,7 @@ class Ordinal(Family):
         np.add.at(thresholds, (np.arange(len(gradient))[:, None], self._in_force), gradient[:, :, 0])
         return np.hstack([thresholds, -gradient[:, :, 1:].sum(axis=1)])
 
-    def _cuts(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def _cuts(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         cuts = []
         for j, eta in enumerate(etas):
             cut = pushed(eta - offset, [direction[j] for direction in separating])
@@ -141,14 +163,14 @@ class Ordinal(Family):
             cuts.append(cut + pick(self.group, beyond) if beyond.any() else cut)
         return cuts
 
-    def probabilities(self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr) -> list[Expr]:
+    def probabilities(self, etas: Sequence[Expr], separating: Separating, offset: Expr) -> list[Expr]:
         cuts = self._cuts(etas, separating, offset)
-        between = [expit(upper) - expit(lower) for lower, upper in pairwise(cuts)]
-        return [expit(cuts[0]), *between, expit(-cuts[-1])]
+        at_most = list(map(self.link.probability, cuts))
+        return [at_most[0], *(upper - lower for lower, upper in pairwise(at_most)), self.link.complement(cuts[-1])]
 
     def probability_derivatives(
-        self, etas: Sequence[Expr], separating: Sequence[Sequence[Expr]], offset: Expr, *directions: Sequence[Expr]
+        self, etas: Sequence[Expr], separating: Separating, offset: Expr, *directions: Sequence[Expr]
     ) -> list[Expr]:
         cuts = enumerate(self._cuts(etas, separating, offset))
-        at_cuts = [along(Logistic.at(cut).derivatives, [d[j] for d in directions]) for j, cut in cuts]
+        at_cuts = [along(self.link.derivatives(cut), [d[j] for d in directions]) for j, cut in cuts]
         return [upper - lower for lower, upper in pairwise([ZERO, *at_cuts, ZERO])]

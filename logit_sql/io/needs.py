@@ -84,7 +84,7 @@ def _computed_with(formula: Formula, options: Options) -> tuple[str, ...]:
 def _codes(formula: Formula, options: Options, numbers: Sequence[str]) -> tuple[str, ...]:
     codes, amounts = [*options.group_by, *filter(None, [options.cluster])], list(numbers)
     for variable in (formula.outcome, *formula.predictors):
-        is_class = variable is formula.outcome and options.model == "multinomial"
+        is_class = variable is formula.outcome and options.kind.equation_per_class
         (codes if variable.role == "categorical" or is_class else amounts).extend(variable.columns)
     also_amounts = matching(amounts, codes)
     return tuple(name for name in codes if name not in also_amounts)

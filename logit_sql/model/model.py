@@ -26,8 +26,7 @@ from logit_sql.expr.nodes import (
     where,
 )
 from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
-from logit_sql.families import FAMILIES, Family, Multinomial, Ordinal
-from logit_sql.families.base import FAR
+from logit_sql.families.base import FAR, Family
 from logit_sql.formula.terms import Term
 from logit_sql.options import Options
 from logit_sql.solve.problem import Problem
@@ -38,13 +37,14 @@ _MOVED = 0.01  # a separating direction moves a fitted row by at least 1, or by 
 
 def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: int | None = None) -> Family:
     spec = design.spec
-    return FAMILIES[spec.options.model](
+    return spec.options.kind.response(
         outcome.code,
         design.groups.code,
         class_weights,
         outcome.reference,
         n_columns or len(design.columns),
         spec.formula.intercept,
+        spec.options.kind.link,
     )
 
 
@@ -133,7 +133,7 @@ class Model:
 
     @cached_property
     def event(self) -> str | None:
-        if not self.options.binary:
+        if not self.options.kind.binary:
             return None
         return self.outcome.key.label if self.options.trials else self.outcome.names[1]
 
@@ -141,9 +141,9 @@ class Model:
     def parameters(self) -> list[Parameter]:
         family, classes = self.family, self.outcome.names
         columns = [self.design.columns[j] for j in family.columns]
-        outcomes = [classes[k] for k in family.classes] if isinstance(family, Multinomial) else [None] * len(columns)
+        outcomes = [classes[k] for k in family.classes] if family.equation_per_class else [None] * len(columns)
         parameters = [Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)]
-        for j in range(family.n_cuts if isinstance(family, Ordinal) else 0):
+        for j in np.flatnonzero(family.thresholds):
             parameters[j] = Parameter(f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j])
         return parameters
 
@@ -188,7 +188,7 @@ class Model:
 
     @cached_property
     def logits(self) -> list[Expr]:
-        if isinstance(self.family, Ordinal):  # its likelihood takes other predictors than its scores do
+        if self.family.ordered:  # its likelihood takes other predictors than its scores do
             return self.problem.logits(self.theta, self.separating_directions)
         return self.family.logits(*self._own_predictors, self.spec.offset)
 
@@ -202,15 +202,14 @@ class Model:
     @property
     def _signed_offset(self) -> Expr:
         offset = self.spec.offset
-        return -offset if isinstance(self.family, Ordinal) and self.spec.formula.offsets else offset
+        return offset * self.family.predictor_sign if self.spec.formula.offsets else offset
 
     @cached_property
     def at_limit(self) -> Expr | None:
         """Whether separation gives the row a class with no chance at all; None for a fit without separation."""
         moves = [abs(eta) > _MOVED for direction in self._own_predictors[1] for eta in direction]
-        if isinstance(self.family, Ordinal) and moves:  # only the cuts that a row's group has
-            cuts = cycle(self.family.has_cut.T)
-            moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cuts)]
+        if moves and not (in_force := self.family.predictors_in_force()).all():
+            moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cycle(in_force.T))]
         return fold("or", moves) if moves else None
 
     def guarded(self, expr: Expr) -> Expr:

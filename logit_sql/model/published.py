@@ -31,8 +31,9 @@ def _named_levels(formula: Formula, names: list[str]) -> dict[Variable, list[str
 
 def published_model(text: str, coefficients: Mapping[str, float], options: Options) -> Model:
     formula = parse(text)
-    if not options.binary or formula.has_dot or not isinstance(coefficients, Mapping):
-        raise LogitError("from_coefficients takes a logit or probit formula without a dot, and {term: value}.")
+    options.require("binary", "from_coefficients")
+    if formula.has_dot or not isinstance(coefficients, Mapping):
+        raise LogitError("from_coefficients takes a formula without a dot, and {term: value}.")
     levels = _named_levels(formula, [str(name) for name in coefficients])
     types = dict.fromkeys(formula.mentions, ColumnType("number", "number"))
     for variable in (formula.outcome, *levels):

@@ -20,7 +20,6 @@ from logit_sql.expr.nodes import (
 )
 from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.families.base import FAR, predicted_class
-from logit_sql.families.binary import Binary
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
 from logit_sql.model.model import Model
@@ -63,7 +62,7 @@ def keeps_limit(arguments: Mapping[str, Any]) -> bool:
 
 def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
     arguments = checked_request(model.options, given)
-    kind, binary = arguments.get("kind", "probability"), model.options.binary
+    kind, binary = arguments.get("kind", "probability"), model.options.kind.binary
     if model.covariance_factor is None and (kind == "residuals" or arguments.get("interval")):
         raise LogitError("Intervals and residuals need a covariance matrix, which a published model lacks.")
     separating = [model.predictors(direction) for direction in model.separating_directions]
@@ -97,30 +96,31 @@ def _null_where(condition: Expr, result: Expr) -> Expr:
 def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a prediction, once they are known to suit the kind of model."""
     arguments = checked_arguments(given, PREDICT_ARGUMENTS)
-    kind, model = arguments.get("kind", "probability"), options.model
-    if "threshold" in arguments and (kind != "class" or not options.binary):
-        raise LogitError("threshold applies only to kind='class' with a logit or probit model.")
+    kind = arguments.get("kind", "probability")
+    if "threshold" in arguments and kind != "class":
+        raise LogitError("threshold applies only to kind='class'.")
     if kind in ("class", "residuals") and (arguments.get("interval") or "outcome" in arguments):
         raise LogitError(f"interval and outcome do not apply to kind={kind!r}.")
-    if "outcome" in arguments and options.binary:
-        raise LogitError(f"outcome does not apply to a {model} model, which predicts its event.")
-    if (kind == "log_odds" and model != "logit") or (kind == "residuals" and not options.binary):
-        raise LogitError(f"kind={kind!r} does not apply to a {model} model. Use kind='probability'.")
-    if arguments.get("interval") and not options.binary:
-        raise LogitError(f"interval does not apply to a {model} model. Use adjusted_probabilities() for intervals.")
+    if "outcome" in arguments and options.kind.binary:
+        raise LogitError(f"outcome does not apply to a {options.model} model, which predicts its event.")
+    if "threshold" in arguments:
+        options.require("binary", "threshold")
+    if kind in ("log_odds", "residuals"):
+        options.require("log_odds" if kind == "log_odds" else "binary", f"kind={kind!r}", "Use kind='probability'.")
+    if arguments.get("interval"):
+        options.require("binary", "interval", "Use adjusted_probabilities() for intervals.")
     return arguments
 
 
 def _on_link_scale(model: Model, separating: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
     family, (eta,) = model.family, model.guarded_predictors
-    assert isinstance(family, Binary)
     etas = [eta]
     if interval and model.covariance_factor is not None:
         margin = pick(model.groups.code, critical_values(model)) * sqrt(variance(model, model.covariance_factor))
         etas += [eta - margin, eta + margin]
     logits = [family.logits([value], separating, ZERO)[0] for value in etas]
     if kind == "probability":
-        results = [family.cdf(logit) for logit in logits]
+        results = [family.link.probability(logit) for logit in logits]
     else:
         results = [where(abs(z) < FAR, z, z * float("inf")) if separating else z for z in logits]
     # A row that is predicted perfectly has no interval.

@@ -69,7 +69,7 @@ def _stored_options(options: Options) -> dict[str, Any]:
     stored, defaults = {}, Options()
     for name in (field.name for field in fields(options)):
         value = getattr(options, name)
-        if isinstance(value, pl.Expr) or value == getattr(defaults, name):
+        if name == "threads" or isinstance(value, pl.Expr) or value == getattr(defaults, name):
             continue
         if isinstance(value, Mapping):
             value = {column: spelled(level) for column, level in value.items()}
@@ -216,7 +216,7 @@ def _restored(body: Mapping[str, Any]) -> Model:
         v: unpacked_array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()
     }
     design, outcome = Design(spec, factors, groups, present), _factor(spec.outcome, body["outcome"])
-    if len(outcome.levels) < 2 or (spec.options.binary and len(outcome.levels) > 2):
+    if len(outcome.levels) < 2 or (spec.options.kind.binary and len(outcome.levels) > 2):
         raise ValueError("its outcome has the wrong number of classes")
     class_weights = unpacked_array(body["class_weights"], float, n_groups, len(outcome.levels))
     shape = n_groups, len(family_of(design, outcome, class_weights).columns)

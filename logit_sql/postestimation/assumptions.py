@@ -32,7 +32,7 @@ def sample_size(analysis: ModelData) -> pl.DataFrame:
         raise LogitError("A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate).")
     n = statistics["n"].to_numpy()
     counts = model.class_weights
-    if model.options.binary:
+    if model.options.kind.binary:
         counts = np.column_stack([n - statistics["n_events"].to_numpy(), statistics["n_events"].to_numpy()])
     elif model.options.sampling_weights:  # precision comes from rows, whatever their weights
         counts = analysis.estimation.class_counts
@@ -147,7 +147,7 @@ def linearity(analysis: ModelData) -> pl.DataFrame:
     )
     usable = found.problem.free & found.converged[:, None] & ~found.separated
     bends = [np.flatnonzero(family.columns == size + j) for j in range(len(numeric))]
-    if model.options.firth:
+    if found.penalty:
         ratios = analysis.run(together([penalised_ratio(found, at, any_of(usable[:, at])) for at in bends]))
         tests = [chi_square(statistic, usable[:, at].sum(axis=1)) for statistic, at in zip(ratios, bends)]
     else:

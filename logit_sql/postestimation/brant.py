@@ -14,14 +14,14 @@ from logit_sql.estimation.covariance import meat_of, small_sample_factor
 from logit_sql.estimation.distributions import ratio, stacked
 from logit_sql.estimation.wald import joint_test
 from logit_sql.expr.nodes import Array, indicator
-from logit_sql.families.base import Logistic
-from logit_sql.families.binary import Logit
+from logit_sql.families.binary import Binary
+from logit_sql.families.links.logit import Logistic
 from logit_sql.model.schemas import grid_frame
 from logit_sql.postestimation.assumptions import SIGNIFICANT
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.solve.basis import find_basis
-from logit_sql.solve.likelihood import Solution, maximum_likelihood
 from logit_sql.solve.linalg import factor_of
+from logit_sql.solve.maximum_likelihood import Solution, maximum_likelihood
 from logit_sql.solve.problem import Problem
 
 
@@ -43,14 +43,14 @@ def _score_products(analysis: ModelData, fits: list[Solution], problem: Problem)
 
 def proportional_odds(analysis: ModelData) -> pl.DataFrame:
     """Brant's test: whether a separate logit at each cut has the same slopes."""
-    analysis.refuse_unless(("ordinal",), "proportional_odds")
+    analysis.model.options.require("ordered", "proportional_odds")
     model, whole = analysis.model, analysis.estimation.problem
     n_groups, n_cuts, size = len(model.groups), model.family.n_classes - 1, len(model.design.columns)
     has_cut = model.family.estimable()[:, :n_cuts] & model.fitted[:, None]
 
-    def binary(j: int) -> Logit:
+    def binary(j: int) -> Binary:
         counts = np.column_stack([part.sum(axis=1) for part in np.hsplit(model.class_weights, [j + 1])])
-        return Logit(indicator(model.outcome.code > j), model.groups.code, counts, 0, size, True)
+        return Binary(indicator(model.outcome.code > j), model.groups.code, counts, 0, size, True, model.family.link)
 
     basis = analysis.run(
         find_basis(replace(whole, family=binary(0), free=model.design.in_group & model.fitted[:, None]))

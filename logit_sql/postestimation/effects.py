@@ -14,7 +14,6 @@ from logit_sql.estimation.distributions import exponentiated, ratio, stacked
 from logit_sql.estimation.wald import wald
 from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import Array, walk
-from logit_sql.families.binary import Binary
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import SCHEMAS, grid_frame
@@ -193,9 +192,8 @@ def is_linear_in(model: Model, predictor: Predictor) -> bool:
 def effective_level(
     analysis: ModelData, variable: str | None = None, probability: float = 0.5, at: At = None
 ) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "probit"), "effective_level")
+    analysis.model.options.require("binary", "effective_level")
     model, family = analysis.model, analysis.model.family
-    assert isinstance(family, Binary)
     numeric = [v.label for v in model.spec.numeric if not indicator_levels(model, v)]
     if variable is None and len(numeric) != 1:
         raise LogitError(f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}.")
@@ -209,7 +207,7 @@ def effective_level(
             f"The model is not a straight line in {predictor.name!r}, so no single value is defined. Name a term "
             f"that it is linear in (it has {listing(numeric)}), or try values with adjusted_probabilities()."
         )
-    bases, target = list(scenarios(model, at)), float(family.quantile(np.array(probability)))
+    bases, target = list(scenarios(model, at)), float(family.link.quantile(np.array(probability)))
     if predictor in bases[0].settings:
         raise LogitError(f"effective_level finds the value of {predictor.name!r}, so at cannot set it. Leave it out.")
     ends = [base.setting(predictor, x) for base in bases for x in (0.0, 1.0)]
@@ -222,7 +220,7 @@ def effective_level(
         known = base.possible & ~(model.separated & (gradient != 0)).any(axis=1)
         numbers = _inference(model, Measure(x, np.nan_to_num(gradient)).known_where(known))
         numbers["slope"] = np.where(
-            known, slope * evaluated(lambda eta: family.derivatives(eta)[0], np.array([target])), np.nan
+            known, slope * evaluated(lambda eta: family.link.derivatives(eta)[0], np.array([target])), np.nan
         )
         items.append(
             ({"variable": predictor.name, "at": base.describe(predictor), "probability": probability}, numbers)

@@ -190,9 +190,9 @@ class ModelData:
         self.run(together([]))
 
     def _verify(self) -> Steps[None]:
-        solution, fitted = self.estimation.solution, self.model.fitted
-        value, weight = yield from ask([Total(self.model.family.row(solution.logits).log_likelihood), Total(ONE)])
-        same_value = np.isclose(value, solution.log_likelihood, rtol=1e-10, atol=1e-7) | ~fitted
+        (logits, expected), fitted = self.estimation.solution.last_pass, self.model.fitted
+        value, weight = yield from ask([Total(self.model.family.row(logits).log_likelihood), Total(ONE)])
+        same_value = np.isclose(value, expected, rtol=1e-10, atol=1e-7) | ~fitted
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
             raise SourceChanged
 
@@ -203,9 +203,3 @@ class ModelData:
         options = replace(self.model.options, reference={}, ci=None)
         with self._source.open(Needs.of(formula, options)) as table:
             return fit_table(table, formula, options)[0]
-
-    def refuse_unless(self, models: Sequence[str], what: str) -> None:
-        if self.model.options.model not in models:
-            raise LogitError(
-                f"{what} does not apply to a {self.model.options.model} model, only to {' and '.join(models)}."
-            )

@@ -14,13 +14,12 @@ from logit_sql.estimation.distributions import chi_square, stacked
 from logit_sql.estimation.tables import penalised_ratio
 from logit_sql.estimation.wald import wald_test, whole_model_wald
 from logit_sql.expr.nodes import ONE, ZERO, Array
-from logit_sql.families.binary import Binary
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame, group_frame
 from logit_sql.postestimation.model_data import ModelData, robust_option
-from logit_sql.solve.likelihood import maximum_likelihood
 from logit_sql.solve.linalg import Cholesky, any_of
+from logit_sql.solve.maximum_likelihood import maximum_likelihood
 from logit_sql.solve.refit import refit
 
 
@@ -74,7 +73,7 @@ def _score_test(analysis: ModelData) -> Steps[dict[str, Array]]:
         constants = replace(problem, free=problem.free & family.constants)
         theta = (yield from maximum_likelihood(constants, analysis.rows, basis=replace(basis, problem=constants))).theta
     logits = problem.logits(theta)
-    if isinstance(family, Binary):
+    if family.binary:
         # With the expected information, the test is Pearson's for probit too.
         low, high = (replace(family, outcome=y).row(logits).scores[0] for y in (ZERO, ONE))
         cross, gram = yield from ask(

@@ -11,7 +11,6 @@ from logit_sql.aggregate.rows import together
 from logit_sql.errors import LogitError, listing
 from logit_sql.estimation.distributions import exponentiated
 from logit_sql.expr.nodes import Array, walk
-from logit_sql.families import Multinomial, Ordinal
 from logit_sql.model.model import Model
 from logit_sql.options import Argument
 from logit_sql.postestimation.contrasts import inferred, is_one_coefficient
@@ -68,9 +67,9 @@ def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after
     change = np.where([involves(model, c.term, predictor) for c in model.design.columns], high - low, 0)
     family, measures = model.family, []
     n_predictors = family.n_classes - 1
-    for a in range(n_predictors if isinstance(family, Multinomial) else 1):
+    for a in range(len(family.equations)):
         by_predictor = np.zeros((len(change), n_predictors, change.shape[1]))
-        by_predictor[:, a] = -change if isinstance(family, Ordinal) else change
+        by_predictor[:, a] = family.predictor_sign * change
         gradient = family.score_gradient(by_predictor)
         lacking = (model.aliased | model.separated | ~family.estimable()) & (gradient != 0)
         known = before.possible & after.possible & ~lacking.any(axis=1)
@@ -114,9 +113,9 @@ def _units(model: Model, variable: str | None, per: At) -> dict[Predictor, float
 
 
 def odds_ratios(analysis: ModelData, variable: str | None = None, per: At = None, at: At = None) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "multinomial", "ordinal"), "An odds ratio")
+    analysis.model.options.require("odds_ratios", "An odds ratio")
     model, family = analysis.model, analysis.model.family
-    outcomes = [model.outcome.names[k] for k in family.compared] if isinstance(family, Multinomial) else [None]
+    outcomes = [model.outcome.names[k] for k in family.equations] if family.equation_per_class else [None]
     labels, measures, shown = [], [], []
     for predictor, unit in _units(model, variable, per).items():
         for term, base, before, after, has in _comparisons(model, predictor, unit, at):

@@ -40,7 +40,7 @@ def _were_fitted(analysis: ModelData) -> Steps[Array]:
 
 
 def hosmer_lemeshow(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "probit"), "hosmer_lemeshow")
+    analysis.model.options.require("binary", "hosmer_lemeshow")
     if option := design_option(analysis.model.options):
         raise LogitError(
             f"hosmer_lemeshow does not apply with {option}: it takes the rows to be independent and equally weighted. "
@@ -131,7 +131,7 @@ def roc(analysis: ModelData, points: int = 1000) -> pl.DataFrame:
 
 
 def best_threshold(analysis: ModelData, false_positive_cost: float = 1, false_negative_cost: float = 1) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "probit"), "best_threshold")
+    analysis.model.options.require("binary", "best_threshold")
     costs = Argument.positive(false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost)
     (ranked,) = analysis.run(_rankings(analysis))
     group, threshold, false, true = _operating_points(ranked)
@@ -171,9 +171,9 @@ def mean_loss(sums: Array, weight: Array) -> Array:
 def classification(analysis: ModelData, threshold: float | None = None) -> pl.DataFrame:
     model, classes = analysis.model, reported_classes(analysis.model)
     if threshold is not None:
-        analysis.refuse_unless(("logit", "probit"), "threshold")
+        analysis.model.options.require("binary", "threshold")
     p, observed, losses = model.probabilities(), model.outcome.code, losses_of(model)
-    if model.options.binary:
+    if model.options.kind.binary:
         threshold = 0.5 if threshold is None else threshold
     predicted = predicted_class(p, threshold)
     overall = [ONE, analysis.per_weight, indicator(predicted.equals(observed)), *losses.values()]
@@ -188,7 +188,7 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         together([ask(list(map(Total, overall))), _rankings(analysis), *map(ask, cells)])
     )
     weight, n, right, *lost = sums
-    shares = [actual for _, actual, _ in by_class] + [weight - by_class[0][1]] * model.options.binary
+    shares = [actual for _, actual, _ in by_class] + [weight - by_class[0][1]] * model.options.kind.binary
     common = {"accuracy": ratio(right, weight), "baseline_accuracy": ratio(np.max(shares, axis=0), weight)}
     common |= {name: mean_loss(values, weight) for name, values in zip(losses, lost)}
     rows = []
@@ -209,4 +209,6 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         "threshold": threshold,
         "n_unscored": analysis.unscored[:, None],
     }
-    return grid_frame("classification", model.groups, model.family.present[:, classes] | model.options.binary, columns)
+    return grid_frame(
+        "classification", model.groups, model.family.present[:, classes] | model.options.kind.binary, columns
+    )

@@ -13,7 +13,6 @@ from logit_sql.estimation.assembly import assembled
 from logit_sql.estimation.distributions import exponentiated
 from logit_sql.estimation.fitting import estimate
 from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, fold, indicator, integer
-from logit_sql.families import Multinomial
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model, family_of, problem_of
 from logit_sql.model.schemas import grid_frame
@@ -93,10 +92,10 @@ def _entries(model: Model, term: Term) -> tuple[TermBlock, list[_Entry]]:
 
 
 def publication_table(analysis: ModelData) -> pl.DataFrame:
-    analysis.refuse_unless(("logit", "multinomial", "ordinal"), "A table of odds ratios")
+    analysis.model.options.require("odds_ratios", "A table of odds ratios")
     model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
     crude = {term: _Lookup(found, ConditionalEffects(found).grids) for term, found in _crude_models(analysis).items()}
-    adjusted, classes = _Lookup(model, effects.grids), family.compared if isinstance(family, Multinomial) else [1]
+    adjusted, classes = _Lookup(model, effects.grids), family.equations
     terms = {term: _entries(model, term) for term in model.of_term}
     layout = Layout(tuple(term_block for term_block, _ in terms.values()) or (TermBlock(ONE),))
     weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
@@ -105,15 +104,15 @@ def publication_table(analysis: ModelData) -> pl.DataFrame:
 
     rows: list[dict[str, Any]] = []
     for k, class_events in zip(classes, events):
-        outcome = model.outcome.names[k] if isinstance(family, Multinomial) else None
-        has_equation = family.present[:, k] & (family.baselines != k) if isinstance(family, Multinomial) else every
+        outcome = model.outcome.names[k] if family.equation_per_class else None
+        has_equation = family.present[:, k] & (family.baselines != k) if family.equation_per_class else every
         for (term, (_, entries)), start in zip(terms.items(), layout.starts):
             at = np.array([", ".join(effects.conditions(term, g)) or None for g in range(len(every))], object)
             for name, level, cell, is_reference, shown in entries:
                 row = {"variable": term_label(term), "level": level, "outcome": outcome, "at": at}
                 row |= {"shown": shown & model.fitted & has_equation, "is_reference": is_reference}
                 row["n"] = n[:, start + cell]
-                row["n_events"] = nothing if model.options.model == "ordinal" else class_events[:, start + cell]
+                row["n_events"] = nothing if model.options.kind.ordered else class_events[:, start + cell]
                 row["status"] = adjusted.get("status", name, outcome)
                 for number, own, alone in zip(NUMBERS, _ADJUSTED, _CRUDE):
                     row[own] = adjusted.get(number, name, outcome)

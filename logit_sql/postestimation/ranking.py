@@ -25,7 +25,6 @@ from logit_sql.expr.nodes import (
     pick,
     pick_by_group,
 )
-from logit_sql.families.binary import Binary
 from logit_sql.postestimation.model_data import ModelData
 
 EXACT_ROWS = 200_000  # up to here, and up to _EXACT_GROUPED_ROWS in small groups, every distinct score is kept
@@ -71,9 +70,9 @@ class Ranking:
 def _score(analysis: ModelData, k: int) -> tuple[Expr, Callable[[Array], Array]]:
     """What class k is ranked by, and the way back to a probability."""
     model, family = analysis.model, analysis.model.family
-    if isinstance(family, Binary):
+    if family.binary:
         (logit,) = model.logits
-        return least(greatest(logit, -800), 800), lambda scores: evaluated(family.cdf, scores)
+        return least(greatest(logit, -800), 800), lambda scores: evaluated(family.link.probability, scores)
     return log(greatest(model.probabilities()[k], 1e-300)), lambda scores: np.exp(np.minimum(scores, 0))
 
 
@@ -97,7 +96,9 @@ def ranking(analysis: ModelData, k: int, exact_quantiles: int | None = None) -> 
     centre = np.nan_to_num(ratio(first, weight))
     spread = 2 * np.sqrt(np.maximum(np.nan_to_num(ratio(second, weight)) - centre**2, 1e-12))
     n_bins = int(
-        np.clip(_BIN_BUDGET // (n_groups * (1 if model.options.binary else model.family.n_classes)), 16, _MOST_BINS)
+        np.clip(
+            _BIN_BUDGET // (n_groups * (1 if model.options.kind.binary else model.family.n_classes)), 16, _MOST_BINS
+        )
     )
     # d / (spread + |d|) squeezes any distance from the centre into (-1, 1), most finely where most rows are.
     distance = score - pick(model.groups.code, centre)

@@ -32,7 +32,6 @@ from logit_sql.expr.nodes import (
     walk,
 )
 from logit_sql.expr.rewrite import substitute
-from logit_sql.families import Ordinal
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.postestimation.model_data import ModelData
@@ -206,7 +205,7 @@ class Scenario:
                 slots += range(start, start + own.size)
         moving = Layout(tuple(term_blocks))
         offset_rate = substitute(derivative(model.spec.offset, predictor.expr), self._replacements)
-        offset_rate = -offset_rate if isinstance(family, Ordinal) else offset_rate
+        offset_rate = offset_rate * family.predictor_sign
         change = [model.linear(moving, c[:, slots]) + offset_rate for c in model.spread(model.theta)]
         first = family.probability_derivatives(*self._arguments, change)
         by_unit = [
@@ -240,11 +239,11 @@ class Scenario:
 
 
 def reported_classes(model: Model) -> list[int]:
-    return [1] if model.options.binary else list(range(model.family.n_classes))
+    return [1] if model.options.kind.binary else list(range(model.family.n_classes))
 
 
 def class_labels(model: Model) -> list[str | None]:
-    return [None] if model.options.binary else list(model.outcome.names)
+    return [None] if model.options.kind.binary else list(model.outcome.names)
 
 
 def value_of(model: Model, predictor: Predictor, value: Any) -> Any:

@@ -39,7 +39,7 @@ class Findings:
 
     @cached_property
     def brant(self) -> pl.DataFrame | None:
-        applies = self.model.options.model == "ordinal" and self.model.of_term
+        applies = self.model.options.kind.ordered and self.model.of_term
         return proportional_odds(self._own_rows) if applies and self._own_rows else None
 
     @cached_property

@@ -54,14 +54,14 @@ def lines_of(findings: Findings, group: int) -> list[Line]:
         label += f" at {', '.join(conditions)}" if conditions else ""
         values = tuple(row[name] and row[name] * unit for name in ("estimate", "conf_low", "conf_high"))
         lines.append(Line(label, values=values))
-    lines = _annotated(lines, model.family.has_odds)
+    lines = _annotated(lines, model.options.kind.odds_ratios)
     if len(lines) > MOST_LINES:
         return [*lines[:MOST_LINES], Line(f"{len(lines) - MOST_LINES:,} more rows are not shown", kind="heading")]
     return lines
 
 
 def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
-    odds = model.family.has_odds
+    odds = model.options.kind.odds_ratios
     # One wild interval must not squeeze the others into a point; it ends in an arrow at the edge instead.
     reach = max([3.0, *(1.5 * abs(line.values[0] or 0) for line in lines if line.values)])
     ends = [max(-min(reach, 200), min(v, reach, 200)) for line in lines for v in line.values if v is not None]
@@ -107,8 +107,9 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
         axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.set(xlim=(place(-math.inf), place(math.inf)), ylim=(max(len(lines), 1) - 0.5, -0.5))
+    scale = model.family.link.scale.capitalize()
     axes.set_xlabel(
-        f"{'Odds ratio (log scale)' if odds else 'Probit coefficient'}, with {wording.level_label(model)} interval"
+        f"{'Odds ratio (log scale)' if odds else scale + ' coefficient'}, with {wording.level_label(model)} interval"
     )
     notes = axes.secondary_yaxis("right")
     axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])

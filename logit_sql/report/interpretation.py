@@ -96,11 +96,11 @@ class _Reader:
     def what_is_modelled(self) -> str:
         s, options = self.statistics, self.model.options
         rows = "" if s["n"] is None else f" in {plural(s['n'], 'row')}"
-        if options.model == "ordinal":
+        if options.kind.ordered:
             return f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
-        if options.model == "multinomial":
+        if options.kind.equation_per_class:
             return f"It describes the odds of each value of {self.label} rather than {self.baseline}{rows}."
-        measure = "odds" if options.model == "logit" else "chance"
+        measure = "odds" if options.kind.log_odds else "chance"
         other = "" if options.trials else f" rather than {self.classes[0]}"
         text = f"It describes the {measure} of {self.event}{other}."
         if not s["n"]:
@@ -113,7 +113,7 @@ class _Reader:
 
     @property
     def baseline(self) -> str:
-        return self.classes[self.model.family.baselines[self.group]]  # type: ignore[attr-defined]
+        return self.classes[self.model.family.baselines[self.group]]
 
     def overall(self) -> Iterator[str]:
         s, options = self.statistics, self.model.options
@@ -172,7 +172,7 @@ class _Reader:
             return bend
         at = self.group, list(self.model.spec.numeric).index(variable)
         low, high, turn = summary.low[at], summary.high[at], -straight["estimate"] / (2 * square["estimate"])
-        peaks, has_odds = square["estimate"] < 0, self.model.family.has_odds
+        peaks, has_odds = square["estimate"] < 0, self.model.options.kind.odds_ratios
         subject = "The fitted odds are" if has_odds else "The fitted chance is"
         if low < turn < high:
             return f" {subject} {'highest' if peaks else 'lowest'} at {name} = {figure(turn)}.{bend}"
@@ -216,24 +216,24 @@ class _Reader:
         return own + self.findings.effects.conditions(column.term, self.group)
 
     def _target(self, row: Row) -> str:
-        if self.model.options.model == "ordinal":
+        if self.model.options.kind.ordered:
             return f"a higher {self.label}"
         return self.event if row["outcome"] is None else f"{self.label} = {row['outcome']} rather than {self.baseline}"
 
     def term(self, column: DesignColumn, row: Row) -> str:
         (steps, size), conditions = self._steps(column, row), self._conditions(column)
         where, target = f"where {' and '.join(conditions)}, " if conditions else "", self._target(row)
-        has_odds, value = self.model.family.has_odds, row["estimate"] * size
-        ratio = math.exp(min(value, 700))
+        has_odds, value = self.model.options.kind.odds_ratios, row["estimate"] * size
+        ratio, scale = math.exp(min(value, 700)), self.model.family.link.scale
         if not steps:
-            start = f"the odds of {target} are {figure(ratio)}" if has_odds else f"the probit score is {figure(value)}"
+            start = f"the odds of {target} are {figure(ratio)}" if has_odds else f"the {scale} score is {figure(value)}"
             text = f"{where}{start} when the other predictors are zero or at their reference."
             return text[0].upper() + text[1:]
         if len(steps) > 1:
             change = (
                 f"the odds ratio for {steps[0]} is multiplied by {ratio_figure(ratio)}"
                 if has_odds
-                else (f"the probit coefficient for {steps[0]} changes by {figure(value)}")
+                else (f"the {scale} coefficient for {steps[0]} changes by {figure(value)}")
             )
             claim, name = (f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}", "an interaction")
         elif has_odds:
@@ -243,7 +243,7 @@ class _Reader:
             )
         else:
             claim = f"{steps[0]} goes with a {'higher' if value > 0 else 'lower'} chance of {target}"
-            name = f"{figure(value)} on the probit scale"
+            name = f"{figure(value)} on the {scale} scale"
         facts, doubt = [name], ""
         if row["p_value"] is not None:
             ends = [row["conf_low"], row["conf_high"]]
@@ -260,15 +260,15 @@ class _Reader:
         return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
 
     def cautions(self) -> Iterator[str]:
-        s, model = self.statistics, self.model.options.model
+        s, kind = self.statistics, self.model.options.kind
         yield "These are associations. The model alone cannot tell what would happen if a predictor were changed."
         if s["r2_mcfadden"] is not None:
             yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}: a rough guide, not a share of variance explained."
         if s["accuracy"] is not None:
             yield "Accuracy is measured on the rows fitted; cross_validation() estimates it for new rows."
-        if model == "probit":
-            yield "marginal_effects() turns probit coefficients into percentage points."
-        if model == "ordinal" and not any(self.unequal_cuts()):
+        if not kind.odds_ratios:
+            yield f"marginal_effects() turns {kind.link.scale} coefficients into percentage points."
+        if kind.ordered and not any(self.unequal_cuts()):
             yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
         if (s["n"] or 0) >= _HUGE_SAMPLE:
             yield (

@@ -132,7 +132,7 @@ def _thresholds(analysis: ModelData) -> Panel:
             (alarms,) = axes.plot(c["threshold"], c["false_positive_rate"], color=colour)
             (misses,) = axes.plot(c["threshold"], 1 - c["true_positive_rate"], "--", color=colour if name else "C1")
             handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]
-        kinds = "" if model.options.binary else " (solid: false positives; dashed: false negatives)"
+        kinds = "" if model.options.kind.binary else " (solid: false positives; dashed: false negatives)"
         axes.set(xlabel="Threshold" + kinds, ylabel="Error rate", xlim=(0, 1), ylim=(-0.01, 1.01))
         _legend(axes, handles, loc="best")
 

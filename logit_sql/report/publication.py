@@ -17,8 +17,8 @@ _RATIOS = (
 
 def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
     """A name is shown once, on the first of its rows."""
-    names = [*(keys or []), *["outcome"] * (model.options.model == "multinomial"), "variable"]
-    counts, level = ["n"] + ["n_events"] * (model.options.model != "ordinal"), wording.level_label(model)
+    names = [*(keys or []), *["outcome"] * (model.options.kind.equation_per_class), "variable"]
+    counts, level = ["n"] + ["n_events"] * (not model.options.kind.ordered), wording.level_label(model)
     header = [
         *(name if name in (keys or []) else name.capitalize() for name in names),
         "Level",

@@ -9,6 +9,7 @@ import polars as pl
 
 from logit_sql.errors import DatabaseError, LogitError, SourceChanged
 from logit_sql.estimation.collinearity import collinearity
+from logit_sql.families.registry import Capability
 from logit_sql.model.model import Model
 from logit_sql.postestimation import assumptions, brant, performance
 from logit_sql.postestimation.model_data import ModelData
@@ -27,7 +28,7 @@ class Check(NamedTuple):
     reading: str
     compute: Callable[[ModelData], pl.DataFrame]
     columns: dict[str, str]
-    models: tuple[str, ...] = ("logit", "probit", "multinomial", "ordinal")
+    needs: Capability | None = None
     alarm: str = ""  # what to say at the top of the page where a test fails
 
 
@@ -71,7 +72,7 @@ _CHECKS = [
         "which they nearly always do in very large samples.",
         performance.hosmer_lemeshow,
         _TEST,
-        ("logit", "probit"),
+        "binary",
         "Predicted and observed rates differ.",
     ),
     Check(
@@ -79,7 +80,7 @@ _CHECKS = [
         "Brant's test. A small p-value means that a term's odds ratio differs between cuts.",
         brant.proportional_odds,
         {"variable": "Term", **_TEST, "flagged": "Flag"},
-        ("ordinal",),
+        "ordered",
     ),
 ]
 
@@ -126,7 +127,10 @@ def _group_view(findings: Findings, group: int) -> dict[str, Any]:
     model = findings.model
     found = {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
     (statistics,) = found["statistics"]
-    tables = [summary.coefficient_cells(model, found["coefficients"], odds) for odds in (model.family.has_odds, False)]
+    tables = [
+        summary.coefficient_cells(model, found["coefficients"], odds)
+        for odds in (model.options.kind.odds_ratios, False)
+    ]
     facts = [] if statistics["n"] is None else [summary.size_line(model, statistics)]
     return {
         "name": model.groups.describe(group),
@@ -139,7 +143,11 @@ def _group_view(findings: Findings, group: int) -> dict[str, Any]:
 
 
 def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
-    described = {"title": wording.title(model), "formula": model.spec.formula.text, "has_odds": model.family.has_odds}
+    described = {
+        "title": wording.title(model),
+        "formula": model.spec.formula.text,
+        "has_odds": model.options.kind.odds_ratios,
+    }
     return render(template, groups=views, first=FIRST, left_out=wording.groups_left_out(model), **described)
 
 
@@ -159,9 +167,11 @@ def report(analysis: ModelData) -> str:
         return _attempt(partial(check.compute, analysis)) if found is None else found
 
     model, findings, views = analysis.model, Findings(analysis.model, analysis), []
-    checks = [(check, result(check)) for check in _CHECKS if model.options.model in check.models]
+    checks = [
+        (check, result(check)) for check in _CHECKS if not check.needs or getattr(model.options.kind, check.needs)
+    ]
     panels = {title: _attempt(partial(prepare, analysis)) for title, prepare in plots.PANELS.values()}
-    crude = _attempt(partial(publication_table, analysis)) if model.family.has_odds and model.of_term else None
+    crude = _attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
     for group in wording.shown_groups(model):
         rows = partial(wording.rows_of, model, group=group)
         results = [(check, rows(found)) for check, found in checks if not isinstance(found, str)]

@@ -20,7 +20,7 @@ def wrapped(text: str, indent: str = "") -> list[str]:
 
 def coefficient_cells(model: Model, rows: list[Row], odds: bool) -> list[list[str]]:
     """A header, then a row of text for each coefficient."""
-    by_class = model.options.model == "multinomial"
+    by_class = model.options.kind.equation_per_class
     measure = ["odds ratio"] if odds else ["estimate", "std. error", "z" if model.n_clusters is None else "t"]
     table = [["outcome"] * by_class + ["term", *measure, f"{wording.level_label(model)} interval", "p-value"]]
     names = ("odds_ratio", "odds_ratio_low", "odds_ratio_high") if odds else ("estimate", "conf_low", "conf_high")
@@ -76,7 +76,7 @@ def fit_lines(findings: Findings, group: int, s: Row) -> list[str]:
 
 
 def summary(model: Model, scale: str, with_warnings: bool = True) -> str:
-    odds = SCALE.checked("scale", scale) == "odds_ratios" and model.family.has_odds
+    odds = SCALE.checked("scale", scale) == "odds_ratios" and model.options.kind.odds_ratios
     lines = [*wrapped(wording.title(model)), *wrapped(model.spec.formula.text, "  ")]
     findings = Findings(model)
     for group in wording.shown_groups(model):

@@ -11,12 +11,6 @@ from logit_sql.model.model import Model
 
 MOST_GROUPS_SHOWN = 10
 _MOST_DECIMALS = 10
-MODEL_NAMES = {
-    "logit": "Logistic regression",
-    "probit": "Probit regression",
-    "multinomial": "Multinomial logistic regression",
-    "ordinal": "Ordinal logistic regression",
-}
 Row = dict[str, Any]
 
 
@@ -104,13 +98,13 @@ def level_label(model: Model) -> str:
 
 
 def title(model: Model) -> str:
-    name, label, classes = MODEL_NAMES[model.options.model], model.outcome.key.label, model.outcome.names
+    name, label, classes = model.options.kind.title, model.outcome.key.label, model.outcome.names
     name += " with Firth's penalty" if model.options.firth else ""
     if model.options.trials:
         return f"{name} of {label} out of {model.options.trials}"
-    if model.options.binary:
+    if model.options.kind.binary:
         return f"{name} of {label} = {classes[1]} (against {classes[0]})"
-    if model.options.model == "ordinal":
+    if model.options.kind.ordered:
         return f"{name} of {label} ({' < '.join(classes)})"
     return f"{name} of {label} (baseline {classes[model.outcome.reference]})"
 

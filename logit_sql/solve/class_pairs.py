@@ -12,7 +12,7 @@ import numpy as np
 from logit_sql.aggregate.aggregates import Gram
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import Array, Expr
-from logit_sql.families import Multinomial
+from logit_sql.families.multinomial import Multinomial
 from logit_sql.solve.linalg import factor_of
 from logit_sql.solve.problem import Problem
 
@@ -20,8 +20,7 @@ from logit_sql.solve.problem import Problem
 def information_factor(problem: Problem, logits: Sequence[Expr], free: Array) -> Steps[Array]:
     """An upper triangular R, where the information is R'R. It is the identity in parameters that are not free."""
     family, slots = problem.family, problem.slots
-    assert isinstance(family, Multinomial)
-    p, pairs = family.shares(logits), list(combinations(range(family.n_classes), 2))
+    p, pairs = Multinomial.shares(logits), list(combinations(range(family.n_classes), 2))
     grams = yield from ask([Gram(p[a] * p[b] * problem.share, problem.layout) for a, b in pairs])
     upper = np.eye(free.shape[1]) * ~free[:, None]
     for (a, b), gram in zip(pairs, grams):

@@ -1,7 +1,8 @@
 """Damped Newton. Groups move through the same passes, each at its own pace."""
 
-from abc import ABC, abstractmethod
+import logging
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from logit_sql.aggregate.rows import Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, with_ranges
 from logit_sql.solve.linalg import Cholesky
+from logit_sql.solve.objective import Objective
 from logit_sql.solve.problem import Point
 from logit_sql.solve.step_length import shortening
 
-MOST_EVALUATIONS = 400
+trace = logging.getLogger("logit_sql.solve")
+
 # A far row can magnify rounding noise past the tolerance. Steps that are this short and gain nothing
 # would have shrunk to zero after so many in a row, were they anything else.
 _NOISE_REACH, _NOISE_GAIN, _NOISE_STEPS = 0.01, 1e-14, 4
@@ -36,8 +39,14 @@ class NewtonResult:
         return self.point.value + 0.5 * (self.point.gradient * self.step).sum(axis=1)
 
 
-class NewtonSolver(ABC):
-    """The loop, with its decisions as methods for each kind of search to refine.
+@dataclass(frozen=True)
+class Stopping:
+    tolerance: float | None = None  # the most that the last step may change any row's linear predictor
+    max_steps: int = 400  # shortened ones count too
+
+
+class NewtonSolver:
+    """The loop. Each decision is a method, for other kinds of search to refine.
 
     It stops when the next step can change no row's linear predictor by more than the tolerance. A row's
     curvature then changes by about that share at most, so the last Hessian holds after the step too.
@@ -45,13 +54,13 @@ class NewtonSolver(ABC):
 
     patience = 150  # how many steps in a row may be rejected
 
-    def __init__(self, basis: Basis, tolerance: float = 1e-8) -> None:
-        self.basis, self.problem, self.tolerance = basis, basis.problem, tolerance
-        self.free, self.scale = basis.problem.free, basis.scale
+    def __init__(self, objective: Objective, basis: Basis, tolerance: float) -> None:
+        self.objective, self.basis, self.tolerance = objective, basis, tolerance
+        self.problem, self.free = basis.problem, basis.problem.free
         self._noise = 1e-11 + 1e-15 * basis.problem.family.counts.sum(axis=1)
 
-    @abstractmethod
-    def evaluate(self, theta: Array, active: Array) -> Steps[Point]: ...
+    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
+        return self.objective.evaluate(theta, active)
 
     def begin(self, theta: Array, active: Array) -> Steps[Point]:
         """The first pass also finds the columns' ranges, on which the rule for stopping rests."""
@@ -78,14 +87,25 @@ class NewtonSolver(ABC):
         return None
         yield
 
-    def run(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[NewtonResult]:
+    def _log(self, n_tried: int, point: Point, reach: Array, moved: Array, active: Array) -> None:
+        state = "moving" if moved.any() else "step shortened"
+        trace.debug(
+            "%s, step %d: objective %.12g, next step reaches %.2e, %s",
+            type(self).__name__.strip("_"),
+            n_tried,
+            np.nansum(point.value),
+            np.nanmax(reach, initial=0),
+            f"{active.sum()} of {len(active)} {state}" if active.any() else "done",
+        )
+
+    def run(self, theta: Array, active: Array, max_steps: int = Stopping.max_steps) -> Steps[NewtonResult]:
         theta, step = theta.copy(), np.zeros_like(theta)
         converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
         length = np.ones(len(active))
         rejections, idle_steps = np.zeros((2, len(active)), int)
         point = yield from self.begin(theta, active)
         moved = active = active & point.usable
-        for _ in range(most_evaluations or MOST_EVALUATIONS):
+        for n_tried in count():
             if moved.any():
                 step[moved] = self.propose(theta, point, moved)
                 iterations += moved
@@ -95,7 +115,9 @@ class NewtonSolver(ABC):
                 converged = converged | (moved & (self.settled(point, step, reach) | (idle_steps >= _NOISE_STEPS)))
                 length = np.where(moved, 1, length)
             active = active & ~converged & (rejections <= self.patience)
-            if not active.any():
+            if trace.isEnabledFor(logging.DEBUG):
+                self._log(n_tried, point, self.reach(step * length[:, None], theta), moved, active)
+            if not active.any() or n_tried == max_steps:
                 break
             restarted = yield from self.rescue(step, point, active & moved)
             if restarted is not None:

@@ -4,8 +4,6 @@ import numpy as np
 
 from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.ascent import Likelihood
-from logit_sql.solve.firth import Penalised
 from logit_sql.solve.linalg import Cholesky, times
 from logit_sql.solve.newton import NewtonSolver, among
 from logit_sql.solve.problem import Point
@@ -18,18 +16,10 @@ _MOST_BISECTIONS = 100
 class _FromFit(NewtonSolver):
     """A search on a fit's own objective, penalised or not, that reads some of the model's parameters."""
 
-    def __init__(self, solution: Solution, penalised: bool, parameters: Array, tolerance: float) -> None:
-        super().__init__(solution.basis, tolerance)
-        self.solution = solution
+    def __init__(self, solution: Solution, parameters: Array, tolerance: float) -> None:
+        super().__init__(solution.objective, solution.basis, tolerance)
         self.reads = solution.basis.selecting(parameters) * self.free[:, None]
         self.singular = singularity(solution.separating_directions, len(self.free))
-        if penalised:
-            self.objective: NewtonSolver = Penalised(solution.basis)
-        else:
-            self.objective = Likelihood(solution.basis, tolerance, solution.separating_directions)
-
-    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
-        return self.objective.evaluate(theta, active)
 
     def directions(self, point: Point, at: Array | slice) -> tuple[Array, Array]:
         """The Newton step, and the cheapest ways to move the parameters that are read."""
@@ -57,11 +47,9 @@ class _Limit(_FromFit):
         return np.minimum(point.value, self.target) - 1
 
 
-def profile_limit(
-    solution: Solution, penalised: bool, parameter: int, side: int, drop: float, groups: Array
-) -> Steps[Array]:
+def profile_limit(solution: Solution, parameter: int, side: int, drop: float, groups: Array) -> Steps[Array]:
     """The parameter's value, on one side, at which the profile has fallen by `drop`; NaN if not found."""
-    search = _Limit(solution, penalised, np.array([parameter]), 1e-7)
+    search = _Limit(solution, np.array([parameter]), 1e-7)
     search.side, search.target = side, solution.newton.value - drop
     theta = solution.theta.copy()
     theta[groups] += search.propose(theta, solution.newton.point, groups)
@@ -69,17 +57,15 @@ def profile_limit(
     found = newton.converged & (np.abs(newton.point.value - search.target) < 1e-3)
     limit = np.where(found, times(search.reads, newton.theta)[:, 0], np.nan)
     if (lost := groups & ~found).any():
-        limit[lost] = (yield from _bisected(solution, penalised, parameter, side, search.target, lost))[lost]
+        limit[lost] = (yield from _bisected(solution, parameter, side, search.target, lost))[lost]
     return limit
 
 
-def _bisected(
-    solution: Solution, penalised: bool, parameter: int, side: int, target: Array, groups: Array
-) -> Steps[Array]:
+def _bisected(solution: Solution, parameter: int, side: int, target: Array, groups: Array) -> Steps[Array]:
     """Slow but sure, for profiles that are far from a parabola: walk out past the limit, then close in."""
-    search, theta = _Held(solution, penalised, np.array([parameter]), 1e-6), solution.theta.copy()
+    search, theta = _Held(solution, np.array([parameter]), 1e-6), solution.theta.copy()
     inside, outside = times(search.reads, theta)[:, 0], np.full(len(groups), np.nan)
-    stride = side / np.where(groups, search.scale[:, parameter], 1)
+    stride = side / np.where(groups, solution.basis.scale[:, parameter], 1)
     for _ in range(_MOST_BISECTIONS):
         active = groups & ~(np.abs(outside - inside) <= 1e-9 * np.abs(stride))
         if not active.any():
@@ -113,7 +99,7 @@ class _Held(_FromFit):
 
 def penalised_maximum_without(solution: Solution, parameters: Array, groups: Array) -> Steps[Array]:
     """The best penalised log-likelihood with some parameters at zero, under the full model's penalty."""
-    search = _Held(solution, True, parameters, 1e-5)
+    search = _Held(solution, parameters, 1e-5)
     theta = solution.theta.copy()
     theta[groups] += search.propose(theta, solution.newton.point, groups)
     newton = yield from search.run(theta, groups)

@@ -6,10 +6,11 @@ import numpy as np
 
 from logit_sql.aggregate.rows import Rows, Steps
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.ascent import Likelihood
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.likelihood import maximum_likelihood
+from logit_sql.solve.likelihood_solver import LikelihoodSolver
 from logit_sql.solve.linalg import Cholesky, times
+from logit_sql.solve.maximum_likelihood import maximum_likelihood
+from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.solution import Solution
 from logit_sql.solve.warm_start import Start, sample_fit, with_borrowed_hessian
@@ -17,7 +18,7 @@ from logit_sql.solve.warm_start import Start, sample_fit, with_borrowed_hessian
 _QUICK_EVALUATIONS = 10
 
 
-class _ValueOnly(Likelihood):
+class _ValueOnly(LikelihoodSolver):
     """Stops once the drop from the full model's log-likelihood is known to a relative 1e-7."""
 
     def __init__(self, basis: Basis, full_value: Array) -> None:
@@ -40,7 +41,7 @@ def refit(problem: Problem, full: Solution, dropped: Array, rows: Rows) -> Steps
         newton = yield from _ValueOnly(basis, full.log_likelihood).run(theta, full.converged, _QUICK_EVALUATIONS)
         if (newton.converged == full.converged).all():
             return np.where(newton.converged, newton.value, np.nan), reduced.free.sum(axis=1)
-    found = yield from maximum_likelihood(reduced, rows, 1e-5, basis)
+    found = yield from maximum_likelihood(reduced, rows, Stopping(1e-5), basis)
     return np.where(found.converged, found.log_likelihood, np.nan), found.problem.free.sum(axis=1)
 
 

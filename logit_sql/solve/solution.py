@@ -7,6 +7,7 @@ from logit_sql.expr.nodes import Array, Expr
 from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Cholesky
 from logit_sql.solve.newton import NewtonResult
+from logit_sql.solve.objective import LogLikelihood, Objective, Penalty
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.separation import singularity
 
@@ -22,6 +23,7 @@ class Solution:
     converged: Array
     separated: Array  # (groups, parameters), for the model's own parameters
     separating_directions: list[Array] = field(default_factory=list)  # separating directions, in the order found
+    penalty: Penalty | None = None
 
     @property
     def problem(self) -> Problem:
@@ -34,6 +36,16 @@ class Solution:
     @property
     def logits(self) -> list[Expr]:
         return self.problem.logits(self.theta, self.separating_directions)
+
+    @property
+    def objective(self) -> Objective:
+        return self.penalty(self.problem) if self.penalty else LogLikelihood(self.problem, self.separating_directions)
+
+    @property
+    def last_pass(self) -> tuple[list[Expr], Array]:
+        """The logits before the last step, and the log-likelihood that the rows gave there."""
+        logits = self.problem.logits(self.theta - self.newton.step, self.separating_directions)
+        return logits, self.log_likelihood if self.penalty else self.newton.point.value
 
     @cached_property
     def cholesky(self) -> Cholesky:

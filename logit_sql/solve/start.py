@@ -5,20 +5,19 @@ import numpy as np
 from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, ZERO, Array
-from logit_sql.families.binary import Logit
 from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Cholesky
 
 
 def start_of(basis: Basis) -> Steps[Array]:
     """The null model, with its constants taking up the average offset; or better, where that is free."""
-    problem = basis.problem
+    problem, family = basis.problem, basis.problem.family
     mean_offset = np.zeros(len(problem.free))
     if problem.offset != ZERO:
         sums, weights = yield from ask([Total(problem.offset), Total(ONE)])
         np.divide(sums, weights, out=mean_offset, where=weights > 0)
-    theta = problem.family.start(mean_offset) * problem.free
-    if isinstance(problem.family, Logit) and problem.family.intercept and problem.offset == ZERO:
+    theta = family.start(mean_offset) * problem.free
+    if family.binary and family.link.log_odds and family.intercept and problem.offset == ZERO:
         return theta + _discriminant_step(basis)
     return theta
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.ascent import Likelihood, Watcher
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
+from logit_sql.solve.likelihood_solver import LikelihoodSolver, Watcher
 from logit_sql.solve.linalg import Cholesky, any_of, times
+from logit_sql.solve.newton import trace
 from logit_sql.solve.problem import Point, Problem
 from logit_sql.solve.separation import certify, with_direction
 from logit_sql.solve.solution import Solution
@@ -30,7 +31,7 @@ class Start(NamedTuple):
     directions: list[Array]  # proven on all rows
 
 
-class _RoughLikelihood(Likelihood):
+class _RoughSolver(LikelihoodSolver):
     def begin(self, theta: Array, active: Array) -> Steps[Point]:
         return self.evaluate(theta, active)
 
@@ -46,7 +47,7 @@ def sample_fit(problem: Problem, rows: Rows, basis: Basis | None = None) -> Solu
 
     def steps() -> Steps[Solution]:
         start = yield from start_from(sample_fit(problem, sample, basis), problem, basis)
-        solver = _RoughLikelihood(start.basis, _ROUGH, start.directions)
+        solver = _RoughSolver(start.basis, _ROUGH, start.directions)
         return (yield from solver.maximise(start.theta, any_of(start.basis.problem.free), 100))
 
     return sample.run(steps())
@@ -86,6 +87,7 @@ def with_borrowed_hessian(start: Start, guess: Solution, rows: Rows, tolerance: 
         history.append((theta, gradient))
         step = _quasi_newton_step(guess.cholesky, history)
         reach, size = basis.reach(step, theta).max(), basis.size(step).max()
+        trace.debug("A step by the sample's Hessian reaches %.2e.", reach)
         if not (reach < 0.9 * last_reach and size < 0.5):
             break  # the sample's Hessian does not fit these rows
         theta, rate, last_reach = theta + step, reach / last_reach or 1, reach
@@ -112,7 +114,7 @@ def _quasi_newton_step(hessian: Cholesky, history: list[tuple[Array, Array]]) ->
     return step
 
 
-class CorrectedLikelihood(Likelihood):
+class CorrectedSolver(LikelihoodSolver):
     """The sample shows how far the quadratic is from the truth along a step, which often saves a pass."""
 
     patience = 2  # a good start needs no shortened steps, and the null model is the better start then

@@ -87,7 +87,7 @@ def test_fit_and_score(engine, rows, case):
     fit, expected = engine.fit(formula, **options), logit_sql.fit(rows, formula, **options)
     assert_same_fit(fit, expected)
     assert_same(fit.warnings, expected.warnings)
-    requests = [{}, {"kind": "class"}] + [{"interval": True}, {"kind": "residuals"}] * fit.model.options.binary
+    requests = [{}, {"kind": "class"}] + [{"interval": True}, {"kind": "residuals"}] * fit.model.options.kind.binary
     for arguments in requests:
         scored, wanted = (
             t.sort("x")[:, rows.width :]
@@ -155,7 +155,7 @@ def test_refusals(engine, formula, options, words):
 def test_to_sql_runs_without_python(request, rows, dialect, case):
     formula, options = FITS[case]
     fit = logit_sql.fit(rows.filter(pl.col("many") != "n3"), formula, **options)
-    arguments = {} if fit.model.options.binary else {"outcome": fit.model.outcome.names[1]}
+    arguments = {} if fit.model.options.kind.binary else {"outcome": fit.model.outcome.names[1]}
     far = rows.with_columns(x=pl.col("x") * pl.when(pl.col("household") % 9 == 0).then(2_000).otherwise(1))
     query = f"SELECT {fit.to_sql(dialect, **arguments)} FROM t"
     if dialect == "postgres":

@@ -27,7 +27,7 @@ def test_every_interval_uses_t(sites, model):
         estimate, error = column(table, "estimate"), column(table, "std_error")
         assert column(table, "conf_high") == pytest.approx(estimate + critical * error)
         assert column(table, "p_value") == pytest.approx(2 * stats.t.sf(abs(estimate / error), 7))
-    if fit.model.family.has_odds:
+    if fit.model.options.kind.odds_ratios:
         own = frame(fit.coefficients).filter(term="x")
         assert column(fit.odds_ratios("x"), "odds_ratio_low") == pytest.approx(own["odds_ratio_low"])
     assert row(fit.statistics)["n_clusters"] == 8 and "few_clusters" in codes(fit)
@@ -153,7 +153,7 @@ def test_sampling_weights_have_no_scale(data, model):
     names = ["coefficients", "term_tests", "marginal_effects", "calibration", "cross_validation", "sample_size"]
     for name in (*names, "classification", "linearity", "outliers", *["proportional_odds"] * (model == "ordinal")):
         assert_same(*(fit.table(name) for fit in fits), 1e-6)
-    if fits[0].model.options.binary:
+    if fits[0].model.options.kind.binary:
         assert_same(*(fit.best_threshold() for fit in fits), 1e-6)
         assert_same(*(fit.residuals().drop("survey") for fit in fits), 1e-6)
 

@@ -10,8 +10,7 @@ from scipy import optimize, special
 import logit_sql
 from logit_sql.aggregate.kernel import evaluated
 from logit_sql.expr.nodes import ONE, Expr, const
-from logit_sql.families.binary import Logit, Probit
-from logit_sql.solve.firth import Penalised
+from logit_sql.families import registry
 
 
 def differences(function, at, step=1e-5):
@@ -38,7 +37,7 @@ def test_gradient_and_hessian(data, model):
 def test_firth_gradient(data):
     fit = logit_sql.fit(data.head(80), "y ~ x + kind", firth=True, ci="wald")
     with fit.analysis() as analysis:
-        objective = Penalised(analysis.estimation.solution.basis)
+        objective = analysis.estimation.solution.objective
 
         def point(theta):
             return analysis.rows.run(objective.evaluate(theta, np.ones(1, bool)))
@@ -69,14 +68,14 @@ def test_marginal_effects_and_their_errors(data, model):
     assert_allclose(column(fit.marginal_effects(), "std_error"), np.linalg.norm(spread, axis=0), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("family", "log_cdf"), [(Logit, special.log_expit), (Probit, special.log_ndtr)])
-def test_tails(family, log_cdf):
+@pytest.mark.parametrize(("model", "log_cdf"), [("logit", special.log_expit), ("probit", special.log_ndtr)])
+def test_tails(model, log_cdf):
     z = np.array([-5000, -700, -40, -8, -1e-9, 0, 0.5, 8, 40, 5000.0])
-    event = family(ONE, None, np.ones((1, 2)), 0, 1, True)
-    assert_allclose(evaluated(lambda eta: event.row([eta]).log_likelihood, z), log_cdf(z), rtol=1e-13, atol=1e-15)
+    link = registry.MODELS[model].link
+    assert_allclose(evaluated(lambda eta: link.terms(eta, ONE).log_likelihood, z), log_cdf(z), rtol=1e-13, atol=1e-15)
     slope = (log_cdf(z + 1e-4) - log_cdf(z - 1e-4)) / 2e-4
-    assert_allclose(evaluated(lambda eta: event.row([eta]).scores[0], z), slope, rtol=1e-6, atol=1e-16)
-    assert_allclose(evaluated(family.cdf, z), np.exp(log_cdf(z)), rtol=1e-12)
+    assert_allclose(evaluated(lambda eta: link.terms(eta, ONE).score, z), slope, rtol=1e-6, atol=1e-16)
+    assert_allclose(evaluated(link.probability, z), np.exp(log_cdf(z)), rtol=1e-12)
 
 
 def test_equal_trees_are_one():

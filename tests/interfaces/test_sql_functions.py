@@ -156,7 +156,7 @@ def test_store_read_and_score(con, data, tmp_path, where, model):
         assert_same(
             con.sql(f"FROM {call('logit_calibration', 't', stored=stored, **keys)}").pl(), fit.calibration(data=data)
         )
-        classes = {"levels": fit.model.outcome.names} if hidden and not fit.model.options.binary else {}
+        classes = {"levels": fit.model.outcome.names} if hidden and not fit.model.options.kind.binary else {}
         assert_same(con.sql(f"FROM {call('logit_predict', stored, 't', **classes)}").pl(), fit.predict(data))
         assert_same(
             con.sql(f"FROM {call('logit_predict', stored, 't', kind='class')}").pl(), fit.predict(data, kind="class")

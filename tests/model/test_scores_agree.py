@@ -71,7 +71,7 @@ def test_a_fitted_table_scores(seed, con, tmp_path):
     put_duckdb(con, "t", rows)
     source, name = saved_as(KINDS[seed % len(KINDS)], rows, con, tmp_path)
     fit = logit_sql.fit(source, formula, **options)
-    arguments = {} if fit.model.options.binary else {"outcome": fit.model.outcome.names[1]}
+    arguments = {} if fit.model.options.kind.binary else {"outcome": fit.model.outcome.names[1]}
     own = as_frame(fit.predict(source, reason=True, separated="limit", **arguments))
     assert own["probability"].count() == sum(fit.statistics["n"].to_pylist()) == rows["x"].count()
     wanted = as_frame(fit.predict(source, reason=True, **arguments))

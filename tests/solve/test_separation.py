@@ -172,8 +172,7 @@ def test_an_empty_interaction_cell(data):
     assert row(fit.term_tests(), variable="kind:region")["df"] == 3
 
 
-def test_an_unconverged_fit_gives_no_numbers(data, monkeypatch):
-    monkeypatch.setattr("logit_sql.solve.newton.MOST_EVALUATIONS", 2)
+def test_an_unconverged_fit_gives_no_numbers(data):
     fit = logit_sql.fit(data, "y ~ x + z")
     assert fit.coefficients["p_value"].null_count == fit.coefficients["estimate"].null_count == 3
     assert (row(fit.statistics)["converged"], row(fit.statistics)["lr_p_value"]) == (False, None)

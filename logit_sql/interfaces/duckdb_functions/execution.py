@@ -138,7 +138,9 @@ def load(token: Column, calls: Column, columns: Column, models: Column) -> pa.Ar
         model, foreseen = storage.from_json(text, "The stored model"), digest(text) == call.foreseen
         exprs = predictions(model, call.only(PREDICT_ARGUMENTS))
         if set(call.keys) - exprs.keys():
-            remedy = "Leave out levels." if model.options.binary else f"Name them: levels := {model.outcome.names!r}."
+            remedy = (
+                "Leave out levels." if model.options.kind.binary else f"Name them: levels := {model.outcome.names!r}."
+            )
             raise LogitError(f"The stored model's classes could not be seen in advance. {remedy}")
         exprs = {name: exprs[name] for name in call.keys}
         copy = call.copy and REGISTRATIONS[call.connection].copies.named(call.copy)

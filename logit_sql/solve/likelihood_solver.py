@@ -11,6 +11,7 @@ from logit_sql.expr.nodes import Array, Expr
 from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Cholesky, any_of, diagonal
 from logit_sql.solve.newton import NewtonSolver, among
+from logit_sql.solve.objective import LogLikelihood
 from logit_sql.solve.problem import Point
 from logit_sql.solve.separation import SINGULAR, certify, singularity, undetermined, with_direction
 from logit_sql.solve.solution import Solution
@@ -20,11 +21,11 @@ Watcher = Callable[[Basis, Sequence[Expr]], list[Aggregate]]
 _NEARLY_THERE = 0.03  # the size of a step after which the next pass may be the last
 
 
-class Likelihood(NewtonSolver):
+class LikelihoodSolver(NewtonSolver):
     def __init__(
         self, basis: Basis, tolerance: float, directions: Sequence[Array] = (), watch: Watcher | None = None
     ) -> None:
-        super().__init__(basis, tolerance)
+        super().__init__(LogLikelihood(basis.problem, directions), basis, tolerance)
         self.directions, self._watch = list(directions), watch
         self._last_theta: Array | None = None
         self._steps = 0
@@ -32,12 +33,11 @@ class Likelihood(NewtonSolver):
         self._next_attempt = np.full(len(self.free), 4)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
-        logits, watched = self.problem.logits(theta, self.directions), []
-        if self._watch and self._last_theta is not None:
-            nearly_there = self.basis.size(theta - self._last_theta).max() < _NEARLY_THERE
-            watched = self._watch(self.basis, logits) if nearly_there else []
-        self._last_theta = theta.copy()
-        return self.problem.evaluate(logits, active, watched)
+        last_theta, self._last_theta = self._last_theta, theta.copy()
+        if not self._watch or last_theta is None or self.basis.size(theta - last_theta).max() > _NEARLY_THERE:
+            return self.objective.evaluate(theta, active)
+        logits = self.problem.logits(theta, self.directions)
+        return self.problem.evaluate(logits, active, self._watch(self.basis, logits))
 
     def solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
         at = among(groups)
@@ -61,10 +61,11 @@ class Likelihood(NewtonSolver):
         self._next_attempt[suspects] = self._steps + 3
         direction = yield from certify(self.basis, self.directions, step, suspects)
         self.directions = with_direction(self.directions, direction)
+        self.objective = LogLikelihood(self.problem, self.directions)
         return any_of(direction) if direction.any() else None
 
-    def maximise(self, theta: Array, active: Array, most_evaluations: int | None = None) -> Steps[Solution]:
-        newton = yield from self.run(theta, active, most_evaluations)
+    def maximise(self, theta: Array, active: Array, max_steps: int) -> Steps[Solution]:
+        newton = yield from self.run(theta, active, max_steps)
         none = np.zeros(self.free.shape, bool)
         found = Solution(
             self.basis, newton, newton.point.hessian, newton.value, newton.converged, none, self.directions

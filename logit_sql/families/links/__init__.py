@@ -1,0 +1,1 @@
+"""Links: how a linear predictor becomes the probability of an event."""
