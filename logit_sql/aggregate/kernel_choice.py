@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -48,11 +49,14 @@ class KernelChoice:
 @cache
 def compiled_kernel() -> type[Kernel]:
     """The compiled kernel if it loads and agrees with NumPy on a trial, and otherwise NumPy's."""
+    if find_spec("numba") is None:  # left out on purpose, as on Intel Macs
+        logging.getLogger("logit_sql").info("Numba is not installed, so large fits use NumPy.")
+        return Kernel
     try:
         from logit_sql.aggregate.compiled.kernel import CompiledKernel
 
         np.testing.assert_allclose(_trial(CompiledKernel), _trial(Kernel), rtol=1e-11)
-    except Exception as error:  # Numba may be missing or switched off, or its cache unwritable or damaged
+    except Exception as error:  # Numba may be switched off, or its cache unwritable or damaged
         logging.getLogger("logit_sql").warning(
             "The compiled kernel could not be loaded (%s), so large fits use NumPy, which is slower. "
             "If Numba's cache is at fault, set NUMBA_CACHE_DIR to an empty folder.",

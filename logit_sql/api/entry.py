@@ -19,7 +19,6 @@ from logit_sql.api.typedefs import (
     Data,
     DecimalMark,
     FilePath,
-    ModelName,
     Value,
     Values,
 )
@@ -28,6 +27,7 @@ from logit_sql.errors import LogitError
 from logit_sql.estimation import hints
 from logit_sql.estimation.fitting import fit_table
 from logit_sql.estimation.tables import coefficient_table
+from logit_sql.families.registry import ModelName
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
 from logit_sql.model import storage

@@ -50,7 +50,6 @@ Value: TypeAlias = str | bool | int | float | Decimal | date | np.generic
 Values: TypeAlias = Sequence[Value] | NDArray[np.generic] | pl.Series
 At: TypeAlias = Mapping[str, Value | Values]
 
-ModelName: TypeAlias = Literal["logit", "probit", "multinomial", "ordinal"]
 DecimalMark: TypeAlias = Literal[".", ","]
 PredictionKind: TypeAlias = Literal["probability", "log_odds", "class", "residuals"]
 Separated: TypeAlias = Literal["null", "limit"]

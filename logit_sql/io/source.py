@@ -20,10 +20,8 @@ from logit_sql.io.files import (
     open_files,
 )
 from logit_sql.io.needs import Needs
-from logit_sql.io.registry import Opening, engine_of_connection, engine_of_object, library
+from logit_sql.io.registry import Opening, engine_of_connection, engine_of_object
 from logit_sql.options import Options
-
-__all__ = ["Source", "library"]
 
 
 @dataclass

@@ -42,7 +42,7 @@ def influence(model: Model, separating: list[list[Expr]]) -> list[Expr]:
     family, spec = model.family, model.spec
     logits = family.logits(model.guarded_predictors, separating, ZERO)
     trials = number(spec.options.trials) if spec.options.trials else ONE
-    observed = as_number(spec.formula.outcome.expr) / trials if spec.options.trials else family.outcome * 1.0
+    observed = finite(as_number(spec.formula.outcome.expr) / trials) if spec.options.trials else family.outcome * 1.0
     shares = (1 - observed, observed)
     if_class = [replace(family, outcome=const(k)).row(logits) for k in (0, 1)]
     p = [greatest(exp_nonpositive(row.log_likelihood), 1e-65) for row in if_class]

@@ -59,7 +59,7 @@ def _without(analysis: ModelData, terms: frozenset[Term]) -> Steps[tuple[Array, 
     left = (solution.problem.free & ~dropped).sum(axis=1)
     if not dropped.any():
         return solution.newton.value, left
-    if model.options.firth:
+    if solution.penalty is not None:
         statistic = yield from penalised_ratio(solution, np.flatnonzero(dropped), any_of(model.sound[:, dropped]))
         return solution.newton.value - statistic / 2, left
     return (yield from refit(analysis.estimation.problem, solution, dropped, analysis.rows))

@@ -60,6 +60,7 @@ class Plot:
         self.figure = figure
 
     def to_bytes(self, format: str) -> bytes:
+        """The picture, as "svg" or "png"."""
         buffer = io.BytesIO()
         with _styled():
             self.figure.savefig(buffer, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None)
@@ -69,6 +70,7 @@ class Plot:
         return self.to_bytes("svg").decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture to a .svg or .png file."""
         format = Path(path).suffix.lower().lstrip(".")
         if format not in ("svg", "png"):
             raise LogitError(f"A plot is saved as .svg or .png, not as {os.fspath(path)!r}.")

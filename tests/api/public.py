@@ -6,8 +6,6 @@ from functools import cached_property
 import logit_sql
 from logit_sql.interfaces.polars_namespace import LogitNamespace
 
-INTERNAL = {"Fit.analysis"}
-
 
 def _methods(cls, prefix):
     for name in dir(cls):
@@ -16,7 +14,7 @@ def _methods(cls, prefix):
             member = member.fget
         elif isinstance(member, cached_property):
             member = member.func
-        if not name.startswith("_") and f"{prefix}.{name}" not in INTERNAL:
+        if not name.startswith("_"):
             yield f"{prefix}.{name}", member
 
 

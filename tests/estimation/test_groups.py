@@ -86,7 +86,7 @@ def test_a_bad_group_gets_a_status_and_spoils_no_other(data):
     assert row(fit.statistics, g="empty")["n_dropped"] == 600
     assert_same(frame(fit.coefficients).filter(g="fine").drop("g"), logit_sql.fit(data, "y ~ x + z").coefficients)
     assert frame(fit.coefficients).filter(pl.col("g") != "fine")["p_value"].is_null().all()
-    assert set(fit.predict(rows).drop_nulls("probability")["g"]) == {"fine", "split"}
+    assert set(fit.predict(rows, separated="limit").drop_nulls("probability")["g"]) == {"fine", "split"}
     for name in (
         *CHECKS,
         "hosmer_lemeshow",

@@ -21,7 +21,7 @@ def differences(function, at, step=1e-5):
 def test_gradient_and_hessian(data, model):
     offset = "" if model == "multinomial" else " + offset(z / 9)"
     fit = logit_sql.fit(data, f"{MODELS[model]} ~ x * kind{offset}", model=model, weights="count")
-    with fit.analysis() as analysis:
+    with fit._analysis() as analysis:
         problem = analysis.estimation.problem
 
         def point(theta):
@@ -36,7 +36,7 @@ def test_gradient_and_hessian(data, model):
 
 def test_firth_gradient(data):
     fit = logit_sql.fit(data.head(80), "y ~ x + kind", firth=True, ci="wald")
-    with fit.analysis() as analysis:
+    with fit._analysis() as analysis:
         objective = analysis.estimation.solution.objective
 
         def point(theta):

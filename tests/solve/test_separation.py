@@ -173,7 +173,7 @@ def test_an_empty_interaction_cell(data):
 
 
 def test_an_unconverged_fit_gives_no_numbers(data):
-    fit = logit_sql.fit(data, "y ~ x + z")
+    fit = logit_sql.fit(data, "y ~ x + z", max_iter=1)
     assert fit.coefficients["p_value"].null_count == fit.coefficients["estimate"].null_count == 3
     assert (row(fit.statistics)["converged"], row(fit.statistics)["lr_p_value"]) == (False, None)
     assert codes(fit) == {"not_converged"} and "p-value" not in str(fit)

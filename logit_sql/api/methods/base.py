@@ -14,7 +14,8 @@ from logit_sql.errors import LogitError, SourceChanged
 from logit_sql.estimation.fitting import fit_table
 from logit_sql.estimation.record import Estimation
 from logit_sql.io.needs import Needs
-from logit_sql.io.source import Source, library
+from logit_sql.io.registry import library
+from logit_sql.io.source import Source
 from logit_sql.model.model import Model
 from logit_sql.options import Argument, checked_arguments
 from logit_sql.postestimation.model_data import CHANGED, ModelData
@@ -84,11 +85,11 @@ class FitBase:
             checked_arguments(arguments, {})
             return self.model.tables[name]
         arguments = checked_arguments(arguments, CHECKS[name].arguments)
-        with self.analysis(data, con, CHECKS[name].other_rows) as analysis:
+        with self._analysis(data, con, CHECKS[name].other_rows) as analysis:
             return CHECKS[name].compute(analysis, **arguments)
 
     @contextmanager
-    def analysis(
+    def _analysis(
         self, data: Data | None = None, con: Connection | None = None, other_rows: bool = False
     ) -> Iterator[ModelData]:
         """Internal: the model with its own rows, or with `data`, which must be the same rows unless `other_rows`."""

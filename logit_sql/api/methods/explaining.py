@@ -70,7 +70,7 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.interpretation import interpretation
 
-        with self.analysis() as analysis:
+        with self._analysis() as analysis:
             return interpretation(self.model, analysis)
 
     @overload
@@ -166,7 +166,7 @@ class ExplainingMethods(FitBase):
         from logit_sql.report.plots import draw
 
         arguments = {} if variable is None else {"variable": variable}  # other kinds refuse it by name
-        with self.analysis(data, con, other_rows=True) as analysis:
+        with self._analysis(data, con, other_rows=True) as analysis:
             plot = draw(analysis, kind, group, **arguments)
         if path is not None:
             plot.save(path)
@@ -193,7 +193,7 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.report import report
 
-        with self.analysis(data, con) as analysis:
+        with self._analysis(data, con) as analysis:
             page = report(analysis)
         with storage.replacing(path) as draft:
             draft.write_text(page, "utf-8")

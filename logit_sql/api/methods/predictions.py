@@ -255,7 +255,7 @@ class PredictionMethods(FitBase):
             raise LogitError(NEEDS_DATA)
         else:
             source, subset = self._source, self.model.options.subset
-            with self.analysis() as analysis:
+            with self._analysis() as analysis:
                 scores = [abs(z) for z in standardised(analysis)[0].values()]
             if scores:
                 columns[f"{name}_max_abs_z" if name else "max_abs_z"] = self.model.guarded(fold("greatest", scores))

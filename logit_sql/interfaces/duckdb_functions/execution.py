@@ -14,7 +14,8 @@ import pyarrow as pa
 from logit_sql import execution
 from logit_sql.api.checks import CHECKS
 from logit_sql.api.entry import quiet_fit, warn
-from logit_sql.api.fit import Fit, to_arrow
+from logit_sql.api.fit import Fit
+from logit_sql.api.methods.base import to_arrow
 from logit_sql.api.scoring import reading_options, scorable
 from logit_sql.design.factors import spelled
 from logit_sql.design.levels import NotBinary

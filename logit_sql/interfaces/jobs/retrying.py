@@ -5,7 +5,7 @@ import os
 import re
 
 from logit_sql.errors import LogitError
-from logit_sql.io.source import library
+from logit_sql.io.registry import library
 
 # DuckDB's words on POSIX and on Windows.
 FILE_IS_LOCKED = re.compile("Could not set lock on file|being used by another process|File is already open in")
