@@ -43,7 +43,8 @@ def assembled(
 ) -> tuple[Model, Estimation]:
     """The model and its coefficient table. `design` is that of the observations, or a part of it."""
     options, status = design.spec.options, group_status(observations, problem.family)
-    factor, plain_factor, n_units = covariance_of(found, rows, design.spec, observations.class_counts.sum(axis=1))
+    n = observations.class_counts.sum(axis=1)
+    factor, lacking, plain_factor, n_units = covariance_of(found, rows, design.spec, n)
     if n_units is not None:
         if not design.groups.keys and n_units[0] < FEWEST_CLUSTERS:
             raise _too_few_units(options, n_units[0])
@@ -64,6 +65,6 @@ def assembled(
         plain_factor,
         n_clusters=n_units if options.cluster else None,
     )
-    estimation = Estimation(observations, problem, found, null, status, n_units)
+    estimation = Estimation(observations, problem, found, null, status, n_units, lacking)
     model.tables["coefficients"] = coefficient_table(model, estimation, rows)
     return model, estimation

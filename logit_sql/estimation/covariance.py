@@ -15,12 +15,14 @@ from logit_sql.solve.solution import Solution
 
 FEWEST_CLUSTERS, ENOUGH_CLUSTERS = 5, 30
 _NO_VARIANCE = 1e-13  # a robust variance this far below the plain one is rounding noise
+_MOST_UNSEEN = 0.1  # the share of a plain variance that may lie in directions where no unit's score varies
 
 
 class Covariance(NamedTuple):
     """Factors in the model's own columns. They are zero for a group that has no covariance."""
 
     factor: Array
+    lacking: Array  # (groups, parameters): those whose robust variance the units cannot estimate
     plain_factor: Array | None = None  # of the inverse information, where `factor` is robust
     n_units: Array | None = None  # the clusters or rows of counts, where those are what is independent
 
@@ -63,14 +65,21 @@ def covariance_of(solution: Solution, rows: Rows, spec: Spec, n: Array) -> Covar
     problem, bread = solution.problem, solution.cholesky.inverse_factor()
     plain_factor = solution.basis.factor_to_model(bread)
     if not spec.options.robust:
-        return Covariance(plain_factor)
+        return Covariance(plain_factor, np.zeros(problem.free.shape, bool))
     grams, n_units = _meat(solution, rows, spec)
     correction = small_sample_factor(spec, n_units, problem.free.sum(axis=1)) * solution.converged
     meat = problem.gather_matrix(grams) * correction[:, None, None]
     # Each eigenvalue is a ratio of robust to plain variance, times the mean sampling weight.
     ratios, directions = np.linalg.eigh(np.nan_to_num(bread @ meat @ bread.swapaxes(1, 2)))
     noise = _NO_VARIANCE * np.maximum(problem.family.counts.sum(axis=1) / np.maximum(n, 1), ratios[:, -1])[:, None]
-    factor = np.sqrt(np.where(ratios > noise, ratios, 0))[..., None] * directions.swapaxes(1, 2) @ plain_factor
+    seen, by_direction = ratios > noise, directions.swapaxes(1, 2) @ plain_factor
+    factor, plain_variance = np.sqrt(ratios * seen)[..., None] * by_direction, (plain_factor**2).sum(axis=1)
     # Scores cancel inside each cluster where terms tell the clusters apart. That is no variance, not a tiny one.
-    factor *= ((factor**2).sum(axis=1) > noise * (plain_factor**2).sum(axis=1))[:, None]
-    return Covariance(factor, plain_factor, n_units if spec.options.cluster or spec.options.trials else None)
+    factor *= ((factor**2).sum(axis=1) > noise * plain_variance)[:, None]
+    lacking = ~factor.any(axis=1)
+    if not (spec.options.cluster or spec.options.trials):
+        return Covariance(factor, lacking, plain_factor)
+    # Other terms lend such a term a little variance. Having fewer units than parameters hides directions harmlessly.
+    unseen = (by_direction**2 * ~seen[..., None]).sum(axis=1) > _MOST_UNSEEN * plain_variance
+    lacking |= unseen & (seen.sum(axis=1) < n_units - 1)[:, None]
+    return Covariance(factor, lacking, plain_factor, n_units)

@@ -18,6 +18,7 @@ class Estimation:
     null_log_likelihood: Array
     status: Array
     n_units: Array | None  # the clusters or rows of counts that robust errors rest on
+    no_std_error: Array  # (groups, parameters): where those units cannot estimate one
 
     @property
     def class_counts(self) -> Array:

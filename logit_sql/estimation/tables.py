@@ -52,6 +52,8 @@ def coefficient_table(model: Model, estimation: Estimation | None = None, rows: 
         if model.covariance_factor is None
         else np.sqrt((model.covariance_factor**2).sum(axis=1))
     )
+    if estimation:
+        std_error[estimation.no_std_error] = 0
     estimate = np.where(model.sound, model.theta, np.nan)
     columns = wald(model, estimate, np.where(model.sound & (std_error > 0), std_error, np.nan))
     if estimation and rows and model.options.profiled:

@@ -62,11 +62,14 @@ def joint_test(model: Model, values: Array, factor: Array, used: Array, n_given:
 
 
 def wald_test(model: Model, at: Array, given: Array = _NONE) -> dict[str, Array]:
-    """That the parameters `at` are zero, if those `given` are. A separated one leaves the test without a value."""
+    """That the parameters `at` are zero, if those `given` are. One with no standard error leaves no test."""
     if model.covariance_factor is None:
         raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
     both = np.concatenate([given, at])
-    used = model.sound[:, both] & ~model.separated[:, both].any(axis=1, keepdims=True)
+    no_error = np.zeros(model.theta.shape, bool)
+    no_error[model.shown] = model.tables["coefficients"]["std_error"].is_null().to_numpy()
+    untestable = model.separated | (model.sound & no_error)
+    used = model.sound[:, both] & ~untestable[:, both].any(axis=1, keepdims=True)
     return joint_test(model, model.theta[:, both], model.covariance_factor[:, :, both], used, len(given))
 
 

@@ -38,7 +38,7 @@ _FAILURES = {
 def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFrame:
     findings = [
         *((int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)),
-        *((g, "separation", term, message) for g, term, message in separation_messages(model, rows)),
+        *_separation(model, rows),
         *_aliasing(model, estimation),
         *_missing(estimation.observations.census),
         *_doubtful_errors(model, estimation),
@@ -53,8 +53,14 @@ def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFr
     )
 
 
+def _separation(model: Model, rows: Rows) -> Iterator[Finding]:
+    untested = " With robust errors, no joint test that includes it has a value." if model.options.robust else ""
+    for g, term, message in separation_messages(model, rows):
+        yield g, "separation", term, message + untested
+
+
 def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
-    if not model.options.robust or model.covariance_factor is None:
+    if not model.options.robust:
         return
     units = f"clusters of {model.options.cluster}" if model.options.cluster else "rows of counts"
     if estimation.n_units is not None:
@@ -64,7 +70,7 @@ def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
                 "they tend to be too small, so treat a p-value near your threshold as unproven."
             )
             yield g, "few_clusters", None, message
-    lacking = model.sound & ~model.covariance_factor.any(axis=1)
+    lacking = model.sound & estimation.no_std_error
     for g in np.flatnonzero(any_of(lacking)):
         names = list(dict.fromkeys(model.parameters[j].name for j in np.flatnonzero(lacking[g])))
         message = (

@@ -38,6 +38,12 @@ class NewtonResult:
     def value(self) -> Array:
         return self.point.value + 0.5 * (self.point.gradient * self.step).sum(axis=1)
 
+    def update(self, other: "NewtonResult", groups: Array) -> None:
+        """Take another search's results in some groups."""
+        self.point.update(other.point, groups)
+        self.theta[groups], self.step[groups] = other.theta[groups], other.step[groups]
+        self.converged[groups], self.iterations[groups] = other.converged[groups], other.iterations[groups]
+
 
 @dataclass(frozen=True)
 class Stopping:

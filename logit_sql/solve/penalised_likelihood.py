@@ -5,33 +5,50 @@ import numpy as np
 from logit_sql.aggregate.rows import Rows, Steps
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
+from logit_sql.solve.likelihood_solver import LikelihoodSolver
 from logit_sql.solve.linalg import any_of
-from logit_sql.solve.newton import NewtonSolver, Stopping
+from logit_sql.solve.newton import NewtonResult, NewtonSolver, Stopping
 from logit_sql.solve.objective import PenalisedPoint, Penalty
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
 from logit_sql.solve.warm_start import sample_fit
 
-_TOLERANCE = 2e-8
+_TOLERANCE, _ROUGH = 2e-8, 0.01
+_SAME_PEAK = 1  # the most that two fits on one peak differ in any row's linear predictor
 _FAR_OUT = 100  # a term's share of a linear predictor at which the row may be certain
 
 
 def penalised_likelihood(problem: Problem, rows: Rows, penalty: Penalty, stopping: Stopping) -> Steps[Solution]:
-    basis, theta = yield from _start(problem, rows)
+    basis, theta, near = yield from _start(problem, rows)
     solver = NewtonSolver(penalty(basis.problem), basis, stopping.tolerance or _TOLERANCE)
     newton = yield from solver.run(theta, any_of(basis.problem.free), stopping.max_steps)
+    if not near:
+        yield from _try_other_peak(solver, newton, stopping.max_steps)
     point, none = newton.point, np.zeros(problem.free.shape, bool)
     assert isinstance(point, PenalisedPoint)
     return Solution(solver.basis, newton, point.information, point.log_likelihood, newton.converged, none, [], penalty)
 
 
-def _start(problem: Problem, rows: Rows) -> Steps[tuple[Basis, Array]]:
-    """A far row can give the objective a second peak, so then a sample must not choose between them."""
+def _start(problem: Problem, rows: Rows) -> Steps[tuple[Basis, Array, bool]]:
+    """The start, and whether it is near the only peak: a sample's plain fit is, unless some row lies far out."""
     guess = sample_fit(problem, rows)
     if guess and guess.converged.all() and not guess.separated.any() and not guess.basis.aliased.any():
         basis = yield from with_ranges(guess.basis)
         if (np.abs(guess.theta) * basis.extent).max() < _FAR_OUT:
-            return basis, guess.theta
+            return basis, guess.theta, True
     basis = yield from find_basis(problem)
-    return basis, (yield from start_of(basis))
+    return basis, (yield from start_of(basis)), False
+
+
+def _try_other_peak(solver: NewtonSolver, found: NewtonResult, max_steps: int) -> Steps[None]:
+    """Climb again from the plain estimates, and keep the higher peak.
+
+    A far row adds so much information while it is uncertain that the penalty has a peak at a slope near zero.
+    """
+    plain = yield from LikelihoodSolver(solver.basis, _ROUGH).run(found.theta, any_of(solver.free), max_steps)
+    elsewhere = plain.converged & (solver.reach(plain.theta - found.theta, found.theta) > _SAME_PEAK)
+    if elsewhere.any():
+        other = yield from solver.run(plain.theta, elsewhere, max_steps)
+        higher = other.converged & (~found.converged | (other.value > found.value + 1e-7))
+        found.update(other, higher)

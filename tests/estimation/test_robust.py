@@ -167,3 +167,13 @@ def test_text_says_what_is_weighted(data):
     for shown in (text, str(fit), fit.plot("roc").figure.get_suptitle()):
         assert "weighted by survey" in shown
     assert "weighted" not in fit.plot("roc", data=data.drop("survey")).figure.get_suptitle()
+
+
+@pytest.mark.parametrize("treated", [pl.col("cluster") == 0, pl.col("cluster") != 0])
+def test_a_level_in_one_cluster_has_no_standard_error(treated):
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"y": rng.integers(0, 2, 1500), "x": rng.normal(size=1500), "cluster": np.arange(1500) // 30})
+    fit = logit_sql.fit(rows.with_columns(t=treated.cast(int)), "y ~ t + x", cluster="cluster")
+    assert "no_std_error" in codes(fit)
+    for table in (fit.coefficients, fit.term_tests()):
+        assert row(table, term="t")["p_value"] is None and row(table, term="x")["p_value"] > 0

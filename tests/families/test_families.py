@@ -121,3 +121,16 @@ def test_profile_limits_lie_where_the_likelihood_has_fallen(data, model):
         held = logit_sql.fit(rows, f"{outcome} ~ z + offset({row(fit.coefficients, term='x')[end]!r} * x)", model=model)
         fall = row(fit.statistics)["log_likelihood"] - row(held.statistics)["log_likelihood"]
         assert 2 * fall == pytest.approx(3.841458820694124)
+
+
+@pytest.mark.parametrize("separated_level", [False, True])
+def test_firth_takes_the_higher_peak_when_a_row_lies_far_out(separated_level):
+    rng = np.random.default_rng(0)
+    x = rng.normal(50, 10, 2000)
+    y = 1.0 * (rng.random(2000) < special.expit(-3 + 0.05 * x))
+    rare = (np.cumsum(y == 0) <= 3) & (y == 0) if separated_level else np.arange(2000) % 2 == 0
+    x[y.argmax()] = 999_999
+    rows = pl.DataFrame({"x": x, "y": y, "rare": rare})
+    far, without = (logit_sql.fit(r, "y ~ x + rare", firth=True) for r in (rows, rows.filter(pl.col("x") < 999)))
+    assert_allclose(column(far.coefficients, "estimate"), column(without.coefficients, "estimate"), rtol=1e-6)
+    assert row(far.coefficients, term="x")["p_value"] < 1e-10
