@@ -116,7 +116,7 @@ def test_a_kept_column_is_widened(warehouse, first, second):
         assert scores.filter(run_id=run_id)["id"].to_list() == [expected] * 200
 
 
-@pytest.mark.parametrize(("first", "second"), [(5, "005"), ("005", 5), (True, 2), (2**53 + 1, 0.1 + 0.2)])
+@pytest.mark.parametrize(("first", "second"), [(True, 2), (2**53 + 1, 0.1 + 0.2)])
 def test_a_kept_column_that_would_change_is_refused(warehouse, capsys, first, second):
     for run_id, value, status in (("a", first, 0), ("b", second, 1)):
         warehouse.score(COMPLETE.with_columns(id=pl.lit(value)), score='keep = ["id"]')
@@ -143,19 +143,53 @@ def test_precision_and_length_are_widened(warehouse, first, second, expected):
     assert [text.rstrip("0").rstrip(".") for _, text in found] == expected
 
 
-def test_group_keys_are_widened_or_refused(warehouse):
+def test_group_keys_are_widened(warehouse):
     warehouse.write('group_by = "site"', "keep = []", formula="y ~ x")
     site = pl.col("count") % 2
-    for run_id, key, status in (("a", site, 0), ("b", site + 0.5, 0), ("c", pl.format("s{}", site), 1)):
+    for run_id, key in enumerate((site, site + 0.5, pl.format("{}.0", site), site + 7)):
         warehouse.load(ROWS.with_columns(site=key))
-        assert warehouse.run(run_id) == status
-    assert sorted(warehouse.read("statistics")["site"]) == [0, 0.5, 1, 1.5]
+        assert warehouse.run(str(run_id)) == 0
+    assert sorted(warehouse.read("statistics")["site"]) == ["0", "0.0", "0.5", "1", "1.0", "1.5", "7", "8"]
+
+
+def nightly(warehouse, *nights):
+    """Score a file on each night, and give what is stored of its one kept column."""
+    warehouse.write(score='source = "batch.csv", keep = ["kept"]', formula="y ~ x")
+    for run_id, cells in enumerate(nights):
+        (warehouse.folder / "batch.csv").write_text("x,kept\n" + "".join(f"1,{cell}\n" for cell in cells.split()))
+        assert warehouse.run(str(run_id)) == 0
+    return warehouse.read("scores")["kept"].to_list()
+
+
+@only("duckdb", "files")
+@pytest.mark.parametrize(
+    "nights",
+    [("02134 10001", "90210 10001"), ("90210 10001", "02134 10001", "90210"), ("1.2", "1.1 1.10"), ("true", "unsure")],
+)
+def test_a_files_codes_are_kept_whatever_the_night_brings(warehouse, nights):
+    assert nightly(warehouse, *nights) == " ".join(nights).split()
+
+
+@only("duckdb", "files")
+def test_a_files_amounts_stay_numbers(warehouse):
+    assert nightly(warehouse, "3 4", "10 2.0 2 0.50", "10.5") == [3, 4, 10, 2, 2, 0.5, 10.5]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(5.0, "005", ["5", "005"]), ("005", 5.0, ["005", "5"]), (5, "2.50", [5, 2.5]), (True, "no", ["true", "no"])],
+)
+def test_text_meets_another_type(warehouse, first, second, expected):
+    for run_id, value in (("a", first), ("b", second)):
+        warehouse.score(COMPLETE.head(1).with_columns(id=pl.lit(value)), score='keep = ["id"]')
+        assert warehouse.run(run_id) == 0
+    assert warehouse.read("scores").sort("run_id")["id"].to_list() == expected
 
 
 def test_a_run_that_fails_later_widens_nothing(warehouse):
     warehouse.load(ROWS.with_columns(a=1, b=1))
     assert warehouse.run("a") == 0
-    warehouse.load(ROWS.with_columns(a=1.5, b=pl.lit("one")))
+    warehouse.load(ROWS.with_columns(a=1.5, b=True))
     assert warehouse.run("b") == 1
     assert warehouse.read("scores")["a"].dtype.is_integer() and warehouse.runs() == whole("a")
 

@@ -1,6 +1,6 @@
 """Making a run's columns agree with the stored ones, without changing a value of either."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from logit_sql.errors import LogitError, listing
@@ -28,9 +28,18 @@ def spelled_in(part: Part, column: str) -> str | None:
 
 
 def conform(
-    store: Store, table: str, parts: Sequence[Part], rows: Part, columns: Sequence[str], tell: Callable[[str], None]
+    store: Store,
+    table: str,
+    parts: Sequence[Part],
+    rows: Part,
+    columns: Sequence[str],
+    amounts: Collection[str],
+    tell: Callable[[str], None],
 ) -> list[str]:
-    """Give the rows' columns the stored spelling, and both sides one type. Returns the columns' names."""
+    """Give the rows' columns the stored spelling, and both sides one type. Returns the columns' names.
+
+    `amounts` are the columns that may be amounts even where this run has them as text.
+    """
     if taken := [column for column in columns if column.lower() in Stamp._fields]:
         raise LogitError(
             f"{table} cannot hold the column {listing(taken)}, which marks runs. Rename it or leave it out."
@@ -44,7 +53,7 @@ def conform(
             rows.rename(column, name)
         names.append(name)
         if stored := [_Column(part, name) for part in parts if name in part.types]:
-            _share_a_type(store, table, stored, _Column(rows, name), tell)
+            _share_a_type(store, table, stored, _Column(rows, name), column in amounts, tell)
         else:
             lacking.append(name)
     if parts and lacking and not store.takes_any_column:
@@ -52,13 +61,17 @@ def conform(
     return names
 
 
-def _share_a_type(store: Store, table: str, stored: list[_Column], new: _Column, tell: Callable[[str], None]) -> None:
+def _share_a_type(
+    store: Store, table: str, stored: list[_Column], new: _Column, may_be_amount: bool, tell: Callable[[str], None]
+) -> None:
     before = stored[0].type
     if all(column.type == new.type for column in stored):
         return
     # A column of nulls fits any type.
     blank = [column for column in (*stored, new) if not column.part.count(column.name)]
     filled = [column for column in (*stored, new) if column not in blank]
+    if new in filled and "text" in (filled[0].type.family, new.type.family):
+        _meet_text(store, filled, new, may_be_amount)
     # Version 1 let a folder's files disagree. Those that are unrelated to the newest are left as they are.
     filled = [column for column in filled if column is new or column.type.family == filled[0].type.family]
     candidates = dict.fromkeys([*(column.type for column in (*stored, new)), *store.wide_types])
@@ -75,3 +88,14 @@ def _share_a_type(store: Store, table: str, stored: list[_Column], new: _Column,
             column.part.retype(column.name, target)
     if target != before:
         tell(f"Widening the column {new.name!r} of {table} from {before.native} to {target.native}.")
+
+
+def _meet_text(store: Store, filled: list[_Column], new: _Column, may_be_amount: bool) -> None:
+    """A file's column is text or not by the values of the day, as with 02134 and 90210, which must not stop a job."""
+    others = [column for column in filled if column.type.family not in ("text", None)]
+    if may_be_amount and filled[0].type.family == "number" and new.part.spells_amounts(new.name):
+        new.part.retype(new.name, store.text_type)  # an enum would give its positions
+        new.part.retype(new.name, store.number_type)
+        return
+    for column in others:
+        column.part.retype(column.name, store.text_type)

@@ -19,7 +19,14 @@ from logit_sql.interfaces.jobs.retrying import FILE_IS_LOCKED
 from logit_sql.interfaces.jobs.sql_store import SqlStore
 from logit_sql.interfaces.jobs.store import StoredType
 
-_FAMILIES = {"integer": "number", "number": "number", "text": "text", "date": "time", "timestamp": "time"}
+_FAMILIES = {
+    "integer": "number",
+    "number": "number",
+    "text": "text",
+    "boolean": "truth",
+    "date": "time",
+    "timestamp": "time",
+}
 
 
 def _stored_type(name: str) -> StoredType:
@@ -31,7 +38,8 @@ class DuckDBStore(SqlStore):
     """One process at a time can open the file for writing, so the whole run holds the lock."""
 
     dialect = DUCKDB
-    wide_types = tuple(map(_stored_type, ("DECIMAL(38,12)", "DOUBLE", "VARCHAR")))
+    number_type, text_type = _stored_type("DOUBLE"), _stored_type("VARCHAR")
+    wide_types = (_stored_type("DECIMAL(38,12)"), number_type, text_type)
 
     def __init__(self, path: str, timeout: float) -> None:
         deadline = time.monotonic() + timeout

@@ -13,7 +13,7 @@ import polars as pl
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError
 from logit_sql.expr.to_polars import named
-from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
+from logit_sql.interfaces.jobs.store import AMOUNT, EMPTY_FRACTION, Part, Stamp, Store, StoredType
 
 
 def _stored_type(dtype: pl.DataType) -> StoredType:
@@ -23,7 +23,7 @@ def _stored_type(dtype: pl.DataType) -> StoredType:
         return StoredType(dtype, "text")
     if dtype in (pl.Date, pl.Datetime):
         return StoredType(dtype, "instant" if getattr(dtype, "time_zone", None) else "time")
-    return StoredType(dtype)
+    return StoredType(dtype, "truth" if dtype == pl.Boolean else None)
 
 
 class FramePart(Part):
@@ -50,8 +50,15 @@ class FramePart(Part):
         back = named(column).cast(target.native, strict=False).cast(self.types[column].native, strict=False)
         return self._value(back.eq_missing(named(column)).all())
 
+    def spells_amounts(self, column: str) -> bool:
+        text = named(column).cast(pl.String)
+        distinct = text.str.replace(EMPTY_FRACTION, "").n_unique() == text.cast(pl.Float64).n_unique()
+        return self._value(text.str.contains(AMOUNT).all()) and self._value(distinct)
+
     def retype(self, column: str, target: StoredType) -> None:
         values = named(column) if self.count(column) else pl.lit(None)
+        if (self.types[column].family, target.family) == ("number", "text"):
+            values = values.cast(pl.String).str.replace(EMPTY_FRACTION, "")
         self._become(self.rows.with_columns(values.cast(target.native).alias(column)))
 
     def rename(self, column: str, name: str) -> None:
@@ -64,7 +71,8 @@ class FramePart(Part):
 class FolderStore(Store):
     """A run is a folder of Parquet files, published by renaming it."""
 
-    wide_types = tuple(map(_stored_type, (pl.Decimal(38, 12), pl.Float64(), pl.String())))
+    number_type, text_type = _stored_type(pl.Float64()), _stored_type(pl.String())
+    wide_types = (_stored_type(pl.Decimal(38, 12)), number_type, text_type)
     takes_any_column = True
 
     def __init__(self, folder: Path, timeout: float) -> None:

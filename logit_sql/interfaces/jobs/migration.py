@@ -4,12 +4,12 @@ Version 2 added the counts of scored rows to `runs`, and columns to the results.
 needs nothing here but a higher version, since a stored table gains whichever of the release's columns it lacks.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 from logit_sql.errors import LogitError
 from logit_sql.interfaces.jobs.columns import spelled_in
-from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
+from logit_sql.interfaces.jobs.store import Part, Stamp, Store
 from logit_sql.model.schemas import SCHEMAS, key_names
 
 FORMAT_VERSION = 2
@@ -25,35 +25,22 @@ SIGNATURES = {
 }
 
 
-def stored_version(store: Store, name: str) -> int:
-    """That of the latest run, which must not be newer than this release's."""
+def refuse_newer(store: Store, name: str) -> None:
     version = store.read(f"{name}_runs", "format_version") or FORMAT_VERSION
     if version > FORMAT_VERSION:
         raise LogitError(f"The tables of {name} were written by a newer release. Upgrade logit_sql.")
-    return version
 
 
-def migrate(part: Part, kind: str, version: int, rows: Part, own: Collection[str]) -> list[str]:
+def migrate(part: Part, kind: str, rows: Part, own: Collection[str]) -> list[str]:
     """Prepare a stored part for the rows, and say what changed beyond new columns.
 
     `own` are the rows' columns that come from this release, whatever the job.
     """
     changes = list(_move_keys_aside(part, kind)) if kind in SCHEMAS else []
-    if version == 1:
-        changes += _codes_to_text(part, {column: found for column, found in rows.types.items() if column not in own})
     for column in own:
         if spelled_in(part, column) is None:
             part.add(column, rows.types[column])
     return changes
-
-
-def _codes_to_text(part: Part, new_types: Mapping[str, StoredType]) -> Iterator[str]:
-    """Version 1 read a file's codes such as 042 as numbers, so the same job now brings text."""
-    for column, new_type in new_types.items():
-        stored = spelled_in(part, column)
-        if stored and (part.types[stored].family, new_type.family) == ("number", "text"):
-            part.retype(stored, new_type)
-            yield f"the column {stored!r} now holds text"
 
 
 def _move_keys_aside(part: Part, kind: str) -> Iterator[str]:

@@ -22,6 +22,7 @@ _FAMILIES = {
     **dict.fromkeys(("int2", "int4", "int8", "float4", "float8", "numeric"), "number"),
     **dict.fromkeys(("date", "timestamp"), "time"),
     "timestamptz": "instant",
+    "bool": "truth",
     "uuid": "text",
 }
 _ARRAY_TYPES = {
@@ -36,7 +37,8 @@ _ARRAY_TYPES = {
 
 class PostgresStore(SqlStore):
     dialect = POSTGRES
-    wide_types = (StoredType("numeric", "number"), StoredType("text", "text"))
+    number_type, text_type = StoredType("numeric", "number"), StoredType("text", "text")
+    wide_types = (number_type, text_type)
 
     def __init__(self, url: str, timeout: float) -> None:
         with running():

@@ -9,11 +9,12 @@ import polars as pl
 
 from logit_sql.api.entry import from_json
 from logit_sql.api.fit import Fit
+from logit_sql.expr.schema import Schema
 from logit_sql.interfaces.jobs import gates
 from logit_sql.interfaces.jobs.columns import conform
 from logit_sql.interfaces.jobs.job_file import FitStep
 from logit_sql.interfaces.jobs.log import Log
-from logit_sql.interfaces.jobs.migration import FORMAT_VERSION, SIGNATURES, migrate, stored_version
+from logit_sql.interfaces.jobs.migration import FORMAT_VERSION, SIGNATURES, migrate, refuse_newer
 from logit_sql.interfaces.jobs.scores import Scores, held_scores
 from logit_sql.interfaces.jobs.store import Part, Stamp, Store
 from logit_sql.model.storage import STORED_TABLES
@@ -32,7 +33,7 @@ class Recorder:
         """Whether the run was accepted, or None if it is not yet recorded. Refuses tables that are not the job's."""
         used = {kind: columns for kind, columns in SIGNATURES.items() if kind != "scores" or self.step.scoring}
         self.store.refuse_strangers(self.name, used)
-        stored_version(self.store, self.name)
+        refuse_newer(self.store, self.name)
         return self.store.read(f"{self.name}_runs", "accepted", self.log.run_id)
 
     def record(self, fit: Fit, quality_failures: Sequence[str]) -> bool:
@@ -53,7 +54,8 @@ class Recorder:
                 self._append_frame("model", stamp, pl.DataFrame({"formula": [step.formula], "model": [fit.to_json()]}))
                 store.name_current(name)
             if stamp.accepted and scores:
-                self._append("scores", stamp, scores.rows, scores.columns, own=())
+                unused = [column for column in scores.columns if not Schema(dict(fit.model.column_types)).find(column)]
+                self._append("scores", stamp, scores.rows, scores.columns, amounts=unused)
         counts = (scores.n_scored, scores.n_unscored) if scores else (None, None)
         run = pl.DataFrame([("; ".join(failures), FORMAT_VERSION, *counts)], _RUNS, orient="row")
         self._append_frame("runs", stamp, run)
@@ -74,12 +76,22 @@ class Recorder:
         with self.store.held(f"{self.name}_{kind}", frame, frame.columns) as rows:
             self._append(kind, stamp, rows, frame.columns, own=frame.columns[n_keys:])
 
-    def _append(self, kind: str, stamp: Stamp, rows: Part, columns: Sequence[str], own: Collection[str]) -> None:
+    def _append(
+        self,
+        kind: str,
+        stamp: Stamp,
+        rows: Part,
+        columns: Sequence[str],
+        own: Collection[str] = (),
+        amounts: Collection[str] = (),
+    ) -> None:
         """`own` are the columns that come from this release, and not from the user's data or choices."""
         table, fit = f"{self.name}_{kind}", self.step.name
         self.log("info", f"Writing {fit}_{kind}.", fit=fit)
-        parts, version = self.store.parts(table), stored_version(self.store, self.name)
-        for change in sorted({change for part in parts for change in migrate(part, kind, version, rows, own)}):
+        parts = self.store.parts(table)
+        for change in sorted({change for part in parts for change in migrate(part, kind, rows, own)}):
             self.log("warning", f"In {table}, {change}.", fit=fit)
-        columns = conform(self.store, table, parts, rows, columns, lambda text: self.log("warning", text, fit=fit))
+        columns = conform(
+            self.store, table, parts, rows, columns, amounts, lambda text: self.log("warning", text, fit=fit)
+        )
         self.store.insert(table, stamp, rows, columns)

@@ -8,7 +8,7 @@ from typing import Any
 
 from logit_sql.errors import LogitError, suggestion
 from logit_sql.expr.dialects import Dialect
-from logit_sql.interfaces.jobs.store import Part, Stamp, Store, StoredType
+from logit_sql.interfaces.jobs.store import AMOUNT, EMPTY_FRACTION, Part, Stamp, Store, StoredType
 
 
 class SqlPart(Part):
@@ -39,8 +39,17 @@ class SqlPart(Part):
     def survives(self, column: str, target: StoredType) -> bool:
         return self._store.survives(self.table, self._quoted(column), self.types[column].native, target.native)
 
+    def spells_amounts(self, column: str) -> bool:
+        text = f"CAST({self._quoted(column)} AS text)"
+        if self._store.execute(f"SELECT 1 FROM {self.table} WHERE {text} !~ '{AMOUNT}' LIMIT 1").fetchall():
+            return False
+        distinct = f"count(DISTINCT {_without_empty_fraction(text)}) = count(DISTINCT CAST({text} AS float8))"
+        return self._store.execute(f"SELECT {distinct} FROM {self.table}").fetchone()[0]
+
     def retype(self, column: str, target: StoredType) -> None:
         values = self._quoted(column) if self.count(column) else "NULL"
+        if (self.types[column].family, target.family) == ("number", "text"):
+            values = _without_empty_fraction(f"CAST({values} AS text)")
         self._alter(f"ALTER {self._quoted(column)} TYPE {target.native} USING CAST({values} AS {target.native})")
 
     def rename(self, column: str, name: str) -> None:
@@ -163,6 +172,10 @@ class SqlStore(Store):
                 return
         latest = f"SELECT * FROM {self.within_view(models)} ORDER BY run_time DESC LIMIT 1"
         self.execute(f"CREATE OR REPLACE VIEW {self.quoted(view)} AS {latest}")
+
+
+def _without_empty_fraction(text: str) -> str:
+    return f"regexp_replace({text}, '{EMPTY_FRACTION}', '')"
 
 
 def _stranger(kind: str, table: str) -> LogitError:

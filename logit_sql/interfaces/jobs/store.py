@@ -6,6 +6,10 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
 
+# Patterns that mean the same to every engine. A leading zero or a sixteenth digit makes a code of a number.
+AMOUNT = "^-?(0|[1-9][0-9]{0,14})([.][0-9]{1,20})?([eE][-+][0-9]{1,2})?$"
+EMPTY_FRACTION = "[.]0+$"
+
 
 class Stamp(NamedTuple):
     """The columns that every recorded row starts with."""
@@ -17,7 +21,7 @@ class Stamp(NamedTuple):
 
 class StoredType(NamedTuple):
     native: Any  # its SQL text, or a Polars type
-    family: str | None = None  # number, text, time or instant: a value keeps its meaning only within one
+    family: str | None = None  # number, text, truth, time or instant: types that can be compared
     faithful: bool = True  # false for a type that blurs or pads values even though they can be cast back
 
 
@@ -39,7 +43,12 @@ class Part(ABC):
         """Whether every value is the same after a cast to the type and back."""
 
     @abstractmethod
-    def retype(self, column: str, target: StoredType) -> None: ...
+    def spells_amounts(self, column: str) -> bool:
+        """Whether the text is all plain numbers, and none would merge with another as the code 1.10 does with 1.1."""
+
+    @abstractmethod
+    def retype(self, column: str, target: StoredType) -> None:
+        """As text, a whole number has no fraction, so that it is spelled alike whichever type it had."""
 
     @abstractmethod
     def rename(self, column: str, name: str) -> None: ...
@@ -52,6 +61,8 @@ class Part(ABC):
 class Store(ABC):
     con: Any = None
     wide_types: ClassVar[tuple[StoredType, ...]]  # tried in turn when neither side's own type holds all the values
+    number_type: ClassVar[StoredType]  # holds any AMOUNT
+    text_type: ClassVar[StoredType]  # holds any text
     takes_any_column: ClassVar[bool] = False  # whether a run may bring a column of the user's that earlier runs lack
 
     def located(self, name: str) -> str:
