@@ -97,17 +97,29 @@ class _Reader:
 
     @cached_property
     def _marks_in_head(self) -> set[str]:
-        """Columns that are not read may still show which decimal mark the file has."""
+        """Columns that are not read may still cast doubt on the decimal mark."""
         return cells.evident_marks(Cells(raw, self._missing[raw.name]).reading(False) for raw in self._grid.head())
 
     def _forms(self, found: dict[str, Reading]) -> dict[str, str]:
-        marks: set[str] = set()
+        shown: set[str] = set()  # by any column
+        settled: set[str] = set()
         if self._options.decimal:
-            marks = {self._options.decimal}
+            shown = settled = {self._options.decimal}
         elif any(reading.ambiguous for reading in found.values()):
-            marks = self._marks_in_head | cells.evident_marks(found.values())
-        usual_mark = None if self._grid.separator == ";" or "," in marks else "."
-        return {name: reading.form(name in self._codes, marks, usual_mark) for name, reading in found.items()}
+            # In a column that is not used as an amount, 1,2 may be two answers. It raises a doubt, but settles none.
+            shown = self._marks_in_head | cells.evident_marks(found.values())
+            amounts = cells.evident_marks(found[name] for name in self._used - self._codes)
+            settled = amounts if amounts == shown else set()
+        usual_mark = None if self._grid.separator == ";" or "," in shown else "."
+
+        def form(name: str, reading: Reading) -> str:
+            marks = settled if name in self._used else shown
+            # Only semicolons make it likely enough that 3.429 is thousands.
+            if not self._options.decimal and self._grid.separator != ";" and "." in (reading.marked or ""):
+                marks = marks - {","}
+            return reading.form(name in self._codes, marks, usual_mark)
+
+        return {name: form(name, reading) for name, reading in found.items()}
 
 
 def _typed(batch: dict[str, Cells], forms: dict[str, str]) -> pl.DataFrame:

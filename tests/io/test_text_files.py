@@ -352,3 +352,29 @@ def test_a_sheet_of_notes_is_not_the_data(tmp_path):
         logit_sql.fit(path, "y ~ x + z")
     path = workbook(tmp_path / "b.xlsx", First=data, Second=data[:50])
     assert row(logit_sql.fit(path, "y ~ x").statistics)["n"] == len(ROWS)
+
+
+@pytest.mark.parametrize("separator", ",\t;")
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(answers)"])
+@pytest.mark.parametrize("mark", ".,")
+def test_a_list_of_answers_does_not_decide_the_decimal_mark(tmp_path, separator, formula, mark):
+    rows = ROWS.select("y", x=(pl.col("x") + 5).round(3), answers=pl.when("flag").then(pl.lit("1,2")).otherwise(3))
+    text = rows.with_columns(x=pl.Series(f"{x:.3f}".replace(".", mark) for x in rows["x"])).write_csv(
+        separator=separator
+    )
+    with pytest.raises(LogitError, match=r"'x'.*decimal="):
+        fit_text(tmp_path, text, formula)
+    fit = fit_text(tmp_path, text, formula, decimal=mark)
+    assert column(fit.coefficients, "estimate") == pytest.approx(
+        column(logit_sql.fit(rows, formula).coefficients, "estimate")
+    )
+
+
+def test_another_amount_settles_the_decimal_mark(tmp_path):
+    rows = ROWS.select("y", "x", pay=pl.col("count") * 1000 + 1500)
+    grouped = rows.with_columns(pay=pl.Series(f"{pay:,}" for pay in rows["pay"]))
+    german = grouped.write_csv(separator=";").translate(str.maketrans(".,", ",."))
+    for text in (grouped.write_csv(), german):
+        assert_same_fit(fit_text(tmp_path, text, "y ~ x + pay"), logit_sql.fit(rows, "y ~ x + pay"))
+    with pytest.raises(LogitError, match="decimal="):
+        fit_text(tmp_path, german.replace(";", "\t"), "y ~ x + pay")
