@@ -20,6 +20,7 @@ import pyarrow.csv
 
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.levels import PADDING
+from logit_sql.io.cells import MISSING
 from logit_sql.io.header import HEAD_LINES, Row, find_grid, is_number
 from logit_sql.io.needs import Needs
 
@@ -222,15 +223,23 @@ class DelimitedFile:
 
     def _are_rows(self, lines: _Lines, span: range) -> bool:
         """Whether lines that quotes join into one row are most likely rows of their own."""
-        typical = self.grid.first_rows[0] if self.grid.first_rows else []
-        numeric = [i for i, cell in enumerate(typical) if is_number(cell)]
+        width, numeric, widths = self.grid.width, self.grid.numeric, self.grid.widths
 
         def is_row(cells: list[str]) -> bool:
-            has_numbers = not numeric or any(is_number(cell.strip()) for i, cell in enumerate(cells) if i in numeric)
-            return len(cells) == self.grid.width and has_numbers
+            values = [cells[i].strip() for i in numeric if i < len(cells)]
+            if numeric and not any(map(is_number, values)):
+                return False
+            if len(cells) >= width:
+                return len(cells) == width
+            # A short row is easier to mistake for a line of prose, so more is asked of it.
+            is_usual = len(cells) in widths or len(values) == len(numeric) > 0
+            return len(cells) > 1 and is_usual and all(is_number(value) or value in MISSING for value in values)
 
-        later = [is_row(lines.loosely(i, csv.QUOTE_NONE)) or is_row(lines.loosely(i)) for i in span[1:]]
-        return len(lines.loosely(span[0], csv.QUOTE_NONE)) >= self.grid.width and sum(later) > len(later) / 2
+        filled = [i for i in span[1:] if lines.lines[i].strip(PADDING)]
+        n_rows = sum(is_row(lines.loosely(i, csv.QUOTE_NONE)) or is_row(lines.loosely(i)) for i in filled)
+        # A cell with a line break leaves its first line short, unless it is the last cell.
+        opening = len(lines.loosely(span[0], csv.QUOTE_NONE))
+        return (opening >= width or opening in widths or n_rows > 2) and n_rows > len(filled) / 2
 
     def _wrong_width(self, line: int, n_fields: int) -> LogitError:
         separator, size = self.grid.separator, len(self.grid.names)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,17 @@ class Grid:
 
     def head(self) -> pl.DataFrame:
         return pl.DataFrame([pl.Series(n, _column(self.first_rows, i), pl.String) for i, n in enumerate(self.names)])
+
+    @cached_property
+    def widths(self) -> set[int]:
+        """Those of the first rows."""
+        return set(map(len, self.first_rows))
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        """The columns that are mostly numbers in the first rows."""
+        columns = ([cell for cell in _column(self.first_rows, i) if cell not in MISSING] for i in range(self.width))
+        return [i for i, values in enumerate(columns) if sum(map(is_number, values)) > len(values) / 2]
 
     @property
     def has_numbers(self) -> bool:

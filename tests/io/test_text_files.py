@@ -378,3 +378,19 @@ def test_another_amount_settles_the_decimal_mark(tmp_path):
         assert_same_fit(fit_text(tmp_path, text, "y ~ x + pay"), logit_sql.fit(rows, "y ~ x + pay"))
     with pytest.raises(LogitError, match="decimal="):
         fit_text(tmp_path, german.replace(";", "\t"), "y ~ x + pay")
+
+
+@pytest.mark.parametrize("header", ["y\tx\tnote", "y\tx\tnote\tmore", "flag\tkind\tnote"])
+@pytest.mark.parametrize("closing", [5, 60])
+def test_stray_quotes_do_not_swallow_short_rows(tmp_path, chunks, header, closing):
+    outcome, predictor, *_ = header.split()
+    lines = ROWS.select(outcome, predictor).write_csv(separator="\t", include_header=False).splitlines()
+    lines[3] += '\t"big baby'
+    lines[closing] += '\tlength 19"'
+    with pytest.raises(LogitError, match=r"Line 5 .* quote"):
+        fit_text(tmp_path, "\n".join([header, *lines]), f"{outcome} ~ {predictor}")
+
+
+def test_a_note_of_several_lines_among_short_rows(tmp_path, chunks):
+    text = replaced(LINES, at20='"seen on\n3, 4 and 5 May\n1, or 2, times"').replace(",café", "")
+    assert_same_fit(fit_text(tmp_path, text), logit_sql.fit(ROWS, FORMULA))
