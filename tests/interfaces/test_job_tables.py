@@ -246,3 +246,25 @@ def test_a_database_in_another_encoding(warehouse, postgres_url, monkeypatch, en
         monkeypatch.setenv("WAREHOUSE", url)
         assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
         assert con.execute("SELECT count(*) FROM churn_coefficients WHERE level LIKE 'naïve%'").fetchone() == (2,)
+
+
+@only("duckdb", "files")
+@pytest.mark.parametrize(("formula", "more"), [("y ~ x", 'group_by = "site"'), ("y ~ z + C(site):x", "")])
+def test_the_shift_gate_knows_codes_that_were_numbers(warehouse, capsys, formula, more):
+    warehouse.write(f"{more}\ngates = {{ max_coefficient_shift = 0.2 }}", "keep = []", formula=formula)
+    site = pl.col("count") % 2
+    codes = ROWS.with_columns(site=pl.format("0{}", site))
+    nights = [(ROWS.with_columns(site=site), 0), (codes.with_columns(-pl.col("x")), 3), (codes, 0)]
+    for run_id, (rows, status) in enumerate(nights):
+        warehouse.load(rows)
+        assert warehouse.run(str(run_id)) == status
+    assert "moved by" in capsys.readouterr().err
+
+
+@only("files")
+def test_the_shift_gate_fails_if_it_can_compare_nothing(warehouse, capsys):
+    warehouse.write('group_by = "site"\ngates = { max_coefficient_shift = 9 }', formula="y ~ x")
+    for site, status in (("a", 0), ("b", 3)):
+        warehouse.load(ROWS.with_columns(site=pl.lit(site)))
+        assert warehouse.run(site) == status
+    assert "no coefficient could be compared" in capsys.readouterr().err

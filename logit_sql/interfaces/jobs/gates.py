@@ -1,6 +1,8 @@
 """The conditions that a model must meet to become the current one."""
 
+import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -10,6 +12,7 @@ from logit_sql.api.fit import Fit
 from logit_sql.errors import listing
 from logit_sql.interfaces.jobs.scores import Scores
 
+_Label = tuple[Any, ...]  # group keys, outcome and term
 _UNSCORED_MARGIN = Fraction(5, 100)
 
 
@@ -34,18 +37,36 @@ def shift_failures(fit: Fit, current: Fit | None, gates: Mapping[str, Any]) -> I
     """Terms that only one of the two models has an estimate for are not compared."""
     if current is None or "max_coefficient_shift" not in gates:
         return
-
-    def estimates(of: Fit) -> dict[tuple[Any, ...], float]:
-        frame = of.frame("coefficients").filter(pl.col("estimate").is_not_null())
-        labels = [*frame.columns[: len(of.model.groups.keys)], "outcome", "term"]
-        return dict(zip(frame[labels].rows(), frame["estimate"]))
-
-    before = estimates(current)
-    shifts = {label: abs(value - before[label]) for label, value in estimates(fit).items() if label in before}
-    worst = max(shifts, key=lambda label: shifts[label], default=None)
-    if worst is not None and shifts[worst] > gates["max_coefficient_shift"]:
-        limit = gates["max_coefficient_shift"]
+    before, now = _estimates(current), _estimates(fit)
+    # A file's code 01 is the number 1 to an earlier release, and 10 is text only on a day that also brings 01.
+    respelled = {_by_value(label): value for label, value in before.items() if label not in now}
+    earlier = {label: before[label] if label in before else respelled.get(_by_value(label)) for label in now}
+    shifts = {label: abs(now[label] - value) for label, value in earlier.items() if value is not None}
+    worst, limit = max(shifts, key=lambda label: shifts[label], default=None), gates["max_coefficient_shift"]
+    if worst is None:
+        yield (
+            "max_coefficient_shift: no coefficient could be compared, since the current model has other terms or "
+            "groups. To accept this model, run once without the gate"
+        )
+    elif shifts[worst] > limit:
         yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {limit}"
+
+
+def _estimates(fit: Fit) -> dict[_Label, float]:
+    frame = fit.frame("coefficients").filter(pl.col("estimate").is_not_null())
+    labels = [*frame.columns[: len(fit.model.groups.keys)], "outcome", "term"]
+    return dict(zip(frame[labels].rows(), frame["estimate"]))
+
+
+def _by_value(label: _Label) -> _Label:
+    """The label with its codes as numbers, including the levels in a term such as plan[01]:x."""
+    *codes, term = label
+    return tuple(map(_number_or_text, (*codes, *re.split(r"[][]", term))))
+
+
+def _number_or_text(code: Any) -> Decimal | str:
+    text = str(code).lower() if isinstance(code, bool) else str(code)
+    return Decimal(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", text) else text
 
 
 def unscored_failures(fit: Fit, scores: Scores, gates: Mapping[str, Any]) -> Iterator[str]:
