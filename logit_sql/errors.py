@@ -1,5 +1,8 @@
 """Refusals, warnings and the wording they share."""
 
+import inspect
+import unicodedata
+import warnings
 from collections.abc import Iterable
 
 
@@ -53,3 +56,18 @@ def plural(count: float, noun: str) -> str:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Control characters spelled out, so that data cannot drive a terminal."""
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if c not in keep and unicodedata.category(c) in hidden else c for c in text)
+
+
+def warn_caller(message: str) -> None:
+    """Raise a LogitWarning at the line that called into the package, however deep the call has gone."""
+    inside = ("logit_sql", "functools", "contextlib")  # cached properties and context managers add frames
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in inside:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), LogitWarning, stacklevel=level)

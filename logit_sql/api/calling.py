@@ -1,14 +1,11 @@
-"""What every public call shares: how its keywords are read, and where its warnings point."""
+"""What every public call shares: how its keywords are read."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from logit_sql.errors import LogitWarning
 from logit_sql.options import Argument, checked_arguments
-from logit_sql.report.wording import printable
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -29,11 +26,3 @@ def suggests_keywords(function: Function) -> Function:
 def given(arguments: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """The named arguments that are not None. Passing `locals()` saves writing a long signature out again."""
     return {name: arguments[name] for name in names if arguments[name] is not None}
-
-
-def warn_caller(message: str) -> None:
-    """Raise a LogitWarning at the line that called into the package, however deep the call has gone."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "logit_sql":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), LogitWarning, stacklevel=level)

@@ -57,7 +57,7 @@ CHECKS = {
     "outliers": Check(assumptions.outliers, {}, True),
     "linearity": Check(assumptions.linearity),
     "proportional_odds": Check(brant.proportional_odds),
-    "sample_size": Check(assumptions.sample_size, {}, True),
+    "sample_size": Check(assumptions.sample_size),
     "publication_table": Check(publication.publication_table),
     "interpret": Check(interpretation.interpretation_table, {}, True),
 }

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from logit_sql.api.calling import given, suggests_keywords, warn_caller
+from logit_sql.api.calling import given, suggests_keywords
 from logit_sql.api.fit import Fit
 from logit_sql.api.methods.base import to_arrow
 from logit_sql.api.typedefs import (
@@ -23,7 +23,7 @@ from logit_sql.api.typedefs import (
     Values,
 )
 from logit_sql.design.levels import NotBinary
-from logit_sql.errors import LogitError
+from logit_sql.errors import LogitError, warn_caller
 from logit_sql.estimation import hints
 from logit_sql.estimation.fitting import fit_table
 from logit_sql.estimation.tables import coefficient_table

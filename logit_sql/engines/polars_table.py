@@ -89,6 +89,9 @@ class PolarsTable(Table):
     row_number: str | None = None  # a column that only coded rows have
     row_groups: Callable[[], list[int]] | None = None  # where each starts, in Parquet files
     native: Callable[[pl.LazyFrame], Any] = lambda lazy: lazy
+    # In place of `native`: adds new columns to the user's own object, or to its rows at some positions.
+    attach: Callable[[pl.DataFrame, pl.Series | None], Any] | None = None
+    positions: pl.LazyFrame | None = None  # of the rows that `subset` chose
     verify: Callable[[], None] = lambda: None  # raises if the files behind the rows have changed
 
     @classmethod
@@ -151,7 +154,9 @@ class PolarsTable(Table):
         lazy = self.lazy.with_columns(**aliases).filter(expr).drop(*aliases)
         with reading(f"The subset {condition!r} cannot be applied"):
             lazy.collect_schema()
-        return replace(self, lazy=lazy, filtered=True)
+        position = f"{self.schema.prefix}position"
+        positions = self.lazy.with_columns(**aliases).with_row_index(position).filter(expr).select(named(position))
+        return replace(self, lazy=lazy, filtered=True, positions=positions)
 
     def doubled(self, name: str) -> "PolarsTable":
         return replace(
@@ -240,4 +245,7 @@ class PolarsTable(Table):
         # with_columns, unlike select, gives a constant column the frame's height.
         lazy = lazy.with_columns(**dict(zip(columns, exprs))).select(map(named, [*kept, *columns]))
         with reading():
+            if keep and self.attach:
+                positions = None if self.positions is None else self.positions.collect().to_series()
+                return self.attach(lazy.collect()[:, len(kept) :], positions)
             return self.native(lazy) if keep else lazy

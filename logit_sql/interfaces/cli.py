@@ -18,14 +18,13 @@ from logit_sql.api.checks import CHECKS
 from logit_sql.api.entry import quiet_fit, warn
 from logit_sql.api.scoring import score
 from logit_sql.design.factors import to_number
-from logit_sql.errors import LogitError, LogitWarning, first_line
+from logit_sql.errors import LogitError, LogitWarning, first_line, printable
 from logit_sql.interfaces import output
 from logit_sql.interfaces.progress import progress_bar
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.model.storage import STORED_TABLES
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options
 from logit_sql.report.summary import SCALE, summary
-from logit_sql.report.wording import printable
 
 _CHECK_ARGUMENTS = {name: argument for check in CHECKS.values() for name, argument in check.arguments.items()}
 _INTERRUPTED = 130

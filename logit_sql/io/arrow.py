@@ -50,15 +50,25 @@ def _unique_names(names: Sequence[str], needs: Needs) -> list[str]:
     return needs.shown(list(dict.fromkeys(names)))
 
 
+def _rows_at(table: pa.Table, positions: pl.Series) -> pa.Table:
+    def taken(values: pa.ChunkedArray) -> pa.ChunkedArray:
+        try:
+            return values.take(positions.to_arrow())
+        except pa.ArrowNotImplementedError:  # Arrow cannot take from its view types, which Polars can
+            return pl.Series(values).gather(positions).to_arrow().cast(values.type)
+
+    return pa.table([taken(values) for values in table.columns], table.schema)
+
+
 def from_table(table: pa.Table, needs: Needs) -> PolarsTable:
     names = _unique_names(table.column_names, needs)
     used = table.select(replace(needs, carry_others=False).read(names))
 
-    def with_new_columns(lazy: pl.LazyFrame) -> pa.Table:
-        new = lazy.collect()[:, used.num_columns :].to_arrow()
-        return pa.table([*table.columns, *new.columns], pa.schema([*table.schema, *new.schema]))
+    def with_new_columns(added: pl.DataFrame, positions: pl.Series | None) -> pa.Table:
+        new, old = added.to_arrow(), table if positions is None else _rows_at(table, positions)
+        return pa.table([*old.columns, *new.columns], pa.schema([*table.schema, *new.schema]))
 
-    return PolarsTable.of(to_frame(used), names, native=with_new_columns).declaring(_orders(used))
+    return PolarsTable.of(to_frame(used), names, attach=with_new_columns).declaring(_orders(used))
 
 
 def _plain(series: Any) -> Any:
@@ -90,10 +100,11 @@ def from_pandas(frame: Any, needs: Needs) -> PolarsTable:
             if not series.cat.ordered and not (categories.dtype.kind in "iuf" and categories.is_monotonic_increasing):
                 unordered.append(name)
 
-    def with_new_columns(lazy: pl.LazyFrame) -> Any:
-        return frame.assign(**{s.name: s.to_numpy() for s in lazy.collect()[:, len(columns) :]})
+    def with_new_columns(added: pl.DataFrame, positions: pl.Series | None) -> Any:
+        old = frame if positions is None else frame.iloc[positions.to_numpy()]
+        return old.assign(**{s.name: s.to_numpy() for s in added})
 
-    return PolarsTable.of(to_frame(pa.table(columns)), names, native=with_new_columns).declaring(orders, unordered)
+    return PolarsTable.of(to_frame(pa.table(columns)), names, attach=with_new_columns).declaring(orders, unordered)
 
 
 def from_dataset(dataset: Any, needs: Needs) -> PolarsTable:

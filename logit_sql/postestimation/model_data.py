@@ -1,6 +1,5 @@
 """A model together with rows to check it on: those of its fit, or others that the user gave."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -15,7 +14,7 @@ from logit_sql.design.factors import Groups
 from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
-from logit_sql.errors import LogitError, LogitWarning, SourceChanged, listing, plural
+from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
 from logit_sql.estimation.record import Estimation
 from logit_sql.expr.nodes import ONE, Expr, columns_in, is_null, walk, where
@@ -174,7 +173,7 @@ class ModelData:
             raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
         if self._n_unscored:
             message = f"The check left out {plural(self._n_unscored, 'row')} with {_WHY_UNSCORED}."
-            warnings.warn(message, LogitWarning, stacklevel=2)
+            warn_caller(message)
         others = [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra]
         inputs = inputs_of(self.model.design, self.model.outcome, others)
         return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster)

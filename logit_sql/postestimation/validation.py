@@ -1,6 +1,5 @@
 """Cross-validation: each fold is scored by a fit to the others."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import polars as pl
 
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.rows import Steps, ask, together
-from logit_sql.errors import LogitError, LogitWarning, plural
+from logit_sql.errors import LogitError, plural, warn_caller
 from logit_sql.estimation.fitting import estimate
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, indicator, where
 from logit_sql.families.base import predicted_class
@@ -74,7 +73,7 @@ def cross_validation(analysis: ModelData, folds: int = 5) -> pl.DataFrame:
             f"cross_validation left out {plural(n_lost, 'row')} that the other folds cannot score: they lack "
             "the row's level, predict it perfectly (separation), or are too few to fit."
         )
-        warnings.warn(message, LogitWarning, stacklevel=2)
+        warn_caller(message)
     weight = np.where(model.fitted, model.class_weights.sum(axis=1), np.nan)
     columns = {
         f"{part}_{name}": mean_loss(values, total)

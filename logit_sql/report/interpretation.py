@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from logit_sql.design.design import DesignColumn
-from logit_sql.errors import listing, plural
+from logit_sql.errors import listing, plural, printable
 from logit_sql.expr.nodes import Expr, const
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import OK, Model
@@ -296,7 +296,7 @@ def _as_text(found: list[Section]) -> str:
 def interpretation(model: Model, analysis: ModelData | None = None) -> str:
     findings, parts = Findings(model, analysis), []
     for group in wording.shown_groups(model):
-        parts += [f"== {wording.printable(model.groups.describe(group))} =="] if model.groups.keys else []
+        parts += [f"== {printable(model.groups.describe(group))} =="] if model.groups.keys else []
         parts.append(_as_text(sections(findings, group)))
     return "\n\n".join([*parts, wording.groups_left_out(model)]).strip()
 

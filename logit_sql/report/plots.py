@@ -82,6 +82,8 @@ def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, 
     rows = wording.rows_of(model, frame, group)
     for k, outcome in enumerate(class_labels(model)):
         own = [row for row in rows if row["outcome"] == outcome]
+        if not own:  # the group lacks this class
+            continue
         numbers = [name for name in frame.columns[len(model.groups.keys) :] if name != "outcome"]
         yield (f"C{k}", shortened(outcome or "", 30), {n: np.array([row[n] for row in own], float) for n in numbers})
 
@@ -97,9 +99,12 @@ def _roc(analysis: ModelData) -> Panel:
     def panel(axes: Any, group: int) -> None:
         axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
         handles = []
-        for (colour, name, c), (_, _, s) in zip(_by_class(model, points, group), _by_class(model, summary, group)):
+        areas = {colour: s["auc"][0] for colour, _, s in _by_class(model, summary, group)}
+        for colour, name, c in _by_class(model, points, group):
             (line,) = axes.plot(c["false_positive_rate"], c["true_positive_rate"], color=colour)
-            handles += [(line, f"{name + ': ' if name else ''}AUC {s['auc'][0]:.3f}")] * bool(np.isfinite(s["auc"][0]))
+            handles += [(line, f"{name + ': ' if name else ''}AUC {areas[colour]:.3f}")] * bool(
+                np.isfinite(areas[colour])
+            )
         axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
         _legend(axes, handles, loc="lower right")
 
@@ -148,6 +153,8 @@ def _curve(analysis: ModelData, variable: str | None = None) -> Panel:
     def panel(axes: Any, group: int) -> None:
         handles, sizes = [], 8 + 70 * found.n[group] / max(found.n[group].max(), 1)
         for k, outcome in enumerate(class_labels(model)):
+            if outcome is not None and not model.family.present[group, k]:
+                continue
             middle, low, high = (found.fitted[name][group, k] for name in ("estimate", "conf_low", "conf_high"))
             if found.levels is None:
                 axes.fill_between(found.x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from logit_sql.errors import printable
 from logit_sql.model.model import OK, Model
 from logit_sql.report import wording
 from logit_sql.report.html import Grid, render
@@ -56,9 +57,7 @@ def as_html(model: Model, frame: pl.DataFrame) -> str:
 
 def as_markdown(model: Model, frame: pl.DataFrame) -> str:
     def line(cells: list[str]) -> str:
-        plain = [
-            wording.printable(cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") for cell in cells
-        ]
+        plain = [printable(cell).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") for cell in cells]
         return "| " + " | ".join(re.sub(r"([\\`*_\[\]|~$])", r"\\\1", cell) for cell in plain) + " |"
 
     (header, *body), n_left = _whole(model, frame)

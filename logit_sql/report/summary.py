@@ -3,12 +3,12 @@
 import textwrap
 
 from logit_sql.design.design import term_label
-from logit_sql.errors import listing, plural
+from logit_sql.errors import listing, plural, printable
 from logit_sql.model.model import OK, Model
 from logit_sql.options import Argument
 from logit_sql.report import wording
 from logit_sql.report.findings import Findings
-from logit_sql.report.wording import Figures, Row, p_clause, p_figure, percent, printable
+from logit_sql.report.wording import Figures, Row, p_clause, p_figure, percent
 
 SCALE = Argument("text", "show odds ratios or coefficients", ("odds_ratios", "coefficients"))
 _MOST_WARNINGS = 12

@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from logit_sql.errors import printable
 from logit_sql.model.model import Model
 
 MOST_GROUPS_SHOWN = 10
 _MOST_DECIMALS = 10
 Row = dict[str, Any]
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Control characters spelled out, so that data cannot drive a terminal."""
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if c not in keep and unicodedata.category(c) in hidden else c for c in text)
 
 
 def shortened(text: str, most: int = 60) -> str:

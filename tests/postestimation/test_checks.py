@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import MODELS, assert_same, column, frame, generated, put_duckdb, row
 from scipy import stats
@@ -269,3 +270,34 @@ def test_a_changed_source_is_noticed(con, data, change, pushdown):
 def test_a_check_that_is_not_defined_is_refused_by_name(data, model, name):
     with pytest.raises(LogitError, match=f"does not apply to a {model} model"):
         logit_sql.fit(data, f"{MODELS[model]} ~ x", model=model).table(name)
+
+
+@pytest.mark.parametrize("subset", ["KIND = 'b'", "true", pl.col("x") > pl.col("x").mean()])
+def test_residuals_of_a_subset_keep_the_kind_of_rows_given(data, subset):
+    expected = logit_sql.fit(data, "y ~ x", subset=subset).residuals()
+    for table in (data.to_arrow(), pa.table(data)):  # the second has view types
+        found = logit_sql.fit(table, "y ~ x", subset=subset).residuals()
+        assert found.select(data.columns).schema == table.schema
+        assert_same(found, expected)
+    labelled = data.to_pandas().set_index("z", drop=False)
+    found = logit_sql.fit(labelled, "y ~ x", subset=subset).residuals()
+    assert found.index.tolist() == expected["z"].to_list()
+    assert_same(pl.from_pandas(found), expected)
+
+
+@pytest.mark.parametrize("model", ["multinomial", "ordinal"])
+def test_the_sample_size_of_a_loaded_weighted_model(data, model):
+    fit = logit_sql.fit(data, f"{MODELS[model]} ~ x", model=model, sampling_weights="survey", subset="z > 2")
+    loaded = logit_sql.from_json(fit.to_json())
+    assert_same(loaded.sample_size(data=data), fit.sample_size())
+    with pytest.raises(LogitError, match="holds others"):
+        loaded.sample_size(data=data.head(300))
+
+
+def test_a_checks_warning_points_at_the_caller(data):
+    rows = data.with_columns(kind=pl.when(pl.int_range(pl.len()) == 0).then(pl.lit("rare")).otherwise("kind"))
+    usual, with_rare = (logit_sql.fit(source, "y ~ x + kind") for source in (data, rows))
+    with pytest.warns(logit_sql.LogitWarning, match="left out") as caught:
+        usual.classification(data=rows)
+        with_rare.cross_validation()
+    assert [warning.filename for warning in caught] == [__file__] * 2

@@ -177,3 +177,13 @@ def test_a_model_without_summaries_of_its_columns_is_still_explained(data, model
     assert "Where z = 0, kind = b" in told(older) and "Fit the model again for t" in str(older)
     assert "kind[b] at z = 0" in older.plot("forest").to_bytes("svg").decode()
     assert_same(older.marginal_effects(data=data).select([0, 1]), fit.marginal_effects().select([0, 1]))
+
+
+@pytest.mark.parametrize("model", ["multinomial", "ordinal"])
+def test_a_group_that_lacks_a_class_is_drawn_without_it(data, tmp_path, model):
+    rows = data.filter(~pl.col("flag") | (pl.col("grade") != 5))
+    fit = logit_sql.fit(rows, "grade ~ x", model=model, group_by="flag")
+    for kind in KINDS[1:]:
+        legends = [axes.get_legend().get_texts() for axes in fit.plot(kind).figure.axes]
+        assert [any(text.get_text().startswith("5") for text in texts) for texts in legends] == [True, False]
+    fit.report(tmp_path / "a.html")

@@ -150,7 +150,8 @@ class AssumptionMethods(FitBase):
         Parameters
         ----------
         data, con : optional
-            Every check takes them, but this one reads no rows.
+            The rows that were fitted, given as to `logit_sql.fit`. Only a loaded model with `sampling_weights` and
+            several classes needs them.
 
         Returns
         -------

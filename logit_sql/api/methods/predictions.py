@@ -8,7 +8,7 @@ from typing import Literal, Unpack, overload
 import polars as pl
 import pyarrow as pa
 
-from logit_sql.api.calling import given, suggests_keywords, warn_caller
+from logit_sql.api.calling import given, suggests_keywords
 from logit_sql.api.methods.base import FitBase
 from logit_sql.api.scoring import polars_expression, scorable, score
 from logit_sql.api.typedefs import (
@@ -29,7 +29,7 @@ from logit_sql.api.typedefs import (
     Value,
     Values,
 )
-from logit_sql.errors import LogitError, listing
+from logit_sql.errors import LogitError, listing, warn_caller
 from logit_sql.expr.nodes import fold
 from logit_sql.expr.to_sql import SCORING_DIALECTS, to_one_sql
 from logit_sql.io.source import Source

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from logit_sql.report.wording import printable
+from logit_sql.errors import printable
 
 
 @dataclass
