@@ -28,7 +28,7 @@ class Needs:
     fitted: Mapping[str, ColumnType] = field(default_factory=dict)  # when scoring, the columns as the fit read them
     codes: tuple[str, ...] = ()  # columns whose values only name levels, groups or clusters
     numbers: tuple[str, ...] = ()  # columns that are computed with
-    attended: tuple[str, ...] = ()  # columns that a subset chooses rows by, or that the formula takes out
+    attended: tuple[str, ...] = ()  # columns that are not terms, or whose codes I(x) asks for as they are
 
     @classmethod
     def of(cls, formula: str, options: Options) -> "Needs":
@@ -40,7 +40,7 @@ class Needs:
             parsed.has_dot,
             codes=_codes(parsed, options, numbers),
             numbers=numbers,
-            attended=(*in_subset, *(parsed.mentions.keys() - parsed.columns)),
+            attended=(*({*in_subset, *parsed.mentions} - {*parsed.columns, *numbers}), *_as_they_are(parsed)),
         )
 
     @property
@@ -79,6 +79,11 @@ def _computed_with(formula: Formula, options: Options) -> tuple[str, ...]:
     counts = [options.weights, options.sampling_weights, options.trials]
     events = formula.outcome.columns if options.trials else []
     return (*columns_in([node for node in walk(exprs) if node.op == "number"]), *filter(None, counts), *events)
+
+
+def _as_they_are(formula: Formula) -> list[str]:
+    variables = (formula.outcome, *formula.predictors)
+    return [variable.columns[0] for variable in variables if variable.expr.op == "number"]
 
 
 def _codes(formula: Formula, options: Options, numbers: Sequence[str]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ from logit_sql.options import Options
 READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 _CHUNK = 4_000_000  # cells, which the library holds as Python objects
 _STORED_AS = {"string": pl.String, "int8": pl.Int64, "int16": pl.Int64, "int32": pl.Int64}
+_ANSWER_CODE = re.compile(r"9+[6-9]|8{2,}|7{2,}|9{2,}\.9+")
+_NO_ANSWER = re.compile(
+    r"(?:(?:system|user)[- ])?missing(?: data| values?)?|refus(?:ed|al)(?: to answer)?|declined to answer|unknown"
+    r"|(?:do not|don['’]?t) know|no (?:answer|response|data)|inapplicable|dk|n/?a"
+    r"|not (?:applicable|answered|ascertained|asked|available|known|recorded|reported|stated)",
+    re.IGNORECASE,
+)
 
 Labels = Mapping[Any, str]
 
@@ -100,16 +108,24 @@ def read_stat_files(paths: Sequence[Path], needs: Needs, options: Options) -> Po
         for columns in file_batches
     )
     frame = Spool.of(cleaned, pl.DataFrame(schema=dict.fromkeys(names, pl.Null)))
-    types = {}
+    types, amounts = {}, {}
     for name in (name for name in names if labels[name]):
         seen = frame.lazy().select(named(name).drop_nulls().unique()).collect(engine="streaming").to_series()
-        if not seen.dtype.is_temporal() and _is_categorical(name, seen, labels[name], needs):
+        if seen.dtype.is_temporal():
+            continue
+        if _is_categorical(name, seen, labels[name], needs):
             levels = _levels(seen.sort().to_list(), labels[name])
             codes = pl.Series(list(levels), dtype=seen.dtype, strict=False)
             as_text = named(name).replace_strict(codes, list(levels.values()), default=None, return_dtype=pl.String)
             frame = frame.with_columns(as_text)
             types[name] = ColumnType("text", "labelled", tuple(levels.values()), codes=tuple(map(spelled, levels)))
-    return PolarsTable.of(frame, all_names).describing(types).trimmed()
+        elif needs.used([name]) and not needs.as_fitted(name) and not matching(needs.attended, [name]):
+            amounts[name] = seen
+    table = PolarsTable.of(frame, all_names).describing(types).trimmed()
+    if options.null_values is None or options.null_values:  # an empty list says that no code means missing
+        for name, seen in amounts.items():
+            _refuse_answer_codes(table, name, _answer_codes(seen.sort().to_list(), labels[name]), options.subset)
+    return table
 
 
 def _add_labels(known: dict[Any, str], more: Labels, name: str, path: Path) -> None:
@@ -136,19 +152,33 @@ def _is_categorical(name: str, seen: pl.Series, labels: Labels, needs: Needs) ->
     if matching(needs.numbers, [name]) or seen.is_empty():
         return False
     is_labelled = seen.cast(pl.Float64).is_in([float(code) for code in labels])
-    if is_labelled.all() or (is_labelled.any() and matching(needs.codes, [name])):
-        return True
-    if needs.used([name]) and not matching(needs.attended, [name]):
-        _refuse_answer_codes(name, seen.filter(is_labelled).sort().to_list(), seen.filter(~is_labelled), labels)
-    return False
+    return is_labelled.all() or (is_labelled.any() and bool(matching(needs.codes, [name])))
 
 
-def _refuse_answer_codes(name: str, labelled: Sequence[float], others: pl.Series, labels: Labels) -> None:
+def _answer_codes(seen: Sequence[float], labels: Labels) -> Labels:
+    """The codes that seem to stand for no answer, by their label or by lying apart from the amounts."""
+    unlabelled = [value for value in seen if value not in labels]
+    amounts = unlabelled or [value for value in seen if not _ANSWER_CODE.fullmatch(spelled(value))] or seen
+
+    def lies_apart(code: float) -> bool:
+        if code in (8, 9):  # these may also end a scale, so the gap must be wider
+            return code > amounts[-1] + 2
+        return code < 0 <= amounts[0] or (code > amounts[-1] + 1 and bool(_ANSWER_CODE.fullmatch(spelled(code))))
+
+    labelled = (code for code in seen if code in labels)
+    return {code: labels[code] for code in labelled if _NO_ANSWER.fullmatch(labels[code]) or lies_apart(code)}
+
+
+def _refuse_answer_codes(table: PolarsTable, name: str, codes: Labels, subset: Any) -> None:
     """Surveys code "refused" as -9 or 99, which must not be fitted as an amount."""
-    low, high = others.to_numpy().min(), others.to_numpy().max()
-    for code in labelled:
-        if code < 0 <= low or (code > high + 1 and re.fullmatch("9+[6-9]|8{2,}|7{2,}", spelled(code))):
-            raise LogitError(
-                f"{name!r} holds amounts, but also {spelled(code)}, labelled {labels[code]!r}. If that means missing, "
-                f"list it in null_values; otherwise write I({name}) for a number or C({name}) for levels."
-            )
+    if codes and subset is not None:
+        with suppress(LogitError, pl.exceptions.PolarsError):  # a faulty subset is reported when it is applied
+            kept = table.subset(subset).lazy.select(named(name).unique()).collect(engine="streaming").to_series()
+            codes = {code: codes[code] for code in kept if code in codes}
+    if codes:
+        code = min(codes)
+        raise LogitError(
+            f"{name!r} holds amounts, but also {spelled(code)}, labelled {codes[code]!r}. If that means missing, list "
+            f"it in null_values; otherwise write C({name}) for levels, or I({name}) to use it as a number (in other arithmetic, "
+            "give null_values=[])."
+        )

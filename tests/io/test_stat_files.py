@@ -109,3 +109,34 @@ def test_damaged_files_and_files_that_disagree(saved):
     path.write_bytes(path.read_bytes()[:-2000])
     with pytest.raises(LogitError, match="part1"):
         logit_sql.fit(path, "y ~ x")
+
+
+@pytest.mark.parametrize(("code", "label"), [(9, "Missing"), (9, "keine Angabe"), (2, "Don't know")])
+def test_a_missing_code_beside_0_and_1(saved, code, label):
+    clean = ROWS.with_columns(smoke=pl.when(pl.col("x") < 1).then((pl.col("size") > 1).cast(int)))
+    path = saved(clean.fill_null(code), smoke={code: label})
+    with pytest.raises(LogitError, match=f"{code}, labelled"):
+        logit_sql.fit(path, "y ~ smoke")
+    assert_same_fit(logit_sql.fit(path, "y ~ smoke", null_values=[label]), logit_sql.fit(clean, "y ~ smoke"))
+
+
+@pytest.mark.parametrize("others", [{}, SIZES])
+def test_only_plain_words_keep_a_missing_code(saved, others):
+    rows = ROWS.with_columns(size=pl.when(pl.col("x") > 1).then(999).otherwise("size"))
+    path = saved(rows, size=others | {999: "Refused"})
+    for formula in ("y ~ log(size)", "y ~ size + I(size^2)", "y ~ x + offset(size)"):
+        for options in ({}, {"subset": "size > 1"}, {"null_values": [-1]}):
+            with pytest.raises(LogitError, match="999, labelled 'Refused'"):
+                logit_sql.fit(path, formula, **options)
+    with pytest.raises(LogitError, match="999, labelled 'Refused'"):
+        logit_sql.fit(path, "y ~ x", weights="size")
+    assert_same_fit(logit_sql.fit(path, "y ~ I(size)"), logit_sql.fit(rows, "y ~ I(size)"))
+    assert_same_fit(logit_sql.fit(path, "y ~ log(size)", null_values=[]), logit_sql.fit(rows, "y ~ log(size)"))
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 9), (-3, 3)])
+def test_the_ends_of_a_scale_are_not_missing_codes(saved, low, high):
+    rows = ROWS.with_columns(size=pl.int_range(pl.len()) % (high - low + 1) + low)
+    for codes in ((low, high), range(low, high + 1)):
+        path = saved(rows, size={code: f"step {code}" for code in codes})
+        assert_same_fit(logit_sql.fit(path, "y ~ I(size^2)"), logit_sql.fit(rows, "y ~ I(size^2)"))
