@@ -84,7 +84,6 @@ class DelimitedFile:
         if grid is None:
             raise LogitError(f"The file {str(path)!r} is empty.")
         self.grid = grid
-        self.last_row: list[str] = []  # once all have been read
 
     @contextmanager
     def _opened(self) -> Iterator[IO[str]]:
@@ -119,8 +118,6 @@ class DelimitedFile:
                     frame = self._split("\n".join([*self._mended(lines, before), "", ""]), positions)[:-1]
                     n_lines = len(lines.lines)
                 before += n_lines
-                last_line = chunk.rstrip(f'{PADDING}"{self.grid.separator}').rpartition("\n")[2]
-                self.last_row = last_line.split(self.grid.separator) if last_line else self.last_row
                 yield frame.get_columns()[: len(positions)]
 
     def _split(self, text: str, positions: Sequence[int]) -> pl.DataFrame:

@@ -28,7 +28,6 @@ class Sheet:
         if grid is None:
             raise LogitError(f"The sheet {name or book.sheet_names[0]!r} of {str(path)!r} is empty.")
         self.grid = grid
-        self.last_row: list[str] = []  # once all have been read
 
     def _grid(self, cells: pl.DataFrame) -> Grid | None:
         head = enumerate(cells.head(HEAD_LINES).rows())
@@ -65,7 +64,6 @@ class Sheet:
         """The cells of some columns, less the empty rows."""
         body = self._cells.slice(self.grid.skip).fill_null("")
         body = body.filter(pl.any_horizontal(pl.all().str.strip_chars(PADDING) != ""))
-        self.last_row = list(body.row(-1)) if body.height else []
         yield [body.to_series(i) for i in positions]
 
 

@@ -1,6 +1,5 @@
 """From the cells of text files or sheets to a table with types."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,42 +9,28 @@ import polars as pl
 from logit_sql import execution
 from logit_sql.aggregate.passes import in_lanes
 from logit_sql.engines.polars_table import PolarsTable
-from logit_sql.errors import LogitError
-from logit_sql.expr.to_polars import named
 from logit_sql.io import cells
 from logit_sql.io.cells import Cells, Reading
 from logit_sql.io.delimited import DelimitedFile
 from logit_sql.io.needs import Needs, matching, same_columns
 from logit_sql.io.sheets import Sheet
 from logit_sql.io.spool import Spool
+from logit_sql.io.totals import refuse_totals
 from logit_sql.options import Options
-
-_TOTAL = re.compile(r'[\s"]*((?:grand )?totals?|sum|all|overall)[\s":]*', re.IGNORECASE)
 
 
 def read_cells(files: Sequence[DelimitedFile | Sheet], needs: Needs, options: Options) -> PolarsTable:
-    table = _Reader(files, needs, options).table()
-    if not needs.fitted and not needs.carry_others and options.subset is None:
-        _refuse_totals(table.lazy, files[-1])
+    reader = _Reader(files, needs, options)
+    table = reader.table()
+    if not needs.fitted and not needs.carry_others:
+        refuse_totals(table, files, reader.heights, needs, options)
     return table
-
-
-def _refuse_totals(rows: pl.LazyFrame, file: DelimitedFile | Sheet) -> None:
-    """A last row that is called a total, and is one, would count every row twice."""
-    word = next(filter(None, map(_TOTAL.fullmatch, file.last_row)), None)
-    if word is None:
-        return
-    types = rows.collect_schema()
-    numbers = [named(name).cast(pl.Float64) for name, dtype in types.items() if dtype.is_numeric()]
-    sums = [n.last().is_close(n.sum() / 2, rel_tol=1e-6) & ((n != 0).sum() > 2) for n in numbers]
-    complete = pl.all_horizontal(named(name).last().is_not_null() for name in types)
-    if sums and rows.select(complete & pl.any_horizontal(sums)).collect(engine="streaming").item():
-        raise LogitError(f"The last row of {str(file.path)!r}, {word[1]!r}, adds up the others. Remove it.")
 
 
 class _Reader:
     def __init__(self, files: Sequence[DelimitedFile | Sheet], needs: Needs, options: Options) -> None:
         self._files, self._options, self._grid = files, options, files[0].grid
+        self.heights: list[int] = []  # of each file, once it is read
         self._all_names = needs.shown(self._grid.names, self._grid.has_row_labels)
         self._names = needs.read(self._all_names)
         self._used = set(needs.used(self._names))
@@ -83,11 +68,12 @@ class _Reader:
 
     def _batches(self) -> Iterator[dict[str, Cells]]:
         """At least one, so that a file with no rows still has columns."""
-        is_empty = True
-        for file in self._files:
+        is_empty, self.heights = True, [0] * len(self._files)
+        for i, file in enumerate(self._files):
             own = same_columns(self._names, file.grid.names, file.path)
             for columns in file.batches([file.grid.names.index(name) for name in own]):
                 is_empty = False
+                self.heights[i] += len(columns[0])
                 yield {name: Cells(raw, self._missing[name]) for name, raw in zip(self._names, columns)}
         if is_empty:
             yield {name: Cells(pl.Series(dtype=pl.String), self._missing[name]) for name in self._names}

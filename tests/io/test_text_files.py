@@ -331,6 +331,36 @@ def test_a_row_of_totals_is_refused(tmp_path):
     assert row(fit_text(tmp_path, table + "10,46,100\n", "dead ~ dose", trials="n").statistics)["n"] == 200
 
 
+COUNTS = "age,dead,n,x\ng1,3,25,1\ng2,8,25,2\ng3,14,25,3\ng4,21,25,5\n"
+
+
+@pytest.mark.parametrize("label", ["Total", "All ages", ""])
+@pytest.mark.parametrize("note", ["", "\nSource: a survey\n"])
+@pytest.mark.parametrize("at", [1, 3, 5])
+def test_totals_are_refused_wherever_they_are(tmp_path, chunks, label, note, at):
+    lines = COUNTS.splitlines(keepends=True)
+    text = "".join([*lines[:at], f"{label},46,100,2.75\n", *lines[at:], note])
+    for options in ({}, {"subset": "x > 1"}):
+        with pytest.raises(LogitError, match=f"Row {at} .* adds up"):
+            fit_text(tmp_path, text, "dead ~ x", trials="n", **options)
+    assert row(fit_text(tmp_path, text, "dead ~ x", trials="n", subset="n < 100").statistics)["n"] == 100
+
+
+def test_totals_in_one_of_several_files_and_in_a_sheet(tmp_path, streamed):
+    text = COUNTS + ",46,100,2.75\n"
+    for name, content in {"a": COUNTS, "b": text, "c": COUNTS}.items():
+        (tmp_path / f"{name}.csv").write_text(content)
+    book = workbook(tmp_path / "b.xlsx", Rows=[line.split(",") for line in text.splitlines()])
+    for source in (tmp_path / "*.csv", book):
+        with pytest.raises(LogitError, match=r"Row 5 .*b\.(csv|xlsx).* no 'age'"):
+            logit_sql.fit(source, "dead ~ x", trials="n")
+
+
+@pytest.mark.parametrize("last", ["g5,46,100,4", "All,40,90,4", ",40,100,4", "Allen,46,100,4"])
+def test_a_large_group_is_not_a_total(tmp_path, last):
+    assert row(fit_text(tmp_path, COUNTS + last, "dead ~ x", trials="n").statistics)["n"] >= 190
+
+
 def workbook(path, **sheets):
     import xlsxwriter
 
