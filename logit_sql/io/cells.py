@@ -183,6 +183,7 @@ class Cells:
         if not cells.str.contains(f"[%{_CURRENCY}(−]").any():
             return cells
         cells = cells.str.replace("−", "-", literal=True)
+        cells = cells.str.replace(rf"^(?:[{_CURRENCY}]\s*-|-\s*[{_CURRENCY}])$", "0")  # Excel's Accounting format
         cells = cells.str.replace(rf"^\((.*[.,{_CURRENCY}].*)\)$", "-$1")  # as accountants write a debt
         cells = cells.str.replace(rf"^[{_CURRENCY}]\s*\((.*)\)$", "-$1")
         cells = cells.str.replace(rf"^([-+]?)[{_CURRENCY}]\s*", "$1")

@@ -21,12 +21,13 @@ class Sheet:
             book = fastexcel.read_excel(path)
             if name not in (None, *book.sheet_names):
                 raise LogitError(f"There is no sheet {name!r}; the sheets are {listing(book.sheet_names)}.")
-            self._cells = _cells(book, name or self._data_sheet(book))
+            name = name or self._data_sheet(book)
+            self._cells = _cells(book, name)
         except fastexcel.FastExcelError as error:
             raise LogitError(f"The file {str(path)!r} could not be read: {first_line(error)}") from error
         grid = self._grid(self._cells)
         if grid is None:
-            raise LogitError(f"The sheet {name or book.sheet_names[0]!r} of {str(path)!r} is empty.")
+            raise LogitError(f"The sheet {name!r} of {str(path)!r} is empty.")
         self.grid = grid
 
     def _grid(self, cells: pl.DataFrame) -> Grid | None:
@@ -35,27 +36,29 @@ class Sheet:
         return find_grid({"": rows}, self._needs, self.path)
 
     def _data_sheet(self, book: Any) -> str:
-        """The first sheet, unless it lacks the model's columns or seems to be notes about them."""
-        first, *others = book.sheet_names
-        if not others:
-            return first
+        """The first visible sheet, unless it lacks the model's columns or seems to be notes about them."""
+        if len(book.sheet_names) == 1:
+            return book.sheet_names[0]
         wanted, complete = self._needs.names, []
         lacking: list[list[str]] = []
         for name in book.sheet_names:
-            grid = self._grid(book.load_sheet(name, header_row=None, n_rows=HEAD_LINES, dtypes="string").to_polars())
+            sheet = book.load_sheet(name, header_row=None, n_rows=HEAD_LINES, dtypes="string")
+            if sheet.visible != "visible":  # often an earlier version of the data
+                continue
+            grid, is_first = self._grid(sheet.to_polars()), not lacking
             lacking.append([column for column in wanted if not grid or not matching([column], grid.names)])
             if grid and not lacking[-1]:
-                if name == first and grid.has_numbers:
-                    return first
+                if is_first and grid.has_numbers:
+                    return name
                 complete.append(name)
         if len(complete) == 1:
             return complete[0]
-        fewest = min(lacking, key=len)
+        fewest = min(lacking, key=len, default=list(wanted))
         if complete:
             problem = f"The sheets {listing(complete)} of {str(self.path)!r} could each be the data."
         else:
             problem = (
-                f"No sheet of {str(self.path)!r} has all the columns: the nearest lacks "
+                f"No visible sheet of {str(self.path)!r} has all the columns: the nearest lacks "
                 f"{listing(fewest)}. The sheets are {listing(book.sheet_names, 20)}."
             )
         raise LogitError(f"{problem} Name one with the option sheet.")

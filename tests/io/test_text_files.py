@@ -424,3 +424,26 @@ def test_stray_quotes_do_not_swallow_short_rows(tmp_path, chunks, header, closin
 def test_a_note_of_several_lines_among_short_rows(tmp_path, chunks):
     text = replaced(LINES, at20='"seen on\n3, 4 and 5 May\n1, or 2, times"').replace(",café", "")
     assert_same_fit(fit_text(tmp_path, text), logit_sql.fit(ROWS, FORMULA))
+
+
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        for name, rows in {"old": ROWS[:50], "data": ROWS.drop("count"), "part": ROWS[:70].drop("count")}.items():
+            rows.write_excel(book, name)
+        book.get_worksheet_by_name("data").activate()
+        book.get_worksheet_by_name("old").hide()
+    assert row(logit_sql.fit(path, "y ~ x").statistics)["n"] == len(ROWS)
+    assert row(logit_sql.fit(path, "y ~ x", sheet="old").statistics)["n"] == 50
+    with pytest.raises(LogitError, match=r"No visible sheet.*'old'"):
+        logit_sql.fit(path, "y ~ count")
+
+
+@pytest.mark.parametrize(
+    ("gain", "zero", "loss"), [(" ${:,.2f} ", " $-   ", " $({:,.2f})"), ("{:.2f} €", " -   € ", "-{:.2f} €")]
+)
+def test_accounting_format(tmp_path, chunks, gain, zero, loss):
+    rows = ROWS.select("y", x=pl.col("x").round() * 700).sort(pl.col("x").abs())
+    amounts = pl.Series(gain.format(x) if x > 0 else loss.format(-x) if x else zero for x in rows["x"])
+    assert_same_fit(fit_text(tmp_path, rows.with_columns(x=amounts).write_csv(), "y ~ x"), logit_sql.fit(rows, "y ~ x"))
