@@ -179,6 +179,6 @@ def _refuse_answer_codes(table: PolarsTable, name: str, codes: Labels, subset: A
         code = min(codes)
         raise LogitError(
             f"{name!r} holds amounts, but also {spelled(code)}, labelled {codes[code]!r}. If that means missing, list "
-            f"it in null_values; otherwise write C({name}) for levels, or I({name}) to use it as a number (in other arithmetic, "
-            "give null_values=[])."
+            f"it in null_values; otherwise write C({name}) for levels, or I({name}) for a number. To keep the code in "
+            "other arithmetic, give null_values=[]."
         )
