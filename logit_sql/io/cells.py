@@ -111,6 +111,8 @@ class Reading:
             return "integer"
         if self.marked is None:
             return "text" if self.long else "."  # an identifier too long for an integer would be rounded
+        if is_code and file_marks and self.marks.isdisjoint(file_marks):
+            return "text"  # 1,2 is not a number where the mark is a point
         for marks in (self.marks, file_marks):
             if len(marks) == 1:
                 return next(iter(marks))

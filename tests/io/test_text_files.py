@@ -400,6 +400,13 @@ def test_a_list_of_answers_does_not_decide_the_decimal_mark(tmp_path, separator,
     )
 
 
+def test_a_list_of_answers_is_not_a_number_where_the_mark_is_a_point(tmp_path):
+    text = "y;x;answers\n" + "".join(f"{i % 2};{1 + i / 7:.3f};{'3' if i % 3 else '1,2'}\n" for i in range(40))
+    fit = fit_text(tmp_path, text, "y ~ x + C(answers)", decimal=".")
+    scored = fit.predict(tmp_path / "data.csv", decimal=".").collect()
+    assert scored.row(0)[1:3] == (1.0, "1,2")
+
+
 def test_another_amount_settles_the_decimal_mark(tmp_path):
     rows = ROWS.select("y", "x", pay=pl.col("count") * 1000 + 1500)
     grouped = rows.with_columns(pay=pl.Series(f"{pay:,}" for pay in rows["pay"]))
