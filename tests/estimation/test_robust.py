@@ -176,4 +176,4 @@ def test_a_level_in_one_cluster_has_no_standard_error(treated):
     fit = logit_sql.fit(rows.with_columns(t=treated.cast(int)), "y ~ t + x", cluster="cluster")
     assert "no_std_error" in codes(fit)
     for table in (fit.coefficients, fit.term_tests()):
-        assert row(table, term="t")["p_value"] is None and row(table, term="x")["p_value"] > 0
+        assert row(table, variable="t")["p_value"] is None and row(table, variable="x")["p_value"] > 0
