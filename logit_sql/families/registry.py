@@ -7,6 +7,7 @@ from logit_sql.errors import LogitError
 from logit_sql.families.base import Family
 from logit_sql.families.binary import Binary
 from logit_sql.families.links.base import Link
+from logit_sql.families.links.cloglog import Cloglog
 from logit_sql.families.links.logit import Logit
 from logit_sql.families.links.probit import Probit
 from logit_sql.families.multinomial import Multinomial
@@ -47,10 +48,11 @@ class ModelKind:
         return self.binary and self.link.log_odds
 
 
-ModelName = Literal["logit", "probit", "multinomial", "ordinal"]
+ModelName = Literal["logit", "probit", "cloglog", "multinomial", "ordinal"]
 MODELS: dict[ModelName, ModelKind] = {
     "logit": ModelKind("Logistic regression", Binary, Logit()),
     "probit": ModelKind("Probit regression", Binary, Probit()),
+    "cloglog": ModelKind("Complementary log-log regression", Binary, Cloglog()),
     "multinomial": ModelKind("Multinomial logistic regression", Multinomial, Logit()),
     "ordinal": ModelKind("Ordinal logistic regression", Ordinal, Logit()),
 }
