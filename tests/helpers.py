@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 ROOT = Path(__file__).parent.parent
 STUDENTS = str(ROOT / "examples" / "students.csv")
 # An outcome of `generated` for each kind of model.
-MODELS = {"logit": "y", "probit": "y", "multinomial": "choice", "ordinal": "grade"}
+MODELS = {"logit": "y", "probit": "y", "cloglog": "y", "multinomial": "choice", "ordinal": "grade"}
 AWKWARD_TEXT = ["O'Neil", 'a"; DROP TABLE t; --', "naïve 東京", "back\\slash ${x} %s {0}"]
 
 

@@ -17,6 +17,16 @@ def probit(design, y, theta):
     return log_ndtr(z).sum(), design.T @ (sign * mills), (design.T * np.clip(mills * (mills + z), 0, 1)) @ design
 
 
+def cloglog(design, y, theta):
+    eta = (design @ theta).astype(np.longdouble)
+    hazard = np.exp(np.clip(eta, -5000, 300))
+    p = -np.expm1(-hazard)
+    slope = hazard * np.exp(-hazard) / p
+    value = np.where(y, np.log(p) + np.minimum(eta + 5000, 0), -hazard)
+    score, curvature = np.where(y, slope, -hazard), np.where(y, slope * np.maximum(hazard / p - 1, 0), hazard)
+    return value.sum(), design.T @ score.astype(design.dtype), (design.T * curvature.astype(design.dtype)) @ design
+
+
 def multinomial(design, y, theta):
     eta = np.column_stack([np.zeros(len(y)), design @ theta.reshape(-1, design.shape[1]).T])
     log_p = eta - logsumexp(eta, axis=1, keepdims=True)
@@ -55,7 +65,13 @@ def inverse(matrix):
 
 def newton(model, design, y, theta):
     """The maximum and its standard errors. The objective is concave, so the start decides only the time."""
-    derivatives = {"logit": logit, "probit": probit, "multinomial": multinomial, "ordinal": ordinal}[model]
+    derivatives = {
+        "logit": logit,
+        "probit": probit,
+        "cloglog": cloglog,
+        "multinomial": multinomial,
+        "ordinal": ordinal,
+    }[model]
     value, gradient, information = derivatives(design, y, theta)
     last_errors = 0
     for _ in range(60):

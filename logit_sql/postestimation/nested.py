@@ -74,7 +74,7 @@ def _score_test(analysis: ModelData) -> Steps[dict[str, Array]]:
         theta = (yield from maximum_likelihood(constants, analysis.rows, basis=replace(basis, problem=constants))).theta
     logits = problem.logits(theta)
     if family.binary:
-        # With the expected information, the test is Pearson's for probit too.
+        # With the expected information, the test is Pearson's under any link.
         low, high = (replace(family, outcome=y).row(logits).scores[0] for y in (ZERO, ONE))
         cross, gram = yield from ask(
             [Cross(family.row(logits).scores[0], problem.layout), Gram(-low * high, problem.layout)]

@@ -55,7 +55,7 @@ def test_levels_come_only_from_the_rows_used(data, model, how):
     assert row(fit.statistics)["n_dropped"] == (len(data.filter(gone)) if how in ("null", "nan") else 0)
 
 
-@pytest.mark.parametrize("model", ["logit", "probit", "ordinal"])
+@pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "ordinal"])
 @pytest.mark.parametrize("shift", [0, 1000])
 def test_the_null_model_keeps_the_offset(data, model, shift):
     fit, null = (

@@ -73,6 +73,8 @@ FITS = {
     "text": (f"y ~ x * kind + `{ODD}`", {"reference": {ODD: "O'Neil"}, "subset": "household <> 7"}),
     "many levels": ("y ~ many + C(code) + C(day) + lower(trim(kind))", {"vcov": "HC1"}),
     "probit": ("y ~ x + z + kind", {"model": "probit", "weights": "count", "cluster": "household"}),
+    "cloglog": ("y ~ x + kind + offset(log(z))", {"model": "cloglog", "vcov": "HC0"}),
+    "separated cloglog": ("split ~ x + kind", {"model": "cloglog"}),
     "multinomial": ("choice ~ x + z + flag", {"model": "multinomial", "sampling_weights": "survey"}),
     "ordinal": ("grade ~ x + kind", {"model": "ordinal", "group_by": ["region", "moment"], "cluster": "many"}),
     "trials": ("y ~ epoch + z", {"trials": "trials", "group_by": ["code"]}),
@@ -109,6 +111,7 @@ CHECKS = {
         "publication_table",
     ],
     "probit": ["risk_contrasts", "roc", "best_threshold"],
+    "cloglog": ["marginal_effects", "omnibus_tests"],
     "multinomial": ["marginal_effects", "classification"],
     "ordinal": ["proportional_odds", "calibration", "adjusted_probabilities"],
 }

@@ -1,5 +1,7 @@
 """Each family's derivatives against finite differences, and its behaviour far out in the tails."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import polars as pl
 import pytest
@@ -78,6 +80,22 @@ def test_tails(model, log_cdf):
     assert_allclose(evaluated(link.probability, z), np.exp(log_cdf(z)), rtol=1e-12)
 
 
+@pytest.mark.parametrize("y", [0, 1])
+def test_cloglog_against_exact_arithmetic(y):
+    def log_likelihood(eta):
+        return (1 - (-eta.exp()).exp()).ln() if y else -eta.exp()
+
+    link, h = registry.MODELS["cloglog"].link, Decimal("1e-30")
+    for eta in (-100, -30, -4.61, -4.6, -1, 0, 1.5, 3, 5):
+        with localcontext(prec=250):
+            low, middle, high = (log_likelihood(Decimal(eta) + step) for step in (-h, 0, h))
+            exact = [float(v) for v in (middle, (high - low) / (2 * h), (2 * middle - low - high) / h**2)]
+        found = [evaluated(lambda e, k=k: link.terms(e, const(y))[k], np.array([eta], float))[0] for k in range(3)]
+        assert found[0] == pytest.approx(exact[0], rel=1e-13, abs=1e-15)
+        assert_allclose(found[1:], exact[1:], rtol=1e-11)
+        assert_allclose(evaluated(link.probability, np.array([eta], float)), -np.expm1(-np.exp(eta)), rtol=1e-13)
+
+
 def test_equal_trees_are_one():
     assert Expr("exp", const(1) + 2) == Expr("exp", const(1) + 2) != Expr("exp", const(1) + 3)
 
@@ -113,7 +131,7 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
     assert row(fit.coefficients, term="x")["odds_ratio"] == pytest.approx((9.5 / 0.5) / (5.5 / 12.5))
 
 
-@pytest.mark.parametrize("model", ["logit", "probit", "ordinal"])
+@pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "ordinal"])
 def test_profile_limits_lie_where_the_likelihood_has_fallen(data, model):
     rows, outcome = data.head(90), MODELS[model]
     fit = logit_sql.fit(rows, f"{outcome} ~ x + z", model=model, ci="profile")

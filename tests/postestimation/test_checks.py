@@ -48,7 +48,7 @@ def test_compare_refuses_what_it_cannot_test(data, fit):
             logit_sql.compare(small, fit)
 
 
-@pytest.mark.parametrize("model", ["logit", "probit", "multinomial"])
+@pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "multinomial"])
 def test_the_score_test_of_one_factor_is_pearsons(data, model):
     fit = logit_sql.fit(data, f"{MODELS[model]} ~ kind", model=model)
     table = stats.contingency.crosstab(data[MODELS[model]].to_numpy(), data["kind"].to_numpy()).count

@@ -12,7 +12,7 @@ from reference_fit import newton
 import logit_sql
 
 DRAWS = int(os.environ.get("LOGIT_SQL_DRAWS", 16))
-MODELS = ("logit", "probit", "multinomial", "ordinal")
+MODELS = ("logit", "probit", "multinomial", "ordinal", "cloglog")
 SENTINELS = (99_999, -9_999, 999_999_999, -999_999_999, 1e12)
 
 
@@ -37,13 +37,15 @@ def outcome(rng, model, eta, rare):
         return (utilities + rng.gumbel(size=(n, 3))).argmax(axis=1)
     if model == "ordinal":
         return np.digitize(eta + rng.logistic(size=n), [-1, 0.3, 5 if rare else 1.5])
+    if model == "cloglog":
+        return (0.8 * eta + rng.gumbel(size=n) > (5 if rare else 1)).astype(int)
     if model == "probit":
         return (0.6 * eta + rng.normal(size=n) > (2.5 if rare else 0.5)).astype(int)
     return (eta + rng.logistic(size=n) > (5 if rare else 1)).astype(int)
 
 
 def drawn(seed):
-    rng, model = np.random.default_rng([11, seed]), MODELS[seed % 4]
+    rng, model = np.random.default_rng([11, seed]), MODELS[seed % len(MODELS)]
     n = int(rng.integers(152_000, 230_000))
     values, slopes = zip(*(predictor(rng, n) for _ in range(rng.integers(2, 5))))
     x, level = np.array(values), rng.choice(3, n, p=[0.6, 0.38, 0.02])

@@ -64,7 +64,7 @@ def test_exactly_the_terms_that_a_linear_programme_finds(model):
 
 
 @pytest.mark.parametrize("n", [600, 200_000])
-@pytest.mark.parametrize("model", ["logit", "probit", "ordinal"])
+@pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "ordinal"])
 def test_other_terms_take_their_limiting_values(model, n):
     outcome, rare = MODELS[model], pl.col("household") % 20 == 0
     rows = generated(n).with_columns(
@@ -131,7 +131,7 @@ def test_ties_on_the_boundary_at_a_far_origin():
     assert column(fit.coefficients, "status").tolist() == ["separated", "separated", "ok"]
 
 
-@pytest.mark.parametrize("model", ["logit", "probit"])
+@pytest.mark.parametrize("model", ["logit", "probit", "cloglog"])
 @pytest.mark.parametrize("far", [30, 900, 1e9])
 @pytest.mark.parametrize("right", [True, False])
 def test_one_far_row_is_no_alarm(data, model, far, right):
