@@ -1,7 +1,7 @@
-"""How the work is done: the one setting that may change a result's time and memory, and never the result."""
+"""How the work is done: the one setting that may change a fit's time and memory, and never its answer."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -22,6 +22,13 @@ class Execution:
     small_rows: int = 10_000  # up to here, rows are not worth a thread
     probe_rows: int = 16_384  # a table with fewer is fetched whole
     sample_from: float = 150_000  # rows below which starting from a sample saves no time
+    sample_rows: int = 400_000  # the most in that sample
+    wide_terms: int = 100  # from here, a Hessian costs as much as dozens of gradients
+    merge_equal_rows: bool = True  # where a table looks discrete
+    cluster_memory: float = 100e6  # bytes of per-cluster sums held at once
+    ranked_rows: int = 200_000  # past these, a ROC curve is binned and reports its error bound
+    rank_bins: int = 65_536
+    progress: Callable[[int, int], None] | None = None  # given the rows done and the rows in all, during a pass
 
     @property
     def cores(self) -> int:

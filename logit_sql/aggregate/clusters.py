@@ -14,7 +14,6 @@ from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import ONE, Array, Expr
 
-CLUSTER_BUDGET = 100e6  # bytes of per-cluster sums held at once
 HASHED_CLUSTER = Expr("hashed cluster")
 _CLUSTER = Expr("code", value="cluster")
 
@@ -31,7 +30,8 @@ def cluster_gram(scan: Callable[[], Iterable[Block]], coding: Coding, scores: Se
             gram[group] += np.block([[a.T @ b for b in own] for a in own])
             n_clusters[group] += len(own[0])
 
-    for part in np.array_split(keys, min(len(keys), int(8 * width * len(keys) / CLUSTER_BUDGET) + 1)):
+    n_parts = int(8 * width * len(keys) / execution.current().cluster_memory) + 1
+    for part in np.array_split(keys, min(len(keys), n_parts)):
         add(part)
     return gram, n_clusters
 

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import ContextVar
 from functools import cache, reduce
 from itertools import chain
 from typing import Any
@@ -18,9 +17,6 @@ from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
-
-# Called with the rows done and the rows in all, during each pass over all rows.
-progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
 
@@ -102,7 +98,7 @@ def partial_sums(
         kernel.add(block, flat[lane])
         return block.n_rows
 
-    report, done = progress.get() if coding.total_weight else None, 0
+    report, done = execution.current().progress if coding.total_weight else None, 0
     for n_rows in in_lanes(work, blocks, len(states)):
         done += n_rows
         if report:

@@ -9,7 +9,6 @@ from logit_sql.design.design import Design
 from logit_sql.design.factors import Factor
 from logit_sql.expr.nodes import Array, const, fold, pick
 
-_SAMPLE_ROWS = 400_000
 _SAMPLE_CELLS = 12_000_000
 _ROWS_A_LEVEL = 1_000
 
@@ -19,7 +18,7 @@ def sampling_of(design: Design, outcome: Factor, census: Census, class_rows: Arr
     n_rows = int(class_rows.sum())
     if n_rows < execution.current().sample_from:
         return None
-    size = min(_SAMPLE_ROWS, n_rows / 8, _SAMPLE_CELLS / (len(design.inputs) + 2))
+    size = min(execution.current().sample_rows, n_rows / 8, _SAMPLE_CELLS / (len(design.inputs) + 2))
     strata = [(outcome.code, class_rows.sum(axis=0), size / (4 * class_rows.shape[1]))]
     for variable, factor in design.factors.items():
         strata.append((factor.code, census.factors[variable].rows.sum(axis=0), _ROWS_A_LEVEL))

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Request, Tallied, Tally, Total
-from logit_sql.aggregate.passes import finished, progress
+from logit_sql.aggregate.passes import finished
 from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
 from logit_sql.engines.sql_table import SqlTable
@@ -90,7 +91,7 @@ class SqlRows(Rows):
             numbers = frame.drop_nulls().to_numpy().astype(float)
             groups = numbers[:, 0].astype(int) if group else np.zeros(len(numbers), int)
             state.append(Tallied(groups, numbers[:, len(group)], numbers[:, len(group) + 1 :]))
-        if (report := progress.get()) and coding.total_weight:
+        if (report := execution.current().progress) and coding.total_weight:
             report(coding.n_rows, coding.n_rows)
         return finished(requests, states)
 

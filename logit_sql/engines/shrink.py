@@ -32,7 +32,7 @@ def shrink(table: Table, spec: Spec, may_count: bool = True) -> Shrunk:
     if head.height < probe_rows:
         return Shrunk(_in_memory(head, table), False, complete)
     _refuse_identifiers(head, spec)
-    if may_count and _looks_discrete(head, table):
+    if may_count and execution.current().merge_equal_rows and _looks_discrete(head, table):
         counted = table.counted(spec.columns, spec.count_column, _MOST_CELLS)
         if table.head(spec.columns, 1).is_empty():
             raise SourceChanged

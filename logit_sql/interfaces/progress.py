@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from logit_sql.aggregate.passes import progress
+from logit_sql import execution
 
 _PATIENCE = 1.0  # seconds before a bar is worth showing
 
@@ -37,12 +37,12 @@ def progress_bar() -> Iterator[None]:
         yield
         return
     bar = _Bar()
-    timer, token = threading.Timer(_PATIENCE, bar.start), progress.set(bar.update)
+    timer = threading.Timer(_PATIENCE, bar.start)
     timer.start()
     try:
-        yield
+        with execution.using(progress=bar.update):
+            yield
     finally:
-        progress.reset(token)
         timer.cancel()
         timer.join()
         if bar.display:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.aggregate.aggregates import Cross, Tallied, Tally, Total, combined
 from logit_sql.aggregate.kernel import evaluated
 from logit_sql.aggregate.rows import Steps, ask
@@ -27,9 +28,7 @@ from logit_sql.expr.nodes import (
 )
 from logit_sql.postestimation.model_data import ModelData
 
-EXACT_ROWS = 200_000  # up to here, and up to _EXACT_GROUPED_ROWS in small groups, every distinct score is kept
-_EXACT_GROUPED_ROWS = 4_000_000
-_MOST_BINS = 65_536
+_EXACT_GROUPED_ROWS = 4_000_000  # in small groups, every distinct score is kept up to here
 _BIN_BUDGET = 2_000_000  # over all groups and classes
 _GRAIN = 2.0**32  # scores are rounded, so that equal rows tie whatever the order of their sums
 WEIGHT, EVENTS, EXPECTED, COUNT = range(4)
@@ -87,7 +86,7 @@ def ranking(analysis: ModelData, k: int, exact_quantiles: int | None = None) -> 
         greatest(model.probabilities()[k], 1e-200),
         analysis.per_weight,
     )
-    if n_rows <= max(EXACT_ROWS, min(_EXACT_GROUPED_ROWS, 10_000 * (n_groups - 1))):
+    if n_rows <= max(execution.current().ranked_rows, min(_EXACT_GROUPED_ROWS, 10_000 * (n_groups - 1))):
         (entries,) = yield from ask([Tally(score, values)])
         return Ranking(entries, to_probability((entries.key + np.roll(entries.key, -1)) / 2), n_groups, True)
 
@@ -97,7 +96,9 @@ def ranking(analysis: ModelData, k: int, exact_quantiles: int | None = None) -> 
     spread = 2 * np.sqrt(np.maximum(np.nan_to_num(ratio(second, weight)) - centre**2, 1e-12))
     n_bins = int(
         np.clip(
-            _BIN_BUDGET // (n_groups * (1 if model.options.kind.binary else model.family.n_classes)), 16, _MOST_BINS
+            _BIN_BUDGET // (n_groups * (1 if model.options.kind.binary else model.family.n_classes)),
+            16,
+            execution.current().rank_bins,
         )
     )
     # d / (spread + |d|) squeezes any distance from the centre into (-1, 1), most finely where most rows are.

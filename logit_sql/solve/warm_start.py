@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
@@ -21,7 +22,6 @@ from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
 
 _ROUGH = 0.05  # a step size at which a sample's fit is close enough
-_WIDE = 100  # terms from which a Hessian costs as much as dozens of gradients
 _MOST_BORROWED_STEPS = 25
 
 
@@ -37,6 +37,10 @@ class _RoughSolver(LikelihoodSolver):
 
     def reach(self, step: Array, theta: Array) -> Array:
         return self.basis.size(step)
+
+
+def _is_wide(problem: Problem) -> bool:
+    return len(problem.layout.term_blocks) > execution.current().wide_terms
 
 
 def sample_fit(problem: Problem, rows: Rows, basis: Basis | None = None) -> Solution | None:
@@ -80,7 +84,7 @@ def with_borrowed_hessian(start: Start, guess: Solution, rows: Rows, tolerance: 
     if not (rows.stable and rows.local) or guess.separating_directions or guess.basis is not start.basis:
         return start
     basis, theta, problem = start.basis, start.theta, start.basis.problem
-    wide, last_reach, history = len(problem.layout.term_blocks) > _WIDE, np.inf, list[tuple[Array, Array]]()
+    wide, last_reach, history = _is_wide(problem), np.inf, list[tuple[Array, Array]]()
     for _ in range(_MOST_BORROWED_STEPS):
         wanted = [with_ranges(basis), problem.gradient(problem.logits(theta), guess.converged)]
         basis, gradient = yield from together(wanted)
@@ -122,7 +126,7 @@ class CorrectedSolver(LikelihoodSolver):
     def __init__(self, start: Start, tolerance: float, watch: Watcher | None, sample: Rows) -> None:
         super().__init__(start.basis, tolerance, start.directions, watch)
         self._sample = sample
-        self._last_theta = start.theta if len(self.problem.layout.term_blocks) > _WIDE else None  # one pass may do
+        self._last_theta = start.theta if _is_wide(self.problem) else None  # one pass may do
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         step = np.zeros_like(theta)

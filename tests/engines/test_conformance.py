@@ -126,9 +126,8 @@ def test_checks(engine, rows, model):
         assert_same(fit.table(name), expected.table(name))
 
 
-def test_binned_checks_held_out_rows_and_folds(engine, rows, monkeypatch):
-    monkeypatch.setattr("logit_sql.postestimation.ranking.EXACT_ROWS", 10)
-    monkeypatch.setattr("logit_sql.postestimation.ranking._MOST_BINS", 64)
+def test_binned_checks_held_out_rows_and_folds(engine, rows, executing):
+    executing(ranked_rows=10, rank_bins=64)
     fit, expected = engine.fit("y ~ x + z"), logit_sql.fit(rows, "y ~ x + z")
     assert_same(expected.hosmer_lemeshow(**engine.source), expected.hosmer_lemeshow(data=rows))
     assert_same(fit.classification(), expected.classification())

@@ -268,7 +268,7 @@ def test_a_changed_source_is_noticed(con, data, change, pushdown):
     ],
 )
 def test_a_check_that_is_not_defined_is_refused_by_name(data, model, name):
-    with pytest.raises(LogitError, match=f"does not apply to a {model} model"):
+    with pytest.raises(LogitError, match=f"does not apply to model={model!r}"):
         logit_sql.fit(data, f"{MODELS[model]} ~ x", model=model).table(name)
 
 

@@ -60,7 +60,7 @@ def test_numpy_takes_over_when_the_compiler_fails(fault, tmp_path):
     for path in tmp_path.rglob("*.nb[ci]"):
         path.write_bytes(path.read_bytes()[:40])
     done = python(SCRIPT.format("sys.modules['numba'] = None" * (fault == "missing")), **environment)
-    assert not healthy.stderr and "use NumPy" in done.stderr
+    assert not healthy.stderr and ("use NumPy" in done.stderr) == (fault != "missing")  # some platforms lack it
     assert float(done.stdout) == pytest.approx(float(healthy.stdout), rel=1e-12)
 
 

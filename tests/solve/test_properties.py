@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logit_sql
-from logit_sql.aggregate import clusters
 from logit_sql.api.checks import CHECKS
-from logit_sql.engines import shrink, streaming
-from logit_sql.postestimation import ranking
+from logit_sql.engines import streaming
 
 models = st.sampled_from(list(MODELS))
 
@@ -163,13 +161,12 @@ def test_the_sample_changes_the_passes_and_not_the_answer(without_sample, model,
         assert row(warm.statistics)["passes"] < row(cold.statistics)["passes"]
 
 
-def test_large_checks_equal_their_exact_forms(monkeypatch, without_sample):
+def test_large_checks_equal_their_exact_forms(executing, without_sample):
     rows = generated(260_000)
     fit, clustered = (logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster=c) for c in (None, "household"))
     fast = {name: fit.table(name) for name in ("hosmer_lemeshow", "classification", "best_threshold")}
     tests = fit.term_tests("likelihood_ratio")
-    monkeypatch.setattr(ranking, "EXACT_ROWS", 10**9)
-    monkeypatch.setattr(clusters, "CLUSTER_BUDGET", 500_000)
+    executing(ranked_rows=10**9, cluster_memory=500_000)
     without_sample()
     exact, exact_clustered = (logit_sql.fit(rows, "y ~ x + z + kind + flag", cluster=c) for c in (None, "household"))
     assert_same_fit(clustered, exact_clustered, 1e-7, ignore=["p_value"])
@@ -181,28 +178,27 @@ def test_large_checks_equal_their_exact_forms(monkeypatch, without_sample):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_merging_discrete_rows(monkeypatch, model):
+def test_merging_discrete_rows(executing, model):
     rows = generated(20_000).with_columns(
         x=pl.when(pl.col("household") > 9).then(pl.col("x").round()), z=pl.col("count") + 1
     )
     formula = f"{MODELS[model]} ~ x + z + kind"
     merged = logit_sql.fit(rows, formula, model=model, vcov="HC1")
     assert merged._estimation.observations.counted
-    monkeypatch.setattr(shrink, "_looks_discrete", lambda *_: False)
+    executing(merge_equal_rows=False)
     assert_same_results(merged, logit_sql.fit(rows, formula, model=model, vcov="HC1"))
 
 
-def test_a_wide_fit_steps_by_the_samples_hessian(monkeypatch, without_sample):
-    monkeypatch.setattr("logit_sql.solve.warm_start._WIDE", 2)
+def test_a_wide_fit_steps_by_the_samples_hessian(executing, without_sample):
+    executing(wide_terms=2)
     rows = generated(160_000)
     wide = logit_sql.fit(rows, "y ~ x + z + flag")
     without_sample()
     assert_same_fit(wide, logit_sql.fit(rows, "y ~ x + z + flag"), 1e-7, ignore=["p_value"])
 
 
-def test_a_sample_skimmed_from_sorted_parquet(tmp_path, monkeypatch, executing, without_sample):
-    monkeypatch.setattr("logit_sql.design.sampling._SAMPLE_ROWS", 9_000)
-    executing(memory=1_000)
+def test_a_sample_skimmed_from_sorted_parquet(tmp_path, executing, without_sample):
+    executing(memory=1_000, sample_rows=9_000)
     rows = generated(200_000).sort("x")
     rows.write_parquet(tmp_path / "a.parquet", row_group_size=1_000)
     skimmed = logit_sql.fit(tmp_path / "a.parquet", "y ~ x + z")
