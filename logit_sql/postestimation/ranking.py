@@ -94,13 +94,8 @@ def ranking(analysis: ModelData, k: int, exact_quantiles: int | None = None) -> 
     weight, first, second = yield from ask([Total(ONE), Total(bounded), Total(bounded * bounded)])
     centre = np.nan_to_num(ratio(first, weight))
     spread = 2 * np.sqrt(np.maximum(np.nan_to_num(ratio(second, weight)) - centre**2, 1e-12))
-    n_bins = int(
-        np.clip(
-            _BIN_BUDGET // (n_groups * (1 if model.options.kind.binary else model.family.n_classes)),
-            16,
-            execution.current().rank_bins,
-        )
-    )
+    n_curves = n_groups * (1 if model.options.kind.binary else model.family.n_classes)
+    n_bins = int(np.clip(_BIN_BUDGET // n_curves, 16, execution.current().rank_bins))
     # d / (spread + |d|) squeezes any distance from the centre into (-1, 1), most finely where most rows are.
     distance = score - pick(model.groups.code, centre)
     position = (distance / (pick(model.groups.code, spread) + abs(distance)) + 1) * (n_bins / 2)

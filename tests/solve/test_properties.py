@@ -27,7 +27,8 @@ def results(fit, skip=("cross_validation", "interpret")):
         try:
             found[name] = fit.table(name, **arguments)
         except logit_sql.LogitError as error:
-            assert "does not apply" in str(error) or (fit.model.options.firth and "firth" in str(error))
+            dropped_rows = name == "compare" and fit.statistics["n_dropped"].to_numpy().any()
+            assert ("different rows" if dropped_rows else "does not apply") in str(error)
     return found
 
 
