@@ -3,6 +3,7 @@
 import json
 from datetime import date, datetime
 
+import pandas as pd
 import polars as pl
 import pytest
 from helpers import generated, row
@@ -164,7 +165,12 @@ def nightly(warehouse, *nights):
 @only("duckdb", "files")
 @pytest.mark.parametrize(
     "nights",
-    [("02134 10001", "90210 10001"), ("90210 10001", "02134 10001", "90210"), ("1.2", "1.1 1.10"), ("true", "unsure")],
+    [
+        ("02134 10001", "90210 10001"),
+        ("90210 10001", "02134 10001", "90210"),
+        ("1.2", "1.1 1.10", "1.10"),
+        ("true", "unsure", "NA US"),
+    ],
 )
 def test_a_files_codes_are_kept_whatever_the_night_brings(warehouse, nights):
     assert nightly(warehouse, *nights) == " ".join(nights).split()
@@ -208,3 +214,67 @@ def test_long_class_names(warehouse):
     warehouse.write('model = "multinomial"', "keep = []", formula="choice ~ z")
     assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
     assert warehouse.read("scores")[:, 3:].sum_horizontal().to_list() == pytest.approx([1] * 1200)
+
+
+@only("duckdb", "files")
+def test_a_stata_column_that_gains_an_unlabelled_code_keeps_its_labels(warehouse):
+    warehouse.write(score='source = "batch.dta", keep = ["size"]', formula="y ~ x")
+    for run_id, codes in (("a", [1, 2]), ("b", [1, 3])):
+        rows = pl.DataFrame({"x": 1.0, "size": codes}).to_pandas()
+        rows.to_stata(warehouse.folder / "batch.dta", value_labels={"size": {1: "small", 2: "large"}})
+        assert warehouse.run(run_id) == 0
+    assert warehouse.read("scores")["size"].to_list() == ["small", "large", "small", "3"]
+
+
+def fit_to_file(warehouse, name, options, score):
+    warehouse.write(options, score, formula="y ~ x")
+    warehouse.job.write_text(warehouse.job.read_text().replace(warehouse.source("customers"), name))
+
+
+@only("duckdb", "files")
+@pytest.mark.parametrize(
+    ("encoding", "score"), [("utf-8", ""), ("cp1252", ""), ("utf-16", ', encoding = "utf-16", decimal = ","')]
+)
+def test_the_file_to_score_has_its_own_encoding(warehouse, capsys, encoding, score):
+    (warehouse.folder / "train.csv").write_text(COMPLETE["y", "x"].write_csv(), "cp1252")
+    (warehouse.folder / "batch.csv").write_text(
+        'x,name\n"1,234",Müller\n' if score else "x,name\n1.234,Müller\n", encoding
+    )
+    fit_to_file(warehouse, "train.csv", 'encoding = "cp1252"', f'source = "batch.csv"{score}')
+    assert warehouse.run("a") == 0 and warehouse.read("scores")["x", "name"].rows() == [(1.234, "Müller")]
+    assert ("is not UTF-8" in capsys.readouterr().err) == (encoding == "cp1252")
+
+
+@only("files")
+@pytest.mark.parametrize(("second", "score", "x"), [("b", "", 1), ("2020", "", 2), ("2020", ', sheet = "a"', 1)])
+def test_the_workbook_to_score_has_its_own_sheets(warehouse, second, score, x):
+    COMPLETE["y", "x"].to_pandas().to_excel(warehouse.folder / "train.xlsx", sheet_name="2020", index=False)
+    with pd.ExcelWriter(warehouse.folder / "batch.xlsx") as book:
+        for value, name in enumerate(("a", second), 1):
+            pd.DataFrame({"x": [value]}).to_excel(book, sheet_name=name, index=False)
+    fit_to_file(warehouse, "train.xlsx", 'sheet = "2020"', f'source = "batch.xlsx"{score}')
+    assert warehouse.run("a") == 0 and warehouse.read("scores")["x"].to_list() == [x]
+
+
+@only("duckdb", "files")
+def test_a_damaged_file_to_score_is_named(warehouse, capsys):
+    path = warehouse.folder / "bad.parquet"
+    COMPLETE.select("x").write_parquet(path)
+    content = path.read_bytes()
+    path.write_bytes(content[:30] + b"\xff" * 400 + content[430:])
+    warehouse.write(score='source = "bad.parquet"', formula="y ~ x")
+    assert warehouse.run("a") == 1 and warehouse.runs() == whole()
+    log = capsys.readouterr().err
+    assert "bad.parquet' could not be read" in log.splitlines()[-1] and "Traceback" not in log
+
+
+def test_only_a_kept_column_is_in_the_way_of_a_new_one(warehouse, capsys):
+    active = with_gaps(1).with_columns(id=1, Reason=pl.lit("moved"), probability=7)
+    for keep in ("", 'keep = ["id", "reason"], '):
+        warehouse.score(active, score=f"{keep}reason = true")
+        assert warehouse.run("a") == 1 and "already has a column" in capsys.readouterr().err
+    warehouse.score(active, score='keep = ["id"], reason = true')
+    assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
+    scores = warehouse.read("scores")
+    assert scores.columns[3:] == ["id", "probability", "reason"] and scores["probability"].max() < 1
+    assert set(scores["reason"]) == {None, "'x' is missing"}

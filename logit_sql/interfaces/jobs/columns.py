@@ -69,6 +69,8 @@ def _share_a_type(
         return
     # A column of nulls fits any type.
     blank = [column for column in (*stored, new) if not column.part.count(column.name)]
+    if new in blank and new.type.family == "text" and not may_be_amount:
+        blank.remove(new)  # a group key becomes text in every table, also in one that gets no rows
     filled = [column for column in (*stored, new) if column not in blank]
     if new in filled and "text" in (filled[0].type.family, new.type.family):
         _meet_text(store, filled, new, may_be_amount)

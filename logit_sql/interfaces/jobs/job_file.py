@@ -11,13 +11,13 @@ from logit_sql.errors import LogitError, listing
 from logit_sql.formula.parser import parse
 from logit_sql.io.files import names_file
 from logit_sql.model.scoring import PREDICT_ARGUMENTS, checked_request
-from logit_sql.options import OPTIONS, Argument, Options, checked_arguments
+from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options, checked_arguments
 
 _TEXT = Argument("text", "")
 _DESTINATIONS = ("database", "database_env", "output")
 _TOP = dict.fromkeys(_DESTINATIONS, _TEXT) | {"fit": Argument("list", ""), "lock_timeout": Argument("number", "")}
 _FIT = dict.fromkeys(("name", "source", "formula"), _TEXT) | dict.fromkeys(("gates", "score"), Argument("mapping", ""))
-_SCORE = {"source": _TEXT, "keep": Argument("names", "")} | PREDICT_ARGUMENTS
+_SCORE = {"source": _TEXT, "keep": Argument("names", "")} | PREDICT_ARGUMENTS | FILE_OPTIONS
 GATES = {
     "no_separation": Argument("flag", "no term may be separated"),
     "min_n": Argument("number", "the fewest rows"),
@@ -36,6 +36,7 @@ class Scoring:
     source: str
     keep: tuple[str, ...] | None
     arguments: dict[str, Any]
+    file_options: dict[str, Any]  # those that `score` itself gives
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,9 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
     if "score" in given:
         score = checked_arguments(given["score"], _SCORE)
         source, keep = located(score.pop("source", given["source"])), score.pop("keep", None)
-        scoring = Scoring(source, keep, checked_request(options, score))
+        file_options = {key: score.pop(key) for key in FILE_OPTIONS if key in score}
+        Options.parse(file_options)  # so that --check finds a bad one
+        scoring = Scoring(source, keep, checked_request(options, score), file_options)
     gates = checked_arguments(given.get("gates", {}), GATES)
     if "max_unscored" in gates and scoring is None:
         raise LogitError("The gate max_unscored counts scored rows. Add score = {}, or remove the gate.")

@@ -44,7 +44,7 @@ class Recorder:
         with ExitStack() as cleanup:
             scores = None
             if step.scoring and not failures:
-                scores = cleanup.enter_context(held_scores(step, fit.model, store, f"{name}_scores"))
+                scores = cleanup.enter_context(held_scores(step, fit.model, store, f"{name}_scores", self._warn))
                 self._log_counts(scores)
                 failures += gates.unscored_failures(fit, scores, step.gates)
             stamp = self._stamp(accepted=not failures)
@@ -62,6 +62,9 @@ class Recorder:
         for failure in failures:
             self.log("error", f"Gate failed, so the current model stays: {failure}.", fit=step.name)
         return stamp.accepted
+
+    def _warn(self, text: str) -> None:
+        self.log("warning", text, fit=self.step.name)
 
     def _log_counts(self, scores: Scores) -> None:
         counts = {"fit": self.step.name, "n_scored": scores.n_scored, "n_unscored": scores.n_unscored}
@@ -90,8 +93,6 @@ class Recorder:
         self.log("info", f"Writing {fit}_{kind}.", fit=fit)
         parts = self.store.parts(table)
         for change in sorted({change for part in parts for change in migrate(part, kind, rows, own)}):
-            self.log("warning", f"In {table}, {change}.", fit=fit)
-        columns = conform(
-            self.store, table, parts, rows, columns, amounts, lambda text: self.log("warning", text, fit=fit)
-        )
+            self._warn(f"In {table}, {change}.")
+        columns = conform(self.store, table, parts, rows, columns, amounts, self._warn)
         self.store.insert(table, stamp, rows, columns)

@@ -1,19 +1,21 @@
 """A run's scores, held back and counted before any is published."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
-from logit_sql.api.scoring import reading_options, scorable
+import polars as pl
+
+from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.schema import UNREAD, Schema
+from logit_sql.expr.to_polars import named
 from logit_sql.interfaces.jobs.job_file import FitStep
+from logit_sql.interfaces.jobs.score_source import opened
 from logit_sql.interfaces.jobs.store import Part, Store
-from logit_sql.io.source import Source
 from logit_sql.model.model import Model
-from logit_sql.model.scoring import keeps_limit, predictions
+from logit_sql.model.scoring import check_columns, keeps_limit, predictions
 from logit_sql.model.unscored import reason, unscored_message
-from logit_sql.options import FILE_OPTIONS
 
 
 class Scores(NamedTuple):
@@ -41,22 +43,55 @@ class Scores(NamedTuple):
 
 
 @contextmanager
-def held_scores(step: FitStep, model: Model, store: Store, table: str) -> Iterator[Scores]:
+def held_scores(step: FitStep, model: Model, store: Store, table: str, tell: Callable[[str], None]) -> Iterator[Scores]:
     scoring = step.scoring
     assert scoring is not None
-    reading = reading_options(model, {option: getattr(step.options, option) for option in FILE_OPTIONS})
     wanted = predictions(model, scoring.arguments)
-    with scorable(model, Source(scoring.source, store.con, reading), wanted) as source:
-        why = source.schema.prefix + "reason"
-        scored = source.project(wanted | {why: reason(model, keeps_limit(scoring.arguments))}, keep=True)
-    columns = store.names_in(scored)[:-1]
-    if scoring.keep is not None:
-        predicted = columns[-len(wanted) :]  # by position, since a database may have shortened their names
-        schema = Schema(dict.fromkeys(columns, UNREAD))
-        try:
-            columns = list(dict.fromkeys([*map(schema.resolve, scoring.keep), *predicted]))
-        except LogitError as error:
-            raise LogitError(f"keep names a column that the source to score lacks. {error}") from None
-    with store.held(table, scored, [*columns, why]) as rows:
+    with ExitStack() as cleanup:
+        with opened(step, model, wanted, store.con, _stored_as_text(store, table), tell) as source:
+            kept = _kept(source.schema, scoring.keep, wanted)
+            check_columns(model, [], Schema(dict.fromkeys(kept, UNREAD)), wanted)
+            # A new column goes by another name until the source's column of its name has been left behind.
+            aliases = {
+                name: f"{source.schema.prefix}new_{i}" for i, name in enumerate(wanted) if source.schema.find(name)
+            }
+            why = source.schema.prefix + "reason"
+            new = {aliases.get(name, name): expr for name, expr in wanted.items()}
+            scored = source.project(new | {why: reason(model, keeps_limit(scoring.arguments))}, keep=True)
+        names = store.names_in(scored)[:-1]  # taken by position, since a database may have shortened them
+        columns = names if scoring.keep is None else [*kept, *names[-len(wanted) :]]
+        with _blaming_the_source(scoring.source, scored, [*columns, why]):
+            rows = cleanup.enter_context(store.held(table, scored, [*columns, why]))
+        for name, alias in aliases.items():
+            rows.rename(alias, name)
+            columns[columns.index(alias)] = name
         counts = sorted(rows.tally(why).items(), key=lambda item: (-item[1], item[0] or ""))
         yield Scores(rows, columns, dict(counts))
+
+
+def _stored_as_text(store: Store, table: str) -> list[str]:
+    return [name for part in store.parts(table)[:1] for name, found in part.types.items() if found.family == "text"]
+
+
+def _kept(source: Schema, keep: Sequence[str] | None, new: Collection[str]) -> list[str]:
+    """The source's columns to publish. `keep` may also name new columns, which are published anyway."""
+    if keep is None:
+        return list(source.types)
+    added = Schema(dict.fromkeys(new, UNREAD))
+    try:
+        return list(dict.fromkeys(source.resolve(name) for name in keep if source.find(name) or not added.find(name)))
+    except LogitError as error:
+        raise LogitError(f"keep names a column that the source to score lacks. {error}") from None
+
+
+@contextmanager
+def _blaming_the_source(name: str, scored: Any, columns: Sequence[str]) -> Iterator[None]:
+    """A file is read as its scores are written, so after a failure only reading it alone shows which was at fault."""
+    try:
+        yield
+    except (Exception, pl.exceptions.PanicException):
+        if isinstance(scored, pl.LazyFrame):
+            with reading(f"{name!r} could not be read"):
+                for _ in scored.select(map(named, columns)).collect_batches():
+                    pass
+        raise
