@@ -40,9 +40,9 @@ def _lead(scores: Sequence[Expr]) -> Expr:
 
 
 def _open_questions(design: Design, basis: Basis) -> tuple[list[Expr], list[Expr]]:
-    """The numeric variables whose range the solver did not need, and those that may hold only 0 and 1."""
+    """The numeric variables whose range the solver did not need, and those that may be 0/1 in some group."""
     ranges, values = basis.ranges or {}, list(dict.fromkeys(design.spec.numeric.values()))
-    within = [x for x in values if x not in ranges or np.isin(np.abs(ranges[x]), (0, 1, np.inf)).all()]
+    within = [x for x in values if x not in ranges or np.isin(np.abs(ranges[x]), (0, 1, np.inf)).all(axis=0).any()]
     return [x for x in values if x not in ranges], within
 
 
@@ -81,11 +81,12 @@ def closing_sums(model: Model, solution: Solution, rows: Rows) -> Closing:
 def _summary(design: Design, basis: Basis, rows: Rows, answers: list[Array]) -> ColumnSummary:
     unmeasured, maybe_indicators = _open_questions(design, basis)
     ranges = (basis.ranges or {}) | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
-    indicators = {x for x, others in zip(maybe_indicators, answers[len(unmeasured) :]) if not others.any()}
+    indicators = {x: others == 0 for x, others in zip(maybe_indicators, answers[len(unmeasured) :])}
     values, sums = list(design.spec.numeric.values()), rows.input_sums
     assert sums is not None
     position = {expr: i for i, expr in enumerate(rows.coding.inputs, 1)}
     mean = sums[:, [position[x] for x in values]] / np.maximum(sums[:, :1], 1e-300)
     ends = np.reshape([ranges[x] for x in values], (len(values), 2, len(sums)))
     low, high = np.where(np.isfinite(ends), ends, 0).transpose(1, 2, 0)  # a group may have no rows
-    return ColumnSummary(mean, low, high, np.array([x in indicators for x in values], bool))
+    flags = np.array([indicators.get(x, np.zeros(len(sums), bool)) for x in values], bool)
+    return ColumnSummary(mean, low, high, flags.reshape(len(values), len(sums)).T)

@@ -66,7 +66,7 @@ class ColumnSummary(NamedTuple):
     mean: Array  # (groups, variables), weighted as the fit is
     low: Array
     high: Array
-    indicator: Array  # (variables,): whether every value is 0 or 1
+    indicator: Array  # whether every value in the group is 0 or 1
 
 
 @dataclass(frozen=True, eq=False)

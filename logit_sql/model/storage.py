@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from logit_sql.design.design import Design
@@ -244,7 +245,9 @@ def _restored(body: Mapping[str, Any]) -> Model:
 
 def _restored_summary(stored: Mapping[str, Any], n_groups: int, n_variables: int) -> ColumnSummary:
     mean, low, high = (unpacked_array(stored[name], float, n_groups, n_variables) for name in ("mean", "low", "high"))
-    return ColumnSummary(mean, low, high, unpacked_array(stored["indicator"], bool, n_variables))
+    flags = unpacked_array(stored["indicator"], bool, -1)
+    n_rows = 1 if flags.size == n_variables else n_groups  # some models hold one row for all their groups
+    return ColumnSummary(mean, low, high, np.broadcast_to(flags.reshape(n_rows, n_variables), mean.shape))
 
 
 def _restored_table(name: str, stored: Mapping[str, Any], groups: Groups) -> pl.DataFrame:

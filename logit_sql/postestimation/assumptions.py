@@ -16,10 +16,10 @@ from logit_sql.estimation.tables import penalised_ratio
 from logit_sql.estimation.wald import joint_test
 from logit_sql.estimation.warnings import limiting_count
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, indicator, log, pick
-from logit_sql.model.model import family_of
+from logit_sql.model.model import Model, family_of
 from logit_sql.model.schemas import grid_frame, group_frame
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.postestimation.scenarios import indicator_groups, indicator_levels
 from logit_sql.solve.linalg import any_of, diagonal
 from logit_sql.solve.problem import Problem
 
@@ -79,6 +79,12 @@ def correlations(analysis: ModelData) -> pl.DataFrame:
     return grid_frame("correlations", analysis.groups, design.in_group[:, a] & design.in_group[:, b], columns)
 
 
+def _is_continuous(model: Model) -> Array:
+    """(groups, predictors), of the numeric predictors that are not indicators in every group."""
+    flags = [~indicator_groups(model, v) for v in model.spec.numeric if not indicator_levels(model, v)]
+    return np.array(flags, bool).reshape(len(flags), len(model.groups)).T
+
+
 def standardised(analysis: ModelData) -> tuple[dict[str, Expr], Array, Array]:
     """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
     model, group = analysis.model, analysis.groups.code
@@ -94,7 +100,7 @@ def standardised(analysis: ModelData) -> tuple[dict[str, Expr], Array, Array]:
         if not (variance < 1e-6 * second).any():
             break
     spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n[:, None], n[:, None] - 1))
-    scales = np.nan_to_num(ratio(np.ones(1), spread))
+    scales = np.nan_to_num(ratio(np.ones(1), spread)) * _is_continuous(model)
     scores = {
         name: (e - pick(group, c)) * pick(group, s) for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
     }
@@ -116,7 +122,7 @@ def outliers(analysis: ModelData) -> pl.DataFrame:
         "n_unscored": analysis.unscored[:, None],
     }
     columns["max_abs_z"] = np.where(spreads > 0, -farthest, np.nan)
-    return grid_frame("outliers", analysis.groups, np.ones(means.shape, bool), columns)
+    return grid_frame("outliers", analysis.groups, _is_continuous(analysis.model), columns)
 
 
 def linearity(analysis: ModelData) -> pl.DataFrame:

@@ -1,11 +1,13 @@
-"""Each term's effect as it is reported. Inside an interaction, that is at typical values of its numeric partners.
+"""Each term's effect as it is reported: at typical values of whatever it depends on, and against a reference.
 
-The coefficient itself is the effect where they are zero, which may be far from any row.
+The coefficient itself is the effect where those are zero, which may be far from any row. An effect depends on other
+values inside an interaction, and where another term is made from the same column, as I(age^2) is from age.
 """
 
 import math
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +16,14 @@ from logit_sql.aggregate.rows import ask
 from logit_sql.design.design import DesignColumn
 from logit_sql.design.factors import spelled
 from logit_sql.estimation.tables import coefficient_grid
-from logit_sql.expr.nodes import Array, pick, walk
+from logit_sql.expr.derivative import derivative
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, fold, pick, walk
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.terms import Term, Variable
 from logit_sql.model.model import ALIASED, SEPARATED, Model
 from logit_sql.postestimation.contrasts import inferred
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import Measure, indicator_levels, without_rows
+from logit_sql.postestimation.scenarios import Measure, indicator_groups, indicator_levels, without_rows
 
 NUMBERS = ("estimate", "conf_low", "conf_high", "p_value")
 
@@ -34,55 +37,140 @@ def _rounded(mean: float, low: float, high: float, whole: bool) -> float:
     return round(mean, min(decimals, 0) if whole else decimals) + 0.0
 
 
+class _Part(NamedTuple):
+    """Another term that moves when a term does."""
+
+    term: Term
+    rate: Expr  # how far its numeric variables move
+    in_use: Array  # the groups in which it counts
+
+
 class ConditionalEffects:
     def __init__(self, model: Model, analysis: ModelData | None = None) -> None:
         """`analysis` has the rows that the intervals of a profile fit need."""
         self.model, self._analysis = model, analysis
+        self._values: dict[Expr, Array] = {}
 
     @cached_property
-    def _typical(self) -> dict[Variable, Array]:
-        """Each group's rounded mean of each numeric variable. Zero for indicators, and where the mean is unknown."""
-        model, summary = self.model, self.model.summary
-        typical = {variable: np.zeros(len(model.groups)) for variable in model.spec.numeric}
-        interacting = {name for term in model.of_term if len(term) > 1 for v in term for name in v.columns}
-        for i, variable in enumerate(typical):
-            if summary and interacting & set(variable.columns) and not indicator_levels(model, variable):
-                whole = model.spec.schema.kind(variable.label) == "integer"
-                facts = zip(*(values[:, i].tolist() for values in (summary.mean, summary.low, summary.high)))
-                typical[variable] = np.array([_rounded(mean, low, high, whole) for mean, low, high in facts])
-        return typical
+    def kin(self) -> dict[Variable, list[Variable]]:
+        """For each predictor, the numeric variables that share a column with it. A numeric one is its own kin."""
+        spec = self.model.spec
+        of_column: dict[str, list[Variable]] = {}
+        for variable in spec.numeric:
+            for name in variable.columns:
+                of_column.setdefault(name, []).append(variable)
+        return {
+            v: list(dict.fromkeys(other for name in v.columns for other in of_column.get(name, ())))
+            for v in spec.formula.predictors
+        }
 
-    def _stated_by(self, variable: Variable) -> list[Variable]:
-        """A transform of columns that are in the model follows from their values, so that the two agree."""
+    @cached_property
+    def _parts(self) -> dict[Term, list[_Part]]:
+        model, numeric = self.model, self.model.spec.numeric
+        carriers = {
+            v: {v, *(other for other in kin if v in numeric and numeric[v] in walk([numeric[other]]))}
+            for v, kin in self.kin.items()
+        }
+        parts: dict[Term, list[_Part]] = {term: [] for term in model.of_term}
+        kept = model.shown & ~model.aliased
+        for term, other in ((t, o) for t in parts for o in parts if o != t):
+            if all(not carriers[v].isdisjoint(other) for v in term):
+                # A transform that only repeats other terms was dropped, and the rest are read without it.
+                in_use = kept[:, model.of_term[other]].any(axis=1) | (set(term) < set(other))
+                parts[term] += [_Part(other, rate, in_use & groups) for rate, groups in self._rates(term, other)]
+        return parts
+
+    def _rates(self, term: Term, other: Term) -> list[tuple[Expr, Array]]:
+        """A slope in each of the term's numeric variables, or a step in the groups where it is an indicator."""
+        model, numeric = self.model, self.model.spec.numeric
+        own, every = [v for v in term if v in numeric], np.ones(len(model.groups), bool)
+        if set(term) < set(other) and all(len(self.kin[v]) == 1 for v in own):
+            return [(fold("mul", [numeric[v] for v in other if v in numeric and v not in term] or [ONE]), every)]
+        rates = [(fold("mul", [numeric[v] for v in other if v in numeric] or [ONE]), every)]
+        for variable in own:
+            x, is_step = numeric[variable], indicator_groups(model, variable)
+            steps = [(substitute(r, {x: ONE}) - substitute(r, {x: ZERO}), groups & is_step) for r, groups in rates]
+            slopes = [(derivative(r, x), groups & ~is_step) for r, groups in rates]
+            rates = [(rate, groups) for rate, groups in (*steps, *slopes) if rate != ZERO and groups.any()]
+        return rates
+
+    @cached_property
+    def _stated(self) -> dict[Expr, Variable]:
+        """The variables that get a value. A transform of columns that are in the model follows from theirs."""
         numeric = self.model.spec.numeric
-        plain = {expr: v for v, expr in numeric.items() if expr.op == "number"}
-        inside = [node for node in walk([numeric[variable]]) if node.op == "number"]
-        follows = self.model.summary and inside and all(node in plain for node in inside)
-        return [plain[node] for node in inside] if follows else [variable]
+        plain = {expr for expr in numeric.values() if expr.op == "number"}
 
-    def _value(self, variable: Variable) -> Array:
-        model, sources = self.model, self._stated_by(variable)
-        if sources == [variable]:
-            return self._typical[variable]
-        settings = {model.spec.numeric[v]: pick(model.groups.code, self._typical[v]) for v in sources}
-        return without_rows(model, ask([Total(substitute(model.spec.numeric[variable], settings))]))[0]
+        def follows(expr: Expr) -> bool:
+            inside = {node for node in walk([expr]) if node.op == "number"}
+            return bool(self.model.summary and inside and inside <= plain and expr not in plain)
 
-    def _above(self, term: Term) -> list[Term]:
-        return [other for other in self.model.of_term if set(term) < set(other)]
+        return {expr: variable for variable, expr in numeric.items() if not follows(expr)}
+
+    def _inputs(self, expr: Expr) -> list[Expr]:
+        if expr in self._stated or expr.op == "number":
+            return [expr]
+        return list(dict.fromkeys(found for arg in expr.args for found in self._inputs(arg)))
+
+    def _typical(self, expr: Expr) -> Array:
+        """Each group's rounded mean. Zero for indicators, and where the mean is unknown."""
+        model, summary, variable = self.model, self.model.summary, self._stated.get(expr)
+        if summary is None or variable is None:
+            return np.zeros(len(model.groups))
+        i, whole = list(model.spec.numeric).index(variable), model.spec.schema.kind(variable.label) == "integer"
+        facts = zip(*(values[:, i].tolist() for values in (summary.mean, summary.low, summary.high)))
+        rounded = [_rounded(mean, low, high, whole) for mean, low, high in facts]
+        return np.where(indicator_groups(model, variable), 0.0, rounded)
+
+    def _value(self, expr: Expr) -> Array:
+        """In each group, at the typical values."""
+        model = self.model
+        if expr not in self._values:
+            if (inputs := self._inputs(expr)) == [expr]:
+                self._values[expr] = self._typical(expr)
+            else:
+                settings = {x: pick(model.groups.code, self._value(x)) for x in inputs}
+                self._values[expr] = without_rows(model, ask([Total(substitute(expr, settings))]))[0]
+        return self._values[expr]
+
+    def _setting(self, expr: Expr, group: int) -> str:
+        variable = self._stated.get(expr)
+        levels = variable and indicator_levels(self.model, variable, group)
+        name = variable.label if variable else expr.args[0].value
+        return f"{name} = {levels[0] if levels else spelled(self._value(expr)[group])}"
 
     def conditions(self, term: Term, group: int) -> list[str]:
         """Where the term's reported effect holds, such as "age = 44"."""
-        model, design, stated = self.model, self.model.design, []
-        for variable in (v for other in self._above(term) for v in other if v not in term):
-            if variable in design.factors:
-                stated.append(
-                    f"{variable.label} = {design.factors[variable].names[design.references[variable][group]]}"
-                )
-                continue
-            for source in self._stated_by(variable):
-                levels = indicator_levels(model, source)
-                stated.append(f"{source.label} = {levels[0] if levels else spelled(self._typical[source][group])}")
+        design, numeric, stated = self.model.design, self.model.spec.numeric, []
+        for other, rate, _ in (part for part in self._parts[term] if part.in_use[group]):
+            inputs = self._inputs(rate)
+            for variable in other:
+                if variable in numeric:
+                    own = walk([numeric[variable]])
+                    stated += [self._setting(x, group) for x in inputs if x in own]
+                elif variable not in term:
+                    reference = design.factors[variable].names[design.references[variable][group]]
+                    stated.append(f"{variable.label} = {reference}")
+        for factor in (v for v in term if v in design.factors):  # its column, multiplied by another inside I()
+            stated += [f"{v.label} = 0" for v in self.kin[factor] if set(v.columns) > set(factor.columns)]
         return list(dict.fromkeys(stated))
+
+    @cached_property
+    def as_intercepts(self) -> Term | None:
+        """Without an intercept, the factors that have a constant for each level. Those are odds, and no ratios."""
+        for term, at in self.model.of_term.items() if not self.model.spec.formula.intercept else ():
+            if len(at) and len(choices := self.model.parameters[at[0]].column.choices) == len(term):
+                return None if any(choice.contrast for choice in choices) else term
+        return None
+
+    def is_reference(self, column: DesignColumn) -> Array:
+        """The groups in which the other columns of `as_intercepts` are compared with this one."""
+        references = self.model.design.references
+        at_reference = [references[choice.variable] == choice.level for choice in column.choices]
+        return np.all([np.full(len(self.model.groups), column.term == self.as_intercepts), *at_reference], axis=0)
+
+    @property
+    def combines_coefficients(self) -> bool:
+        return self.as_intercepts is not None or any(self._parts.values())
 
     def _share(self, own: DesignColumn, others: list[DesignColumn]) -> Array:
         """(groups, others): how much of each coefficient of one higher term belongs to a column's effect."""
@@ -95,32 +183,45 @@ class ConditionalEffects:
             share *= at_reference if choice is None else (levels == choice.level) - at_reference * choice.contrast
         return share
 
+    def _gradient(self, j: int) -> Array:
+        """(groups, parameters): a parameter's effect, as a sum of coefficients."""
+        model, parameters = self.model, self.model.parameters
+        gradient = np.zeros(model.theta.shape)
+        gradient[:, j] = 1
+        for other, rate, in_use in self._parts[parameters[j].column.term]:
+            if at := [i for i in model.of_term[other].tolist() if parameters[i].outcome == parameters[j].outcome]:
+                size = np.where(in_use, self._value(rate), 0)[:, None]
+                gradient[:, at] += size * self._share(parameters[j].column, [parameters[i].column for i in at])
+        return np.where(model.shown, gradient, 0)
+
+    def _measure(self, j: int, gradient: Array) -> Measure:
+        model, defined = self.model, np.isfinite(gradient).all(axis=1)
+        gradient = np.where(defined[:, None], gradient, 0)
+        known = model.sound[:, j] & gradient.any(axis=1) & (model.sound | (gradient == 0)).all(axis=1)
+        return Measure((gradient * model.theta).sum(axis=1), gradient).known_where(known)
+
     def _measures(self) -> Iterator[tuple[int, Measure]]:
         """For each parameter whose reported effect is not its coefficient."""
         model, parameters = self.model, self.model.parameters
-        values = cache(self._value)
         for term, own in model.of_term.items():
-            above = [
-                (model.of_term[t], [v for v in t if v in model.spec.numeric and v not in term])
-                for t in self._above(term)
-            ]
-            for j in own.tolist() if any(numeric for _, numeric in above) else ():
-                gradient = np.zeros(model.theta.shape)
-                gradient[:, j] = 1
-                for positions, numeric in above:
-                    if at := [i for i in positions.tolist() if parameters[i].outcome == parameters[j].outcome]:
-                        size = np.reshape(np.prod([values(v) for v in numeric], axis=0), (-1, 1))
-                        gradient[:, at] = size * self._share(parameters[j].column, [parameters[i].column for i in at])
-                gradient = np.nan_to_num(gradient) * model.shown
-                if np.count_nonzero(gradient, axis=1).max() > 1:
-                    known = model.sound[:, j] & (model.sound | (gradient == 0)).all(axis=1)
-                    yield j, Measure((gradient * model.theta).sum(axis=1), gradient).known_where(known)
+            if term == self.as_intercepts:
+                bases = {parameters[j].outcome: np.zeros(model.theta.shape) for j in own}
+                for j in own.tolist():
+                    bases[parameters[j].outcome] += self._gradient(j) * self.is_reference(parameters[j].column)[:, None]
+                yield from (
+                    (j, self._measure(j, self._gradient(j) - bases[parameters[j].outcome])) for j in own.tolist()
+                )
+            elif any(part.rate != ONE or not set(term) < set(part.term) for part in self._parts[term]):
+                for j in own.tolist():
+                    if np.count_nonzero(gradient := self._gradient(j), axis=1).max() > 1:
+                        yield j, self._measure(j, gradient)
 
     @cached_property
     def grids(self) -> dict[str, Array]:
         """(groups, parameters) for some columns of the coefficient table."""
         model, measures = self.model, dict(self._measures())
         grids = {name: coefficient_grid(model, name) for name in (*NUMBERS, "std_error", "status")}
+        grids["coefficient"] = grids["estimate"].copy()
         for (j, measure), found in zip(measures.items(), inferred(model, list(measures.values()), self._analysis)):
             for name in (*NUMBERS, "std_error"):
                 grids[name][:, j] = found[name]

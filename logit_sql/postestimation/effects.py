@@ -13,7 +13,7 @@ from logit_sql.errors import LogitError, listing
 from logit_sql.estimation.distributions import exponentiated, ratio, stacked
 from logit_sql.estimation.wald import wald
 from logit_sql.expr.derivative import derivative
-from logit_sql.expr.nodes import Array, walk
+from logit_sql.expr.nodes import Array, Expr, walk
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import SCHEMAS, grid_frame
@@ -29,6 +29,7 @@ from logit_sql.postestimation.scenarios import (
     is_indicator,
     predictors_of,
     scenarios,
+    stepping_groups,
 )
 
 At = Mapping[str, Any] | None
@@ -106,10 +107,10 @@ def _steps(model: Model, base: Scenario, predictor: Predictor) -> list[Change]:
             Change(name, reference, own, has, _determined(model, predictor, own.settings[predictor]))
             for name, own, has in others
         ]
-    if not is_indicator(model, predictor):
+    if not (stepping := stepping_groups(model, predictor)).any():
         return []
     off, on = base.setting(predictor, 0.0), base.setting(predictor, 1.0)
-    return [Change(predictor.name, off, on, np.ones(len(model.groups), bool), _determined(model, predictor))]
+    return [Change(predictor.name, off, on, stepping, _determined(model, predictor))]
 
 
 def _ends(changes: Sequence[Change]) -> list[Scenario]:
@@ -126,7 +127,7 @@ def _only_scenario(model: Model, at: At) -> Scenario:
 def marginal_effects(analysis: ModelData, at: At = None) -> pl.DataFrame:
     model, base = analysis.model, _only_scenario(analysis.model, at)
     steps = {predictor: _steps(model, base, predictor) for predictor in predictors_of(model)}
-    continuous = [predictor for predictor, own in steps.items() if predictor.factor is None and not own]
+    continuous = [p for p in steps if p.factor is None and not is_indicator(model, p)]
     ends = _ends([change for own in steps.values() for change in own])
     procedures = [*map(base.mean_slopes, continuous), *(end.mean_probabilities() for end in ends)]
     found = averaged(analysis, [base] if continuous else ends, procedures)
@@ -134,8 +135,8 @@ def marginal_effects(analysis: ModelData, at: At = None) -> pl.DataFrame:
     effects = []  # name, a measure for each class, shown, known
     for predictor, own in steps.items():
         if predictor in slopes:
-            everywhere = np.ones(len(model.groups), bool)
-            effects.append((predictor.name, slopes[predictor], everywhere, _determined(model, predictor)))
+            sloping = ~stepping_groups(model, predictor)
+            effects.append((predictor.name, slopes[predictor], sloping, _determined(model, predictor)))
         effects += [(c.name, list(map(Measure.minus, means[c.after], means[c.before])), c.shown, c.known) for c in own]
     items, shown = [], []
     for (term, measures, has, known), (k, outcome) in product(effects, enumerate(class_labels(model))):
@@ -189,6 +190,17 @@ def is_linear_in(model: Model, predictor: Predictor) -> bool:
     return predictor.expr not in walk([*slopes, model.spec.offset])
 
 
+def _columns_of(expr: Expr) -> set[Expr]:
+    return {node for node in walk([expr]) if node.op == "number"}
+
+
+def _is_solvable(model: Model, predictor: Predictor) -> bool:
+    """A transform can be set only where nothing else is made from its columns."""
+    others = [e for e in (*model.spec.numeric.values(), model.spec.offset) if e != predictor.expr]
+    tied = predictor.expr.op != "number" and any(_columns_of(predictor.expr) & _columns_of(e) for e in others)
+    return not predictor.factor and not tied and is_linear_in(model, predictor)
+
+
 def effective_level(
     analysis: ModelData, variable: str | None = None, probability: float = 0.5, at: At = None
 ) -> pl.DataFrame:
@@ -200,13 +212,13 @@ def effective_level(
     predictor = find_predictor(model, variable or numeric[0])
     if is_indicator(model, predictor):
         raise LogitError(f"{predictor.name!r} has only two values, and none between them. Use risk_contrasts().")
-    inside = {node for node in walk([predictor.expr]) if node.op == "number"}
-    elsewhere = [e for e in model.spec.numeric.values() if e != predictor.expr and inside & set(walk([e]))]
-    if predictor.factor or not is_linear_in(model, predictor) or (elsewhere and predictor.expr.op != "number"):
-        raise LogitError(
-            f"The model is not a straight line in {predictor.name!r}, so no single value is defined. Name a term "
-            f"that it is linear in (it has {listing(numeric)}), or try values with adjusted_probabilities()."
-        )
+    if not _is_solvable(model, predictor):
+        others = [name for name in numeric if _is_solvable(model, find_predictor(model, name))]
+        remedy = f"Name a term that it is linear in ({listing(others)}), or try" if others else "Try"
+        problem = f"The model is not a straight line in {predictor.name!r}"
+        if _columns_of(predictor.expr) & _columns_of(model.spec.offset):
+            problem = f"The offset also moves with {predictor.name!r}"
+        raise LogitError(f"{problem}, so no single value is found. {remedy} values with adjusted_probabilities().")
     bases, target = list(scenarios(model, at)), float(family.link.quantile(np.array(probability)))
     if predictor in bases[0].settings:
         raise LogitError(f"effective_level finds the value of {predictor.name!r}, so at cannot set it. Leave it out.")
@@ -217,7 +229,7 @@ def effective_level(
         slope = (rate * model.theta).sum(axis=1)
         x = ratio(target - offset - (at_zero * model.theta).sum(axis=1), slope)
         gradient = -ratio(at_zero + x[:, None] * rate, slope[:, None])
-        known = base.possible & ~(model.separated & (gradient != 0)).any(axis=1)
+        known = base.possible & ~(model.separated & (gradient != 0)).any(axis=1) & ~stepping_groups(model, predictor)
         numbers = _inference(model, Measure(x, np.nan_to_num(gradient)).known_where(known))
         numbers["slope"] = np.where(
             known, slope * evaluated(lambda eta: family.link.derivatives(eta)[0], np.array([target])), np.nan

@@ -12,19 +12,19 @@ from logit_sql.design.design import Design, term_label
 from logit_sql.estimation.assembly import assembled
 from logit_sql.estimation.distributions import exponentiated
 from logit_sql.estimation.fitting import estimate
-from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, fold, indicator, integer
-from logit_sql.formula.terms import Term
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, fold, indicator, integer, pick, where
+from logit_sql.formula.terms import Term, Variable
 from logit_sql.model.model import Model, family_of, problem_of
 from logit_sql.model.schemas import grid_frame
 from logit_sql.postestimation.conditional import NUMBERS, ConditionalEffects
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.postestimation.scenarios import indicator_groups, indicator_levels
 
 _ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value")
 _CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value")
 
 
-def _crude_models(analysis: ModelData) -> dict[Term, Model]:
+def _crude_models(analysis: ModelData, effects: ConditionalEffects) -> dict[Term, Model]:
     """Each main effect on its own, on the same rows and with the same options."""
     model, design = analysis.model, analysis.model.design
 
@@ -35,7 +35,13 @@ def _crude_models(analysis: ModelData) -> dict[Term, Model]:
             replace(model.spec, formula=formula), factors, design.groups, {v: design.present[v] for v in factors}
         )
 
-    designs = {term: alone(term) for term in model.of_term if len(term) == 1}
+    def is_main_effect(term: Term) -> bool:
+        """I(age^2) beside age is, like an interaction, only a part of another term's effect."""
+        return len(term) == 1 and (
+            term[0] in design.factors or term[0].expr.op == "column" or effects.kin[term[0]] == [term[0]]
+        )
+
+    designs = {term: alone(term) for term in model.of_term if is_main_effect(term)}
     problems = [problem_of(d, family_of(d, model.outcome, model.class_weights), model.fitted) for d in designs.values()]
     fits = analysis.run(
         together([estimate(p, analysis.rows, model.options) for p in problems], analysis.estimation.refits_at_once)
@@ -70,23 +76,38 @@ class _Entry(NamedTuple):
     shown: Array
 
 
-def _entries(model: Model, term: Term) -> tuple[TermBlock, list[_Entry]]:
+def _if_indicator(model: Model, variable: Variable, otherwise: Expr) -> Expr:
+    """The variable, in the groups where it is 0 or 1."""
+    groups, x = indicator_groups(model, variable), model.spec.numeric[variable]
+    return x if groups.all() else where(pick(model.groups.code, groups * 1.0) > 0, x, otherwise)
+
+
+def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_Entry]]:
     """A term block whose cells hold the rows to count, and the term's entries."""
-    design, every = model.design, np.ones(len(model.groups), bool)
+    model = effects.model
+    design, never = model.design, np.zeros(len(model.groups), bool)
     variable, start = term[0], design.starts[term]
-    if len(term) == 1 and (levels := indicator_levels(model, variable)):
-        entries = [_Entry(None, levels[0], 0, every, every), _Entry(variable.label, levels[1], 1, ~every, every)]
-        return TermBlock(ONE, integer(model.spec.numeric[variable]), 2), entries
-    own = [(j, column) for j, column in enumerate(design.columns) if column.term == term]
-    if len(term) == 1 and variable in design.factors:
-        contrast, references = any(column.choices[0].contrast for _, column in own), design.references[variable]
+    stepping = indicator_groups(model, variable)
+    if len(term) == 1 and (levels := indicator_levels(model, variable, int(stepping.argmax()))):
         entries = [
-            _Entry(f"{variable.label}[{level}]", level, i, (references == i) & contrast, design.present[variable][:, i])
+            _Entry(None, levels[0], 0, ~never, stepping),
+            _Entry(variable.label, levels[1], 1, never, stepping),
+            _Entry(variable.label, None, 0, never, ~stepping),
+        ]
+        return TermBlock(ONE, integer(_if_indicator(model, variable, ZERO)), 2), entries
+    if len(term) == 1 and variable in design.factors:
+        references = design.references[variable]
+        entries = [
+            _Entry(f"{variable.label}[{level}]", level, i, references == i, design.present[variable][:, i])
             for i, level in enumerate(design.factors[variable].names)
         ]
     else:
-        entries = [_Entry(c.name, c.level, c.slot - start, ~every, design.in_group[:, j]) for j, c in own]
-    switches = [model.spec.numeric[v] for v in term if indicator_levels(model, v)]
+        entries = [
+            _Entry(c.name, c.level, c.slot - start, effects.is_reference(c), design.in_group[:, j])
+            for j, c in enumerate(design.columns)
+            if c.term == term
+        ]
+    switches = [_if_indicator(model, v, ONE) for v in term if indicator_groups(model, v).any()]
     term_block = design.layout.term_blocks[design.layout.starts.index(start)]
     return term_block._replace(value=fold("mul", switches or [ONE])), entries
 
@@ -94,9 +115,12 @@ def _entries(model: Model, term: Term) -> tuple[TermBlock, list[_Entry]]:
 def publication_table(analysis: ModelData) -> pl.DataFrame:
     analysis.model.options.require("odds_ratios", "A table of odds ratios")
     model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
-    crude = {term: _Lookup(found, ConditionalEffects(found).grids) for term, found in _crude_models(analysis).items()}
+    crude = {
+        term: _Lookup(found, ConditionalEffects(found).grids)
+        for term, found in _crude_models(analysis, effects).items()
+    }
     adjusted, classes = _Lookup(model, effects.grids), family.equations
-    terms = {term: _entries(model, term) for term in model.of_term}
+    terms = {term: _entries(effects, term) for term in model.of_term}
     layout = Layout(tuple(term_block for term_block, _ in terms.values()) or (TermBlock(ONE),))
     weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
     n, *events = analysis.run(ask([Cross(weight * analysis.per_weight, layout) for weight in weights]))
@@ -113,7 +137,7 @@ def publication_table(analysis: ModelData) -> pl.DataFrame:
                 row |= {"shown": shown & model.fitted & has_equation, "is_reference": is_reference}
                 row["n"] = n[:, start + cell]
                 row["n_events"] = nothing if model.options.kind.ordered else class_events[:, start + cell]
-                row["status"] = adjusted.get("status", name, outcome)
+                row["status"] = np.where(is_reference, np.array(None), adjusted.get("status", name, outcome))
                 for number, own, alone in zip(NUMBERS, _ADJUSTED, _CRUDE):
                     row[own] = adjusted.get(number, name, outcome)
                     row[alone] = crude[term].get(number, name, outcome) if term in crude else nothing

@@ -59,21 +59,35 @@ def predictors_of(model: Model) -> list[Predictor]:
     return list(found.values())
 
 
-def indicator_levels(model: Model, variable: Variable) -> tuple[str, str] | None:
-    """The names of the two values of a Boolean or 0/1 variable, which changes by a step and has no slope."""
+def _is_boolean(model: Model, variable: Variable) -> bool:
+    return variable.expr.op == "column" and model.spec.schema.kind(variable.expr.value) == "boolean"
+
+
+def indicator_groups(model: Model, variable: Variable) -> Array:
+    """The groups in which a variable is Boolean or 0/1, so that it changes by a step and has no slope."""
     numeric = model.spec.numeric
-    if variable not in numeric:
+    if variable not in numeric or model.summary is None or _is_boolean(model, variable):
+        return np.full(len(model.groups), variable in numeric and _is_boolean(model, variable))
+    return model.summary.indicator[:, list(numeric).index(variable)]
+
+
+def indicator_levels(model: Model, variable: Variable, group: int | None = None) -> tuple[str, str] | None:
+    """The names of the two values of a variable that is an indicator in the group, or else in every group."""
+    groups = indicator_groups(model, variable)
+    if not (groups.all() if group is None else groups[group]):
         return None
-    if variable.expr.op == "column" and model.spec.schema.kind(variable.expr.value) == "boolean":
-        return "false", "true"
-    return ("0", "1") if model.summary and model.summary.indicator[list(numeric).index(variable)] else None
+    return ("false", "true") if _is_boolean(model, variable) else ("0", "1")
+
+
+def stepping_groups(model: Model, predictor: Predictor) -> Array:
+    """The groups in which a predictor is an indicator."""
+    is_boolean = predictor.factor is None and model.spec.schema.kind(predictor.name) == "boolean"
+    own = [indicator_groups(model, v) for v, expr in model.spec.numeric.items() if expr == predictor.expr]
+    return np.any([np.full(len(model.groups), is_boolean), *own], axis=0)
 
 
 def is_indicator(model: Model, predictor: Predictor) -> bool:
-    if predictor.factor is not None:
-        return False
-    variables = [variable for variable, expr in model.spec.numeric.items() if expr == predictor.expr]
-    return any(indicator_levels(model, v) for v in variables) or model.spec.schema.kind(predictor.name) == "boolean"
+    return bool(stepping_groups(model, predictor).all())
 
 
 def _numbers_in(exprs: Sequence[Expr]) -> list[Expr]:

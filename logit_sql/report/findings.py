@@ -34,7 +34,7 @@ class Findings:
 
     @cached_property
     def effects(self) -> ConditionalEffects:
-        needs_rows = self.model.options.profiled and any(len(term) > 1 for term in self.model.of_term)
+        needs_rows = self.model.options.profiled and ConditionalEffects(self.model).combines_coefficients
         return ConditionalEffects(self.model, self._own_rows if needs_rows else None)
 
     @cached_property
@@ -57,12 +57,13 @@ class Findings:
         return "robust Wald test", test
 
     def terms(self, group: int, coefficients: list[Row]) -> list[tuple[DesignColumn, Row]]:
-        """The group's coefficients but for the constants, each with its effect as it is reported."""
+        """The group's coefficients but for constants and references, each with its effect as it is reported."""
         parameters, grids = self.model.parameters, self.effects.grids
         return [
             (parameters[j].column, row | {name: _known(grid[group, j]) for name, grid in grids.items()})
             for j, row in zip(np.flatnonzero(self.model.shown[group]), coefficients)
-            if parameters[j].column.term
+            if (term := parameters[j].column.term)
+            if term != self.effects.as_intercepts or not self.effects.is_reference(parameters[j].column)[group]
         ]
 
 

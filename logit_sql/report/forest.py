@@ -8,7 +8,7 @@ from matplotlib import ticker
 from logit_sql.model.model import OK, Model
 from logit_sql.report import wording
 from logit_sql.report.findings import Findings
-from logit_sql.report.units import sensible_unit, unit_figure
+from logit_sql.report.units import sensible_units, unit_figure
 from logit_sql.report.wording import Figures, shortened
 
 INK, FAINT, ALERT = "#1f5fa8", "#6b7280", "#b3261e"
@@ -41,15 +41,19 @@ def lines_of(findings: Findings, group: int) -> list[Line]:
         if row["outcome"] != last_outcome:
             lines.append(Line(f"{model.outcome.key.label} = {row['outcome']}", kind="heading"))
             last_term, last_outcome = None, row["outcome"]
-        if column.term != last_term and len(column.term) == len(column.choices) == 1 and column.choices[0].contrast:
-            (variable,) = column.term
-            level = model.design.factors[variable].names[model.design.references[variable][group]]
-            lines.append(Line(f"{variable.label}[{level}]", "reference", "reference"))
+        is_contrast = len(column.term) == len(column.choices) == 1 and column.choices[0].contrast
+        if column.term != last_term and (is_contrast or column.term == findings.effects.as_intercepts):
+            levels = [f"{v.label}[{wording.reference_level(model, v, group)}]" for v in column.term]
+            lines.append(Line(":".join(levels), "reference", "reference"))
         last_term = column.term
         if row["status"] != OK:
             lines.append(Line(row["term"], f"set aside: {row['status'].replace('_', ' ')}", "set aside"))
             continue
-        unit, conditions = sensible_unit(model, group, column, row), findings.effects.conditions(column.term, group)
+        if row["estimate"] is None:
+            lines.append(Line(row["term"], "depends on other values", "set aside"))
+            continue
+        unit = math.prod(sensible_units(model, group, column, row).values())
+        conditions = findings.effects.conditions(column.term, group)
         label = row["term"] + (f" (per {unit_figure(unit)})" if unit != 1 else "")
         label += f" at {', '.join(conditions)}" if conditions else ""
         values = tuple(row[name] and row[name] * unit for name in ("estimate", "conf_low", "conf_high"))

@@ -8,7 +8,8 @@ import polars as pl
 
 from logit_sql.design.design import DesignColumn
 from logit_sql.errors import listing, plural, printable
-from logit_sql.expr.nodes import Expr, const
+from logit_sql.expr.derivative import derivative
+from logit_sql.expr.nodes import ZERO, Expr, const, walk
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import OK, Model
 from logit_sql.model.schemas import result_frame
@@ -17,7 +18,7 @@ from logit_sql.postestimation.scenarios import indicator_levels
 from logit_sql.report import wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.summary import wrapped
-from logit_sql.report.units import sensible_unit, unit_figure
+from logit_sql.report.units import sensible_units, unit_figure
 from logit_sql.report.wording import Row, figure, interval, p_clause, percent, ratio_figure
 
 _HUGE_SAMPLE = 1_000_000
@@ -132,24 +133,53 @@ class _Reader:
     def predictors(self) -> Iterator[str]:
         numeric, told = self.model.spec.numeric, set()
         in_use = {v for column, row in self.rows if row["status"] != "aliased" for v in column.term}
+        kin = {v: [other for other in own if other in in_use] for v, own in self.findings.effects.kin.items()}
         for column, row in self.rows:
-            own = [v for v in column.term if v in numeric]
-            kin = [v for v in numeric if v in in_use and any(set(v.columns) & set(mine.columns) for mine in own)]
+            tangled = [v for v in column.term if v in numeric and not self._has_one_effect(v, kin[v])]
             if row["status"] != OK:
-                reason = "it predicts some rows perfectly" if row["status"] == "separated" else "it repeats other terms"
+                # Separation leaves every term that it involves without an estimate, whichever one is its cause.
+                perfect = "the model predicts some or all rows perfectly"
+                reason = perfect if row["status"] == "separated" else "it repeats other terms"
                 yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above)."
-            elif len(kin) == len(own):
+            elif not tangled and row["estimate"] is None:
+                yield (
+                    f"The effect of {row['term']}{self._for_class(row)} depends on other values. "
+                    "See adjusted_probabilities() at chosen ones."
+                )
+            elif not tangled:
                 yield self.term(column, row)
-            elif (key := (frozenset(kin), row["outcome"])) not in told:
-                told.add(key)
-                yield self.curve(kin, row)
+            for variable in tangled if row["status"] == OK else ():
+                if (key := (frozenset(variable.columns), row["outcome"])) not in told:
+                    told.add(key)
+                    yield (self.curve if len(variable.columns) == 1 else self.mixture)(variable, kin[variable], row)
+
+    def _has_one_effect(self, variable: Variable, kin: list[Variable]) -> bool:
+        """Whether it has one figure once other columns are held, as age does beside I(age * smoke)."""
+        numeric = self.model.spec.numeric
+        x, is_step = numeric[variable], indicator_levels(self.model, variable, self.group)
+
+        def is_straight(other: Expr) -> bool:
+            return (rate := derivative(other, x)) != ZERO and x not in walk([rate])
+
+        return all(
+            x.op == "number" and len(other.columns) > 1 and (is_step or is_straight(numeric[other]))
+            for other in kin
+            if other != variable
+        )
 
     def _for_class(self, row: Row) -> str:
         return "" if row["outcome"] is None else f" (for {self.label} = {row['outcome']})"
 
-    def curve(self, variables: list[Variable], row: Row) -> str:
+    def mixture(self, variable: Variable, kin: list[Variable], row: Row) -> str:
+        others = " and ".join(v.label for v in kin if v != variable)
+        return (
+            f"{variable.label}{self._for_class(row)} moves with {others}, so it has no figure of its own. "
+            "See adjusted_probabilities() at chosen values."
+        )
+
+    def curve(self, variable: Variable, variables: list[Variable], row: Row) -> str:
         """Terms made from one column cannot move while the others stay still."""
-        name, labels = variables[0].columns[0], " and ".join(v.label for v in variables)
+        name, labels = variable.columns[0], " and ".join(v.label for v in variables)
         text = (
             f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
         )
@@ -159,60 +189,70 @@ class _Reader:
             x.op == "number"
             and others == [Expr("pow", x, const(2))]
             and len(parts) == 2
-            and all(r["estimate"] for r in parts)
+            and all(r["coefficient"] for r in parts)
         ):
             text += self._bend(variables[0], *parts)
         return f"{text} See adjusted_probabilities() at chosen values."
 
     def _bend(self, variable: Variable, straight: Row, square: Row) -> str:
         """A parabola's turning point is told only where there are rows on both sides of it."""
-        summary, name, p = self.model.summary, variable.columns[0], square["p_value"]
-        bend = "" if p is None else f" The bend is {'clear' if p < self.alpha else 'uncertain'} ({p_clause(p)})."
+        summary, name, bend = self.model.summary, variable.columns[0], ""
+        if square["p_value"] is not None:
+            test = "".join(f" ({clause})" for clause in self._test(square))
+            bend = f" The bend is {'clear' if self._is_clear(square) else 'uncertain'}{test}."
         if summary is None:
             return bend
         at = self.group, list(self.model.spec.numeric).index(variable)
-        low, high, turn = summary.low[at], summary.high[at], -straight["estimate"] / (2 * square["estimate"])
-        peaks, has_odds = square["estimate"] < 0, self.model.options.kind.odds_ratios
+        low, high, turn = summary.low[at], summary.high[at], -straight["coefficient"] / (2 * square["coefficient"])
+        peaks, has_odds = square["coefficient"] < 0, self.model.options.kind.odds_ratios
         subject = "The fitted odds are" if has_odds else "The fitted chance is"
         if low < turn < high:
             return f" {subject} {'highest' if peaks else 'lowest'} at {name} = {figure(turn)}.{bend}"
         direction = "rising" if (turn >= high) == peaks else "falling"
         return f" {subject} {direction} over the whole range of {name}, {low:g} to {high:g}.{bend}"
 
+    def _test(self, row: Row) -> list[str]:
+        """A p-value is told only where it comes from the same method as the interval."""
+        return [] if wording.tests_apart(self.model) else [p_clause(row["p_value"])]
+
+    def _is_clear(self, row: Row) -> bool:
+        if wording.tests_apart(self.model):
+            return bool((row["conf_low"] or 0) > 0 or (row["conf_high"] or 0) < 0)
+        return bool(row["p_value"] < self.alpha)
+
     def _reference(self, variable: Variable) -> str:
-        return self.model.design.factors[variable].names[self.model.design.references[variable][self.group]]
+        return wording.reference_level(self.model, variable, self.group)
 
     def _level(self, variable: Variable, level: int) -> str:
         return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
 
     def _steps(self, column: DesignColumn, row: Row) -> tuple[list[str], float]:
         """What changes between the two rows that a coefficient compares, and the size of that change."""
-        steps, unit, levels = (
-            [],
-            sensible_unit(self.model, self.group, column, row),
-            {c.variable: c for c in column.choices},
-        )
-        size, numbers = 1.0, [v for v in column.term if v not in levels and not indicator_levels(self.model, v)]
+        if column.term == self.findings.effects.as_intercepts:
+            cell = " and ".join(self._level(c.variable, c.level) for c in column.choices)
+            return [f"{cell} (compared with {' and '.join(map(self._reference, column.term))})"], 1.0
+        steps, size, levels = [], 1.0, {c.variable: c for c in column.choices}
+        units = sensible_units(self.model, self.group, column, row)
         for variable in column.term:
             if variable in levels:
                 if levels[variable].contrast:
                     steps.append(
                         f"{self._level(variable, levels[variable].level)} (compared with {self._reference(variable)})"
                     )
-            elif ends := indicator_levels(self.model, variable):
+            elif ends := indicator_levels(self.model, variable, self.group):
                 steps.append(f"{variable.label} = {ends[1]} (compared with {ends[0]})")
             elif doubling := _log_base(self.model.spec.numeric[variable]):
                 steps.append(f"each doubling of {variable.columns[0]}")
                 size *= doubling
             else:
-                own_unit = unit if variable == numbers[0] else 1
-                steps.append(f"each increase of {unit_figure(own_unit)} in {variable.label}")
-                size *= own_unit
+                steps.append(f"each increase of {unit_figure(units[variable])} in {variable.label}")
+                size *= units[variable]
         return steps, size
 
     def _conditions(self, column: DesignColumn) -> list[str]:
         """A term inside an interaction holds only at stated values of the interaction's other variables."""
-        own = [self._level(c.variable, c.level) for c in column.choices if not c.contrast]
+        choices = () if column.term == self.findings.effects.as_intercepts else column.choices
+        own = [self._level(c.variable, c.level) for c in choices if not c.contrast]
         return own + self.findings.effects.conditions(column.term, self.group)
 
     def _target(self, row: Row) -> str:
@@ -250,9 +290,9 @@ class _Reader:
             ends = [_exp(end, size) if has_odds else end and end * size for end in ends]
             facts += [
                 f"{wording.level_label(self.model)} interval {interval(ends[0], ends[1], has_odds)}",
-                p_clause(row["p_value"]),
+                *self._test(row),
             ]
-            if row["p_value"] >= self.alpha:
+            if not self._is_clear(row):
                 doubt = " This is uncertain: the data also fit the other direction, so neither is ruled out."
         elif self.model.options.profiled:
             doubt = " odds_ratios() on the fit gives its profile interval at those values." * has_odds

@@ -28,7 +28,8 @@ def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
     options = model.options
     method = "clustered " if options.cluster else "robust " if options.robust else "profile " * options.profiled
     measure = f"{'weighted ' * bool(options.sampling_weights)}OR ({level} {method}CI)"
-    cells = [[*header, f"Crude {measure}", "p", f"Adjusted {measure}", "p"]]
+    test = "Wald p" if wording.tests_apart(model) else "p"
+    cells = [[*header, f"Crude {measure}", test, f"Adjusted {measure}", test]]
     figures = Figures.resolving(([row[name] for name in own[:3]] for row in rows for own in _RATIOS), ratios=True)
     before: list[str] = []
     for row in rows:

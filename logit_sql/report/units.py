@@ -3,15 +3,33 @@
 import math
 
 from logit_sql.design.design import DesignColumn
+from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.postestimation.scenarios import indicator_levels
 from logit_sql.report.wording import Row
 
 
-def sensible_unit(model: Model, group: int, column: DesignColumn, row: Row) -> float:
+def sensible_units(model: Model, group: int, column: DesignColumn, row: Row) -> dict[Variable, float]:
+    """A step for each of the term's continuous variables, none of them wider than the variable's range."""
+    numbers = [v for v in column.term if v in model.spec.numeric and not indicator_levels(model, v, group)]
+    left = _term_unit(model, group, numbers, row)
+    widest = {v: _widest_step(model, group, v) for v in numbers}
+    units = {}
+    for variable in sorted(numbers, key=widest.__getitem__):
+        units[variable] = min(left, max(widest[variable], 1))
+        left /= units[variable]
+    return units
+
+
+def _widest_step(model: Model, group: int, variable: Variable) -> float:
+    at = group, list(model.spec.numeric).index(variable)
+    span = model.summary.high[at] - model.summary.low[at] if model.summary else 0
+    return 10.0 ** math.floor(math.log10(span)) if span > 0 else math.inf
+
+
+def _term_unit(model: Model, group: int, numbers: list[Variable], row: Row) -> float:
     """A power of ten near the predictor's spread, which its standard error gives away."""
     size = abs(row["estimate"] or 0)
-    numbers = [v for v in column.term if v in model.spec.numeric and not indicator_levels(model, v)]
     if not numbers or not size:
         return 1
     shares = model.class_weights[group] / model.class_weights[group].sum()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from logit_sql.errors import printable
+from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 
 MOST_GROUPS_SHOWN = 10
@@ -104,6 +105,11 @@ def title(model: Model) -> str:
     return f"{name} of {label} (baseline {classes[model.outcome.reference]})"
 
 
+def tests_apart(model: Model) -> bool:
+    """Whether a term's interval is a profile's and its p-value Wald's, so that the two can disagree."""
+    return model.options.profiled and not model.options.firth
+
+
 def method_lines(model: Model, group: int) -> list[str]:
     """How the rows are weighted, and how the intervals are found."""
     options, lines = model.options, []
@@ -123,6 +129,10 @@ def method_lines(model: Model, group: int) -> list[str]:
     elif options.profiled:
         lines.append(f"Intervals are from the {'penalised ' * options.firth}profile likelihood.")
     return lines
+
+
+def reference_level(model: Model, variable: Variable, group: int) -> str:
+    return model.design.factors[variable].names[model.design.references[variable][group]]
 
 
 def observation(model: Model) -> str:

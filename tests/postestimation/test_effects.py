@@ -92,3 +92,58 @@ def test_firths_linearity_test_is_penalised(data):
     bent = logit_sql.fit(rows, "y ~ z + I(z * log(z))", firth=True)
     found = row(logit_sql.fit(rows, "y ~ z", firth=True).linearity())
     assert found["p_value"] == pytest.approx(np.array(column(bent.coefficients, "p_value"))[-1], rel=1e-5)
+
+
+@pytest.mark.parametrize(("model", "options"), [("logit", {}), ("multinomial", {}), *PROFILED[::3]])
+@pytest.mark.parametrize("right", ["age + I(age^2)", "age + on + I(age * on)", "kind * (age + I(age^2))"])
+def test_terms_made_from_one_column_are_read_at_a_typical_value(data, model, options, right):
+    rows = data.with_columns(age=(44 + 10 * pl.col("x")).round(), on=pl.col("flag").cast(int))
+    typical, formula = round(rows["age"].mean()), f"{MODELS[model]} ~ {right}"
+    table = frame(logit_sql.fit(rows, formula, model=model, **options).publication_table()).filter(is_reference=False)
+    centred = logit_sql.fit(rows.with_columns(pl.col("age") - typical), formula, model=model, **options)
+    assert_same(table[RATIOS], frame(centred.coefficients).join(table, "variable", "semi")[RATIOS], 1e-5)
+    assert all(f"age = {typical}" in at for at in table.filter(variable="on" if "on" in right else "age")["at"])
+    assert table.filter(pl.col("variable").str.starts_with("I("))["crude_odds_ratio"].is_null().all()
+
+
+def test_a_dropped_transform_leaves_its_column_alone(data):
+    table = frame(logit_sql.fit(data, "y ~ x + I(2 * x)").publication_table())
+    assert_same(table.head(1), logit_sql.fit(data, "y ~ x").publication_table())
+
+
+@pytest.mark.parametrize(("model", "options"), [("logit", {}), ("logit", {"group_by": "flag"}), *PROFILED[:3]])
+@pytest.mark.parametrize("right", ["kind + x", "kind * z", "kind * region"])
+def test_a_model_without_an_intercept_still_has_odds_ratios(data, model, options, right):
+    rows = data.filter(~pl.col("flag") | (pl.col("kind") != "a"))
+    without, usual = (logit_sql.fit(rows, f"{MODELS[model]} ~ {c} + {right}", model=model, **options) for c in "01")
+    assert_same(without.publication_table(), usual.publication_table(), 1e-5)
+    assert "kind = c (compared with a)" in " ".join(without.interpret().split())
+
+
+def test_cells_without_an_intercept_are_compared_with_the_first(data):
+    fit = logit_sql.fit(data, "y ~ 0 + kind:region")
+    odds, table = column(fit.coefficients, "odds_ratio"), frame(fit.publication_table())
+    assert table["is_reference"].arg_true().to_list() == [0]
+    assert table["odds_ratio"][1:].to_numpy() == pytest.approx(odds[1:] / odds[0])
+    assert "kind = b and region = east (compared with a and east)" in " ".join(fit.interpret().split())
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Float64])
+@pytest.mark.parametrize("right", ["count + x", "count * z", "count + z + I(count * z^2)"])
+def test_a_column_is_an_indicator_in_the_groups_where_it_is_0_or_1(data, dtype, right):
+    other = pl.col("count") / 3 if dtype == pl.Float64 else pl.col("count")  # the first also runs from 0 to 1
+    rows = data.with_columns(count=pl.when("flag").then(pl.col("count") % 2).otherwise(other).cast(dtype))
+    grouped = logit_sql.fit(rows, f"y ~ {right}", group_by="flag")
+    for flag in (False, True):
+        alone = logit_sql.fit(rows.filter(flag=flag), f"y ~ {right}")
+        for name in ("marginal_effects", "publication_table", "outliers", "interpret"):
+            assert_same(grouped.frame(name).filter(flag=flag).drop("flag"), alone.table(name), 1e-6)
+    assert_same(grouped.frame("risk_contrasts").drop("flag"), alone.risk_contrasts(), 1e-6)
+    assert logit_sql.from_json(grouped.to_json()).interpret() == grouped.interpret()
+
+
+def test_effective_level_advises_only_what_it_can_do(data):
+    with pytest.raises(LogitError, match=r"offset also moves with 'z'.*\. Try values"):
+        logit_sql.fit(data, "y ~ z + offset(log(z))").effective_level("z")
+    with pytest.raises(LogitError, match=r"linear in \('x'\)"):
+        logit_sql.fit(data, "y ~ x + z + I(z^2)").effective_level("z")

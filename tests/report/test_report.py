@@ -187,3 +187,38 @@ def test_a_group_that_lacks_a_class_is_drawn_without_it(data, tmp_path, model):
         legends = [axes.get_legend().get_texts() for axes in fit.plot(kind).figure.axes]
         assert [any(text.get_text().startswith("5") for text in texts) for texts in legends] == [True, False]
     fit.report(tmp_path / "a.html")
+
+
+def test_each_column_of_a_product_is_described_once(data):
+    text = told(logit_sql.fit(data, "y ~ z + I(z * flag) + flag"))
+    assert "Where flag = false, each increase of 1 in z" in text and re.search(r"Where z = [\d.]+, flag = true", text)
+    assert text.count("moves with") == 1 and "enters through" not in text
+
+
+@pytest.mark.parametrize("right", ["x + I(x / z^2)", "x + I(x * log(z))"])
+def test_an_effect_that_has_no_value_at_zero_is_not_given_one(data, right):
+    fit = logit_sql.fit(data, f"y ~ {right}")
+    assert "The effect of x depends on other values" in told(fit)
+    assert "depends on other values" in fit.plot("forest").to_bytes("svg").decode()
+    assert fit.publication_table()["odds_ratio"][0].as_py() is None
+
+
+def test_a_profile_interval_decides_what_is_uncertain():
+    cells = pl.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [10, 10, 1, 8]})
+    fit = logit_sql.fit(cells, "y ~ x", weights="n", ci="profile")
+    found = fit.coefficients.to_pylist()[1]
+    assert found["conf_low"] > 0 and found["p_value"] > 0.05
+    assert not re.search("uncertain|p = ", told(fit).partition("The predictors")[2])
+    assert "| Wald p |" in fit.publication_table("markdown")
+
+
+def test_a_step_stays_within_its_predictors_range(data):
+    rows = data.with_columns(age=30 + pl.col("household") % 30, income=pl.col("z") * 10)
+    assert re.search(
+        r"for each increase of 10 in age .* of 10 in income", told(logit_sql.fit(rows, "y ~ age * income"))
+    )
+
+
+def test_a_bystander_is_not_blamed_for_separation(data):
+    text = told(logit_sql.fit(data.with_columns(y=pl.col("x") > 0), "y ~ x + z"))
+    assert "x alone predicts" in text and "z has no estimate: the model predicts" in text

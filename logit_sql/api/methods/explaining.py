@@ -108,7 +108,7 @@ class ExplainingMethods(FitBase):
             - `crude_odds_ratio`, `crude_low`, `crude_high`, `crude_p_value`: from a fit of the term alone
             - `odds_ratio`, `odds_ratio_low`, `odds_ratio_high`, `p_value`: from the whole model
             - `status`, `outcome`: as in `coefficients`
-            - `at`: where the adjusted ratio of a term inside an interaction holds
+            - `at`: where the adjusted ratio holds, if it depends on other values
 
         Examples
         --------
