@@ -25,6 +25,7 @@ class Execution:
     sample_rows: int = 400_000  # the most in that sample
     wide_terms: int = 100  # from here, a Hessian costs as much as dozens of gradients
     merge_equal_rows: bool = True  # where a table looks discrete
+    file_chunk: int = 4_000_000  # characters of a text file, or cells of a Stata, SPSS or SAS file, read at once
     cluster_memory: float = 100e6  # bytes of per-cluster sums held at once
     ranked_rows: int = 200_000  # past these, a ROC curve is binned and reports its error bound
     rank_bins: int = 65_536

@@ -18,6 +18,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
+from logit_sql import execution
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.levels import PADDING
 from logit_sql.io.cells import MISSING
@@ -25,7 +26,6 @@ from logit_sql.io.header import HEAD_LINES, Row, find_grid, is_number
 from logit_sql.io.needs import Needs
 
 _SEPARATORS = ",;\t| "
-_CHUNK = 4_000_000  # characters
 _LINES_IN_A_CELL = 10_000
 
 
@@ -107,7 +107,7 @@ class DelimitedFile:
         """The cells of some columns, less the empty rows."""
         with self._opened() as text:
             before = sum(1 for _ in islice(text, self.grid.skip))
-            while chunk := text.read(_CHUNK):
+            while chunk := text.read(execution.current().file_chunk):
                 chunk += text.readline()
                 chunk += "" if chunk.endswith("\n") else "\n"
                 n_lines = chunk.count("\n")

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.design.factors import spelled
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError, first_line
@@ -21,7 +22,6 @@ from logit_sql.io.spool import Spool
 from logit_sql.options import Options
 
 READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
-_CHUNK = 4_000_000  # cells, which the library holds as Python objects
 _STORED_AS = {"string": pl.String, "int8": pl.Int64, "int16": pl.Int64, "int32": pl.Int64}
 _ANSWER_CODE = re.compile(r"9+[6-9]|8{2,}|7{2,}|9{2,}\.9+")
 _NO_ANSWER = re.compile(
@@ -66,7 +66,7 @@ class _File:
         return {code: label for code, label in labels.items() if label}
 
     def batches(self, names: Sequence[str]) -> Iterator[list[pl.Series]]:
-        size, offset = max(1, _CHUNK // len(names)), 0
+        size, offset = max(1, execution.current().file_chunk // len(names)), 0
         while True:
             part = {"usecols": list(names), "row_offset": offset, "row_limit": size}
             values = _read(self.path, self._reader, self._options, **part)[0]

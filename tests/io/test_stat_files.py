@@ -28,8 +28,8 @@ def saved(request, tmp_path):
 
 @pytest.mark.parametrize("ending", WRITERS)
 @pytest.mark.parametrize("chunk", [10**6, 90, 91])
-def test_blank_text_and_gaps_are_missing(tmp_path, monkeypatch, streamed, ending, chunk):
-    monkeypatch.setattr("logit_sql.io.stat_files._CHUNK", chunk)
+def test_blank_text_and_gaps_are_missing(tmp_path, executing, streamed, ending, chunk):
+    executing(file_chunk=chunk)
     late = pl.int_range(pl.len()) >= 40
     rows = ROWS.with_columns(x=pl.when(late).then("x"), kind=pl.when(pl.col("x") < 1).then("kind"))
     WRITERS[ending](rows.with_columns(pl.col("kind").fill_null(" ")), tmp_path / f"a.{ending}")

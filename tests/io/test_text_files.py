@@ -187,8 +187,8 @@ IRREGULAR = {
 
 
 @pytest.fixture(params=[4_000_000, 90], ids=["whole", "in chunks"])
-def chunks(request, monkeypatch):
-    monkeypatch.setattr("logit_sql.io.delimited._CHUNK", request.param)
+def chunks(request, executing):
+    executing(file_chunk=request.param)
 
 
 @pytest.mark.parametrize("variant", IRREGULAR)
