@@ -12,7 +12,7 @@ import polars as pl
 
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.levels import PADDING
-from logit_sql.expr.nodes import NULL, Expr, cell, code, is_missing, number, where
+from logit_sql.expr.nodes import NULL, Expr, cell, coalesce, code, integer, is_missing, is_null, number, where
 
 _EPOCH = datetime(1970, 1, 1)
 _CALENDAR = range(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)  # microseconds since 1970
@@ -34,6 +34,7 @@ class Key:
     expr: Expr
     kind: str
     declared: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # the cells that were null in the fit's file, and are text in a table loaded from it
 
     @classmethod
     def of(cls, label: str, source: Expr, kind: str, declared: tuple[str, ...] = ()) -> "Key":
@@ -75,10 +76,12 @@ class Key:
 
     def series(self, values: Sequence[Any]) -> pl.Series:
         huge = self.kind == "integer" and max(map(abs, filter(None, values)), default=0) >= 2**63
-        dtype = pl.Decimal(38, 0) if huge else DTYPES[self.kind]
-        return pl.Series(
-            self.label, list(values if self.kind in ("text", "integer") else map(self.typed, values)), dtype
-        )
+        if not huge:
+            own = values if self.kind in ("text", "integer") else map(self.typed, values)
+            return pl.Series(self.label, list(own), DTYPES[self.kind])
+        if (largest := max(map(abs, filter(None, values)))) >= 10**38:
+            raise LogitError(f"{self.label!r} has a value of over 38 digits, {largest}. Cast the column to text.")
+        return pl.Series(self.label, [None if v is None else Decimal(v) for v in values], pl.Decimal(38, 0))
 
 
 def spelled(value: Any) -> str:
@@ -167,6 +170,8 @@ class Groups:
         for key, values in zip(self.keys, zip(*self.values)):
             levels = sorted(dict.fromkeys(values), key=lambda value: value is None)
             own, positions = code(key.expr, levels), _positions(levels)
+            if None in positions and (marks := [mark for mark in key.missing if mark not in positions]):
+                own = integer(coalesce(own, where(is_null(code(key.expr, marks)), NULL, positions[None])))
             numbers = [n * len(levels) + positions[value] for n, value in zip(numbers, values)]
             if combined is None:
                 combined = own

@@ -81,7 +81,8 @@ class Spec:
         if variable.expr.op != "column":
             return Key.of(variable.label, variable.expr, "text" if variable.expr.op in ("lower", "trim") else "number")
         found = self.schema[variable.expr.value]
-        return Key.of(variable.label, variable.expr, found.kind, found.declared)
+        key = Key.of(variable.label, variable.expr, found.kind, found.declared)
+        return replace(key, missing=found.spelling.missing)
 
     @cached_property
     def keys(self) -> dict[Variable, Key]:

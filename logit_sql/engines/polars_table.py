@@ -241,9 +241,10 @@ class PolarsTable(Table):
 
     def project(self, columns: Mapping[str, Expr], keep: bool) -> Any:
         lazy, exprs = self._staged(list(columns.values()))
-        kept = [name for name, found in self.schema.types.items() if keep and found != UNREAD]
+        types = self.schema.types
+        kept = [named(found.written or name).alias(name) for name, found in types.items() if keep and found != UNREAD]
         # with_columns, unlike select, gives a constant column the frame's height.
-        lazy = lazy.with_columns(**dict(zip(columns, exprs))).select(map(named, [*kept, *columns]))
+        lazy = lazy.with_columns(**dict(zip(columns, exprs))).select(*kept, *map(named, columns))
         with reading():
             if keep and self.attach:
                 positions = None if self.positions is None else self.positions.collect().to_series()

@@ -13,6 +13,7 @@ from logit_sql.expr.rewrite import transformed
 from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
 
 PADDING = " \t\r\n\u00a0"
+ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # DuckDB loads a column of these words as Boolean, so each must match the other.
 _TRUTH_WORDS = {"false": ("false", "no", "n", "f"), "true": ("true", "yes", "y", "t")}
 _TRUTHS = {word: truth for truth, words in _TRUTH_WORDS.items() for word in words}

@@ -11,6 +11,15 @@ NUMERIC = ("number", "integer", "boolean")
 
 
 @dataclass(frozen=True)
+class Spelling:
+    """How a file wrote a column. A model keeps this, so that the same cells mean the same when it scores them."""
+
+    decimal_comma: bool = False
+    code_decimals: int | None = None  # for codes that are numbers: the decimal places that all had, or else 0
+    missing: tuple[str, ...] = ()  # for codes that are text: the cells that meant missing
+
+
+@dataclass(frozen=True)
 class ColumnType:
     kind: str  # number, integer, boolean, text, date, timestamp or other
     name: str  # as the engine calls it
@@ -19,6 +28,8 @@ class ColumnType:
     padded: bool = True  # whether text may have padding around it; a file's reader has already trimmed it
     ordered: bool = True  # whether the declared order runs from low to high, or only says which level is first
     codes: tuple[str, ...] = ()  # where the declared levels are value labels, the code of each
+    spelling: Spelling = Spelling()
+    written: str | None = None  # a hidden column with the cells to output, where this one cannot hold them
 
 
 UNREAD = ColumnType("other", "unread")

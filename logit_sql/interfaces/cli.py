@@ -151,7 +151,9 @@ def _predict(args: argparse.Namespace) -> None:
     _refuse_overwriting([args.output], [args.saved, args.file])
     arguments = _given(args, {**PREDICT_ARGUMENTS, **FILE_OPTIONS})
     result = score(logit_sql.load(args.saved).model, args.file, None, arguments, count=True)
-    if result.message and None not in (result.counts or {}):
+    if not result.counts:
+        raise LogitError(f"{args.file!r} has no rows to score.")
+    if result.message and None not in result.counts:
         raise LogitError(f"{result.message} Check that the file's columns mean what they did in the fit.")
     if result.message:
         _show_warning(f"{result.message} --reason marks each row.")

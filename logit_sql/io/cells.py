@@ -99,6 +99,12 @@ class Reading:
     def ambiguous(self) -> bool:
         return self.marked is not None and len(self.marks) == 2
 
+    def fixed_decimals(self, mark: str) -> int | None:
+        """For codes, the decimal places that all have, or else 0. None if they follow no style with this mark."""
+        decimals = len((self.marked or "").partition(mark)[2])
+        *loose, fixed = _style_patterns(mark, decimals)
+        return decimals if fixed in self.styles else None if self.styles.isdisjoint(loose) else 0
+
     def form(self, is_code: bool, file_marks: Collection[str], usual_mark: str | None) -> str:
         """The narrowest form that all the cells have: text, boolean, integer, a decimal mark, or unsettled."""
         if self.empty:
@@ -225,6 +231,16 @@ class Cells:
         first = str(self._text.drop_nulls().first())
         patterns = [p for mark in marks for p in _style_patterns(mark, len(first.partition(mark)[2]))]
         return frozenset(pattern for pattern in patterns if _all_match(self._text, pattern))
+
+    @cached_property
+    def written(self) -> pl.Series:
+        """As text, in which only an empty cell is null."""
+        return self._raw.set(self._raw == "", None).str.strip_chars(PADDING)
+
+    def spelled_otherwise(self, mark: str, decimals: int) -> pl.Series:
+        """Which cells spell a number neither as programs do nor with these decimal places, as 042 and 1.10 do."""
+        usual = "|".join(["^-?[1-9][0-9]*$", *_style_patterns(mark, decimals)])
+        return ~self._text.str.contains(usual).fill_null(True)
 
     def as_form(self, form: str) -> pl.Series:
         if form in ("text", "unsettled"):

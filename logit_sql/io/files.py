@@ -14,6 +14,7 @@ from logit_sql.engines.polars_table import PolarsTable, reading, unchanging
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError, SourceChanged, listing, suggestion
 from logit_sql.expr.to_polars import named
+from logit_sql.io.as_fitted import with_dates
 from logit_sql.io.columnar import scan_columnar
 from logit_sql.io.delimited import DelimitedFile
 from logit_sql.io.needs import Needs
@@ -134,13 +135,15 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
         verify = partial(_refuse_changes, paths, versions(paths))
         with unchanging(verify):
             if kind == "csv":
-                return read_cells([DelimitedFile(path, needs, options.encoding) for path in paths], needs, options)
+                files = [DelimitedFile(path, needs, options.encoding) for path in paths]
+                return with_dates(read_cells(files, needs, options), needs)
             if kind == "xlsx":
-                return read_cells([Sheet(path, needs, options.sheet) for path in paths], needs, options)
+                sheets = [Sheet(path, needs, options.sheet) for path in paths]
+                return with_dates(read_cells(sheets, needs, options), needs)
             if kind == "statistical":
                 return read_stat_files(paths, needs, options)
             if kind == "jsonl":
-                return _read_json_lines(paths, needs)
+                return with_dates(_read_json_lines(paths, needs), needs)
             table = scan_columnar(paths, kind, in_hive(pattern, paths), needs)
             if kind == "parquet" and options.subset is None and not needs.fitted:
                 table.lazy.select(pl.len()).collect()  # from the metadata, so too many rows are refused at once

@@ -11,7 +11,7 @@ from typing import Any
 from logit_sql.engines.polars_table import condition_expr
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import columns_in, walk
-from logit_sql.expr.schema import UNREAD, ColumnType, Schema
+from logit_sql.expr.schema import UNREAD, ColumnType, Schema, Spelling
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Formula
 from logit_sql.options import Options
@@ -29,6 +29,7 @@ class Needs:
     codes: tuple[str, ...] = ()  # columns whose values only name levels, groups or clusters
     numbers: tuple[str, ...] = ()  # columns that are computed with
     attended: tuple[str, ...] = ()  # columns that are not terms, or whose codes I(x) asks for as they are
+    scoring: bool = False  # whether the carried columns are output, rather than seen by a subset
 
     @classmethod
     def of(cls, formula: str, options: Options) -> "Needs":
@@ -46,7 +47,7 @@ class Needs:
     @property
     def text(self) -> list[str]:
         """The columns that stay text even if they look like numbers."""
-        return [name for name, found in self.fitted.items() if found.kind == "text"]
+        return [name for name, found in self.fitted.items() if found.kind in ("text", "date", "timestamp")]
 
     @cached_property
     def _fitted_schema(self) -> Schema:
@@ -58,6 +59,9 @@ class Needs:
     def levels(self, name: str) -> tuple[str, ...]:
         """Those that the model knows."""
         return (self.as_fitted(name) or UNREAD).declared
+
+    def spelling(self, name: str) -> Spelling:
+        return (self.as_fitted(name) or UNREAD).spelling
 
     def shown(self, names: Sequence[str], first_is_unnamed: bool = False) -> list[str]:
         """The columns less any unnamed row labels, which a dot in the formula must not take in."""

@@ -9,7 +9,9 @@ import polars as pl
 from logit_sql import execution
 from logit_sql.aggregate.passes import in_lanes
 from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.expr.schema import Spelling
 from logit_sql.io import cells
+from logit_sql.io.as_fitted import NUMBER_FORMS, AsFitted
 from logit_sql.io.cells import Cells, Reading
 from logit_sql.io.delimited import DelimitedFile
 from logit_sql.io.needs import Needs, matching, same_columns
@@ -42,17 +44,25 @@ class _Reader:
             name: cells.missing_marks(options.null_values, cells.MISSING, needs.levels(name))
             for name in self._grid.names
         }
+        self._as_fitted = AsFitted(needs, self._names)
+        # A sheet's numbers come with a point, whatever the fit's file had.
+        self._fitted_comma = isinstance(files[0], DelimitedFile) and any(
+            needs.spelling(name).decimal_comma for name in self._used
+        )
 
     def table(self) -> PolarsTable:
         # Rows are kept in the forms that the first batch suggests. If a later one disagrees, the file is read again.
         found = dict.fromkeys(self._names, Reading(empty=True))
         spool: Spool | None = Spool()
         forms = None
+        worded: set[str] = set()  # carried columns with a cell such as NA, while they have no other
         for batch, readings in in_lanes(self._examined, self._batches(), min(2, execution.current().cores)):
             found = {name: found[name].merged(readings[name]) for name in self._names}
-            before, forms = forms, self._forms(found)
+            empty = {name for name in self._as_fitted.carried if found[name].empty}
+            worded = {name for name in empty if name in worded or (batch[name].written != "").any()}
+            before, forms = forms, self._forms(found) | dict.fromkeys(worded, "text")
             if spool and before in (None, forms):
-                spool.add(_typed(batch, forms))
+                spool.add(self._as_fitted.typed(batch, forms))
             else:
                 spool = None
         assert forms is not None
@@ -62,9 +72,22 @@ class _Reader:
         if spool is None:
             spool = Spool()
             for batch in self._batches():
-                spool.add(_typed(batch, forms))
-        table = PolarsTable.of(spool.frame(), self._all_names)
-        return table.describing({n: replace(table.schema[n], odd_cell=found[n].odd) for n in self._names}).trimmed()
+                spool.add(self._as_fitted.typed(batch, forms))
+        table = self._as_fitted.table(spool.frame(), self._all_names)
+        has_comma = self._options.decimal == "," or "," in forms.values()
+        if not has_comma and self._grid.separator != "," and not any(reading.marked for reading in found.values()):
+            has_comma = self._marks_in_head == {","}
+        types = {
+            n: replace(table.schema[n], odd_cell=found[n].odd, spelling=self._spelling(n, found[n], form, has_comma))
+            for n, form in forms.items()
+        }
+        return table.describing(types).trimmed()
+
+    def _spelling(self, name: str, found: Reading, form: str, has_comma: bool) -> Spelling:
+        is_code = name in self._codes and name in self._used
+        if form not in NUMBER_FORMS:
+            return Spelling(missing=tuple(self._missing[name]) if is_code else ())
+        return Spelling(has_comma, found.fixed_decimals("," if form == "," else ".") if is_code else None)
 
     def _batches(self) -> Iterator[dict[str, Cells]]:
         """At least one, so that a file with no rows still has columns."""
@@ -96,17 +119,18 @@ class _Reader:
             shown = self._marks_in_head | cells.evident_marks(found.values())
             amounts = cells.evident_marks(found[name] for name in self._used - self._codes)
             settled = amounts if amounts == shown else set()
+            if self._fitted_comma and self._grid.separator != "," and "." not in shown:
+                shown = settled = {","}
+            elif self._fitted_comma and not settled:  # the file may be from another program than the fit's
+                shown = {".", ","}
         usual_mark = None if self._grid.separator == ";" or "," in shown else "."
 
         def form(name: str, reading: Reading) -> str:
             marks = settled if name in self._used else shown
             # Only semicolons make it likely enough that 3.429 is thousands.
-            if not self._options.decimal and self._grid.separator != ";" and "." in (reading.marked or ""):
+            is_known = self._options.decimal or self._fitted_comma
+            if not is_known and self._grid.separator != ";" and "." in (reading.marked or ""):
                 marks = marks - {","}
             return reading.form(name in self._codes, marks, usual_mark)
 
         return {name: form(name, reading) for name, reading in found.items()}
-
-
-def _typed(batch: dict[str, Cells], forms: dict[str, str]) -> pl.DataFrame:
-    return pl.DataFrame({name: column.as_form(forms[name]) for name, column in batch.items()})

@@ -110,6 +110,10 @@ class Model:
     def column_types(self) -> dict[str, ColumnType]:
         """The columns as the fit read them. A text column declares the levels that the model knows."""
         types = {name: self.spec.schema[name] for name in self.spec.columns}
+        for name in map(self.spec.schema.resolve, self.spec.formula.outcome.columns):  # a class is matched by value
+            types[name] = replace(types[name], spelling=replace(types[name].spelling, code_decimals=None))
+        if self.options.decimal == ",":  # all that a model of format version 1 knows of its file
+            types = {n: replace(t, spelling=replace(t.spelling, decimal_comma=True)) for n, t in types.items()}
         known = [(factor.key, factor.levels) for factor in (self.outcome, *self.design.factors.values())]
         for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
             for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):

@@ -29,6 +29,15 @@ def _named_levels(formula: Formula, names: list[str]) -> dict[Variable, list[str
     return {variable: list(found) for variable, found in levels.items()}
 
 
+def _is_plain_number(level: str) -> bool:
+    """As a term spells a number, which 02 and 1.10 are not."""
+    return (value := to_number(level)) is not None and spelled(value) == level
+
+
+def _names_of(variable: Variable) -> set[str]:
+    return {name.casefold() for name in (variable.label, variable.source, *variable.columns)}
+
+
 def published_model(text: str, coefficients: Mapping[str, float], options: Options) -> Model:
     formula = parse(text)
     options.require("binary", "from_coefficients")
@@ -37,7 +46,10 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
     levels = _named_levels(formula, [str(name) for name in coefficients])
     types = dict.fromkeys(formula.mentions, ColumnType("number", "number"))
     for variable in (formula.outcome, *levels):
-        are_codes = variable.role == "categorical" and all(to_number(v) is not None for v in levels.get(variable, "?"))
+        are_codes = variable.role == "categorical" and all(map(_is_plain_number, levels.get(variable, "?")))
+        # Beside 10 and 11, only the reference 01 shows that the codes are text.
+        references = (given for name, given in options.reference.items() if name.casefold() in _names_of(variable))
+        are_codes &= not any(isinstance(given, str) and re.match("0[0-9]", given) for given in references)
         if not are_codes and variable.expr.op in ("column", "lower", "trim"):
             types[variable.columns[0]] = ColumnType("text", "text")
     spec = Spec.bind(text, options, Schema(types))

@@ -1,11 +1,14 @@
 """Predictions as expressions, which any engine can run without Python."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from logit_sql.design.factors import to_number
 from logit_sql.design.spec import NotNumeric
 from logit_sql.errors import LogitError, listing
-from logit_sql.expr.levels import truth_positions
+from logit_sql.expr.dialects import Dialect
+from logit_sql.expr.levels import ISO_DATE, truth_positions
 from logit_sql.expr.nodes import (
     NULL,
     ZERO,
@@ -19,6 +22,7 @@ from logit_sql.expr.nodes import (
     where,
 )
 from logit_sql.expr.schema import NUMERIC, Schema
+from logit_sql.expr.to_sql import to_one_sql
 from logit_sql.families.base import FAR, predicted_class
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
@@ -42,6 +46,16 @@ _DEFAULT_NAMES = {
     "residuals": "probability",
 }
 _RESIDUALS = ["residual", "pearson_residual", "deviance_residual", "leverage", "cooks_distance"]
+_INTEGER = re.compile("0|-?[1-9][0-9]*")
+_MOMENT = re.compile(r"[0-9]{1,4}([-/. ])[0-9]{1,2}\1[0-9]{1,4}(?:[ T].*)?|[0-9]{1,2}:[0-9]{2}\b.*")
+# For each dialect, a condition that fails with a message if the column's values are no longer text.
+_TEXT_OR_ERROR = {
+    "DuckDB": "CASE WHEN {column} IS NULL OR typeof({column}) = 'VARCHAR' OR typeof({column}) LIKE 'ENUM%' "
+    "THEN true ELSE error({message}) END",
+    "PostgreSQL": "CASE WHEN {column} IS NOT NULL AND CAST(pg_typeof({column}) AS text) "
+    "~ '^(date|time(stamp)? with.*|smallint|integer|bigint|numeric|real|double precision)$' "
+    "THEN CAST({message} || ' It is ' || CAST(pg_typeof({column}) AS text) AS boolean) ELSE true END",
+}
 
 
 def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
@@ -131,6 +145,31 @@ def _known_levels(model: Model, name: str) -> Sequence[str]:
     return model.column_types[model.spec.schema.resolve(name)].declared
 
 
+def _respelled_as(kind: str, levels: Sequence[str]) -> list[str]:
+    """The levels that a column of integers or dates would hold in another spelling, which matches no level."""
+    if kind == "integer":
+        return [v for v in levels if not _INTEGER.fullmatch(v) and (n := to_number(v)) is not None and n.is_integer()]
+    others = [level for level in levels if not re.fullmatch(ISO_DATE, level)]
+    return others if len(others) == len(levels) else list(filter(_MOMENT.fullmatch, others))
+
+
+def _needs_text(level: str) -> bool:
+    """Whether a database that loads the level from a file may give it a type, and then spell it otherwise."""
+    if re.fullmatch(rf"{ISO_DATE}|(?:{ISO_DATE} )?[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}|{_INTEGER.pattern}", level):
+        return False
+    return bool(_MOMENT.fullmatch(level)) or (to_number(level) is not None and any(map(str.isdigit, level)))
+
+
+def scoring_sql(model: Model, expr: Expr, dialect: Dialect) -> str:
+    """Its table is not known yet, so the SQL itself refuses a column that could only score null."""
+    sql, guards = to_one_sql(expr, dialect, model.assumed_schema), []
+    for name in map(model.spec.schema.resolve, columns_in([expr]) if dialect.name in _TEXT_OR_ERROR else ()):
+        if (level := next(filter(_needs_text, _known_levels(model, name)), None)) is not None:
+            message = dialect.text(f"The column {name!r} held text such as {level!r} in the fit. Load it as text.")
+            guards.append(_TEXT_OR_ERROR[dialect.name].format(column=dialect.identifier(name), message=message))
+    return f"(CASE WHEN {' AND '.join(guards)} THEN {sql} END)" if guards else sql
+
+
 def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names: Iterable[str] = ()) -> None:
     """Refuse data whose columns cannot mean what they meant in the fit, or would be overwritten."""
     for name in columns_in(exprs):
@@ -140,6 +179,11 @@ def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names
         if fitted is None or found.kind in fitted_as or found.name.strip('"').lower() in ("null", "void"):
             continue
         if fitted == "text" and found.kind in ("integer", "date"):
+            if respelled := _respelled_as(found.kind, _known_levels(model, name)):
+                raise LogitError(
+                    f"The column {name!r} has the type {found.name}, but held text such as {respelled[0]!r} when the "
+                    "model was fitted. Load it as text, spelled as it was then."
+                )
             continue
         if (fitted, found.kind) == ("text", "boolean") and truth_positions(_known_levels(model, name)):
             continue

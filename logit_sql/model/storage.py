@@ -6,7 +6,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from logit_sql.design.factors import Factor, Groups, spelled
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array
-from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.expr.schema import ColumnType, Schema, Spelling
 from logit_sql.model.migrations import VERSION, migrated
 from logit_sql.model.model import ColumnSummary, Model, family_of
 from logit_sql.model.packing import packed_array, packed_table, unpacked_array, unpacked_table
@@ -119,6 +119,7 @@ def _body(model: Model) -> dict[str, Any]:
         "expanded_formula": spec.formula.expanded,
         "options": _stored_options(spec.options),
         "columns": [[name, spec.schema[name].kind] for name in spec.columns],
+        "spellings": {name: asdict(own) for name in spec.columns if (own := spec.schema[name].spelling) != Spelling()},
         "groups": model.groups.values,
         "factors": factors,
         "outcome": {"levels": model.outcome.levels, "reference": model.outcome.reference},
@@ -202,8 +203,14 @@ def _factor(key: Any, stored: Mapping[str, Any]) -> Factor:
     return factor
 
 
+def _spelling(stored: Mapping[str, Any]) -> Spelling:
+    decimals = None if stored["code_decimals"] is None else int(stored["code_decimals"])
+    return Spelling(bool(stored["decimal_comma"]), decimals, tuple(map(str, stored["missing"])))
+
+
 def _restored(body: Mapping[str, Any]) -> Model:
-    schema = Schema({name: ColumnType(kind, kind) for name, kind in body["columns"]})
+    spellings = {name: _spelling(stored) for name, stored in body.get("spellings", {}).items()}
+    schema = Schema({n: ColumnType(kind, kind, spelling=spellings.get(n, Spelling())) for n, kind in body["columns"]})
     spec = Spec.bind(body["expanded_formula"], Options.parse(body["options"]), schema).described_as(
         str(body["formula"])
     )

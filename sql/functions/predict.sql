@@ -14,5 +14,5 @@ logit_rows AS NOT MATERIALIZED (
         CASE WHEN NOT logit_foreseen THEN $score(logit_token, $call_id, $handed) END AS logit_by_python
     FROM $source AS logit_row, logit_loaded
 )
-SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql$hidden), $selection
+SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql$hidden)$replaced, $selection
 FROM (SELECT *, $in_sql AS logit_in_sql FROM $staged)

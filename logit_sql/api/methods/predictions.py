@@ -31,9 +31,9 @@ from logit_sql.api.typedefs import (
 )
 from logit_sql.errors import LogitError, listing, warn_caller
 from logit_sql.expr.nodes import fold
-from logit_sql.expr.to_sql import SCORING_DIALECTS, to_one_sql
+from logit_sql.expr.to_sql import SCORING_DIALECTS
 from logit_sql.io.source import Source
-from logit_sql.model.scoring import PREDICT_ARGUMENTS, predictions
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, predictions, scoring_sql
 from logit_sql.options import FILE_OPTIONS, Argument
 from logit_sql.postestimation.model_data import NEEDS_DATA
 
@@ -201,7 +201,7 @@ class PredictionMethods(FitBase):
                 f"One expression gives one column, and this asks for {listing(columns)}. "
                 "Name a class with outcome=, or use predict()."
             )
-        return to_one_sql(next(iter(columns.values())), SCORING_DIALECTS[dialect], self.model.assumed_schema)
+        return scoring_sql(self.model, next(iter(columns.values())), SCORING_DIALECTS[dialect])
 
     @overload
     def residuals(self, data: None = None, *, con: None = None, name: str | None = None) -> Rows: ...

@@ -13,7 +13,7 @@ from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged
-from logit_sql.expr.schema import Schema
+from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
 from logit_sql.interfaces.duckdb_functions.calls import Call, result_columns, template
 from logit_sql.interfaces.duckdb_functions.copies import ROW_NUMBER, Copies, parquet_relation
@@ -24,7 +24,7 @@ from logit_sql.io.source import Source
 from logit_sql.model import storage
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import key_names
-from logit_sql.model.scoring import PREDICT_ARGUMENTS, output_names, predictions
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, output_names, predictions
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, checked_arguments
 
 FILLER = "logit_filler"
@@ -137,13 +137,13 @@ class Planner:
         if model is None:
             classes = [spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))]
             names = output_names(arguments, classes)
-            rows, stage_columns, in_sql = "logit_rows", list[str](), ["NULL"] * len(names)
-            needs, options = Needs(carry_others=True), call.only_options(FILE_OPTIONS)
+            needs, options = Needs(carry_others=True, scoring=True), call.only_options(FILE_OPTIONS)
         else:
             columns = predictions(model, arguments)
-            names, (rows, stage_columns, in_sql) = list(columns), _in_stages(columns, model.assumed_schema)
+            names = list(columns)
             needs, options = needs_of(model, columns), reading_options(model, given)
         source, handed = relation(given["source"]), "logit_row"
+        types: dict[str, ColumnType] = {}
         if (files := call.file) is not None:
             paths, kind = data_files(files)
             if kind == "parquet":
@@ -151,7 +151,16 @@ class Planner:
             else:
                 copy = self.copies.of(files, needs, options, numbered=True)
                 source, call = copy.relation, replace(call, copy=str(copy.path))
-                handed, stage_columns = f"logit_row.{ROW_NUMBER}", [*stage_columns, ROW_NUMBER]
+                handed, types = f"logit_row.{ROW_NUMBER}", copy.types
+        if model is not None and call.copy:
+            check_columns(model, list(columns.values()), Schema(types))
+        if model is not None and (call.copy or _may_bind(model, columns, self.session.schema(source))):
+            rows, stage_columns, in_sql = _in_stages(columns, model.assumed_schema)
+        else:
+            rows, stage_columns, in_sql, foreseen = "logit_rows", [], ["NULL"] * len(names), None
+        written = {name: found.written for name, found in types.items() if found.written}
+        stage_columns += [ROW_NUMBER, *written.values()] if call.copy else []
+        replaced = ", ".join(f"{twin} AS {identifier(name)}" for name, twin in written.items())
         selection = []
         for i, name in enumerate(names):
             by_python = f"logit_by_python.{'texts' if _is_text(arguments, i, len(names)) else 'numbers'}[{i + 1}]"
@@ -169,9 +178,20 @@ class Planner:
             models=stored_models(given["stored"]),
             staged=rows,
             hidden="".join(f", {name}" for name in stage_columns),
+            replaced=f" REPLACE ({replaced})" if replaced else "",
             in_sql="{" + ", ".join(f"'c{i}': {expression}" for i, expression in enumerate(in_sql)) + "}",
             selection=", ".join(selection),
         )
+
+
+def _may_bind(model: Model, columns: dict[str, Expr], schema: Schema | None) -> bool:
+    """Plain SQL for columns that do not suit would fail in DuckDB's words, before the statement could refuse them."""
+    try:
+        if schema is not None:
+            check_columns(model, list(columns.values()), schema)
+    except LogitError:
+        return False
+    return True
 
 
 def _is_text(arguments: dict[str, Any], position: int, n_columns: int) -> bool:

@@ -8,11 +8,12 @@ from typing import Any
 
 import duckdb
 
-from logit_sql.engines.duckdb_table import DuckDBTable, single_select
+from logit_sql.engines.duckdb_table import DuckDBTable, column_type, single_select
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError
 from logit_sql.estimation import hints
 from logit_sql.expr.dialects import DUCKDB
+from logit_sql.expr.schema import Schema
 from logit_sql.io.files import could_name_table, file_format, finds_files, names_file
 
 # Each connection has its own, so a cursor must be told the caller's.
@@ -64,6 +65,13 @@ class Session:
             if not is_query(source):
                 return hints.two_valued_columns(DuckDBTable.of(cursor.sql(f"FROM {relation(source)}")))
         return []
+
+    def schema(self, rows: str) -> Schema | None:
+        """Only a hint, like the stored model. The relation is bound, and not run."""
+        with suppress(duckdb.Error), self._cursor() as cursor:
+            found = cursor.sql(f"FROM {rows}")
+            return Schema({name: column_type(own) for name, own in zip(found.columns, found.types)})
+        return None
 
     def has_table(self, name: str) -> bool:
         with suppress(duckdb.Error), self._cursor() as cursor:
