@@ -218,6 +218,9 @@ def _restored(body: Mapping[str, Any]) -> Model:
     n_groups = len(groups)
     if any(len(row) != len(groups.keys) for row in groups.values) or len(groups.index) != n_groups or not n_groups:
         raise ValueError("its groups do not match group_by")
+    for key, values in zip(groups.keys, zip(*groups.values)):
+        if any(value is not None and isinstance(value, str) != (key.kind == "text") for value in values):
+            raise ValueError(f"the groups of {key.label!r} are not {key.kind} values")
     stored = {entry["variable"]: entry for entry in body["factors"]}
     factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
     present = {
