@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from logit_sql.errors import LogitError, listing, suggestion
@@ -15,7 +16,7 @@ from logit_sql.families.registry import MODELS, Capability, ModelKind, ModelName
 class Argument:
     """How one named argument is written and checked, in every interface."""
 
-    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, share, whole or count
+    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, tolerance, share, whole or count
     help: str
     choices: tuple[str, ...] = ()
 
@@ -31,6 +32,8 @@ class Argument:
             value = [value]
         if self.kind in ("list", "names") and hasattr(value, "tolist"):
             value = value.tolist()
+        if isinstance(value, np.number | np.bool_):
+            value = value.item()
         accepts, wanted = _KINDS[self.kind]
         if not accepts(value):
             raise LogitError(f"The option {name} takes {wanted}, not {value!r}.")
@@ -57,6 +60,8 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "flag": (lambda v: isinstance(v, bool), "true or false"),
     "number": (_is_number, "a number"),
     "fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
+    # A looser one could stop a fit before its steps show that the rows are separated.
+    "tolerance": (lambda v: _is_number(v) and 0 < v <= 1e-3, "a number above 0, up to 0.001"),
     "share": (lambda v: _is_number(v) and 0 <= v <= 1, "a number from 0 to 1"),
     "whole": (lambda v: _is_number(v) and isinstance(v, int) and v >= 1, "a whole number above 0"),
     "count": (lambda v: _is_number(v) and isinstance(v, int) and 2 <= v <= 1000, "a whole number, 2 to 1000"),
@@ -102,7 +107,7 @@ class Options:
     conf_level: float = _option(0.95, "fraction", "the confidence level")
     pushdown: bool = _option(False, "flag", "compute every sum in DuckDB, as SQL")
     threads: int | None = _option(None, "whole", "the most threads to use")
-    tol: float | None = _option(None, "fraction", "stop when a step can move no row's linear predictor by more")
+    tol: float | None = _option(None, "tolerance", "stop when a step can move no row's linear predictor by more")
     max_iter: int = _option(400, "whole", "the most steps to try")
     encoding: str = _option("utf-8", "text", "a text file's encoding")
     decimal: str | None = _option(None, "text", "a text file's decimal mark, where it is ambiguous", ".", ",")

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 STUDENTS = str(ROOT / "examples" / "students.csv")
 # An outcome of `generated` for each kind of model.
 MODELS = {"logit": "y", "probit": "y", "cloglog": "y", "multinomial": "choice", "ordinal": "grade"}
+BINARY = [model for model, outcome in MODELS.items() if outcome == "y"]
 AWKWARD_TEXT = ["O'Neil", 'a"; DROP TABLE t; --', "naïve 東京", "back\\slash ${x} %s {0}"]
 
 

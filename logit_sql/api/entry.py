@@ -80,7 +80,7 @@ def fit(
     con : DuckDB or psycopg connection, optional
         The database that holds `data`.
     model : str, default "logit"
-        The kind of model: the link of a binary model, or "multinomial" or "ordinal".
+        The kind of model: the link of a binary one, such as "probit" or "cloglog"; "multinomial"; or "ordinal".
     event : value, optional
         The outcome value that a binary model describes. The default is 1 beside 0 or -1, true, or yes.
     reference : mapping, optional
@@ -110,9 +110,10 @@ def fit(
     pushdown : bool, default False
         Compute every sum over DuckDB data in DuckDB, as SQL.
     threads : int, optional
-        The most threads to use. The default is the engine's own limit.
+        The most threads to use, besides those of the engine's own scans and queries, which keep to its setting.
     tol : float, optional
         Stop when a step can move no row's linear predictor by more. The default is 2e-8, or 2e-7 from 150,000 rows.
+        It may be at most 0.001.
     max_iter : int, default 400
         The most steps to try, shortened ones included. Past it, the status is "not_converged".
     encoding : str, default "utf-8"

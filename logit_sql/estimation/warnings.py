@@ -31,7 +31,7 @@ _FAILURES = {
     "too_few_clusters": f"There are fewer than {FEWEST_CLUSTERS} clusters or rows of counts, too few for robust "
     "errors, so no estimates are given. Use larger groups.",
     "not_converged": "The fit did not converge, so no estimates are given. Look for extreme values or a huge offset, "
-    "or use fewer terms.",
+    "use fewer terms, or raise max_iter.",
 }
 
 

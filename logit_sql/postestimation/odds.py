@@ -113,7 +113,7 @@ def _units(model: Model, variable: str | None, per: At) -> dict[Predictor, float
 
 
 def odds_ratios(analysis: ModelData, variable: str | None = None, per: At = None, at: At = None) -> pl.DataFrame:
-    analysis.model.options.require("odds_ratios", "An odds ratio")
+    analysis.model.options.require("odds_ratios", "An odds ratio", "Use risk_contrasts().")
     model, family = analysis.model, analysis.model.family
     outcomes = [model.outcome.names[k] for k in family.equations] if family.equation_per_class else [None]
     labels, measures, shown = [], [], []

@@ -113,7 +113,7 @@ def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_
 
 
 def publication_table(analysis: ModelData) -> pl.DataFrame:
-    analysis.model.options.require("odds_ratios", "A table of odds ratios")
+    analysis.model.options.require("odds_ratios", "A table of odds ratios", "Use coefficients or risk_contrasts().")
     model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
     crude = {
         term: _Lookup(found, ConditionalEffects(found).grids)

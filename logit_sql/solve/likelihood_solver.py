@@ -19,6 +19,7 @@ from logit_sql.solve.solution import Solution
 # Sums that the caller wants at the estimates, given the basis and the logits of a pass that may be the last.
 Watcher = Callable[[Basis, Sequence[Expr]], list[Aggregate]]
 _NEARLY_THERE = 0.03  # the size of a step after which the next pass may be the last
+_FLAT = 1e-4  # the information along a step below which the rows that it moves are all but certain
 
 
 class LikelihoodSolver(NewtonSolver):
@@ -55,11 +56,14 @@ class LikelihoodSolver(NewtonSolver):
             return None
         size, gain = self.basis.size(step), (step * point.gradient).sum(axis=1)
         marching = (size > 0.3) & (self.basis.size(step - last_step) < 0.15 * size)
-        suspects = due & (marching | ((size > 0.05) & (gain < 0.05)))
+        # Steps can shrink on the way to infinity too, as they do for a cloglog's events.
+        flat = np.abs(gain) < _FLAT * size**2
+        suspects = due & (marching | flat | ((size > 0.05) & (gain < 0.05)))
         if not suspects.any():
             return None
         self._next_attempt[suspects] = self._steps + 3
-        direction = yield from certify(self.basis, self.directions, step, suspects)
+        stretch = np.divide(0.5, size, out=np.ones(len(size)), where=flat & (size < 0.5))
+        direction = yield from certify(self.basis, self.directions, step * stretch[:, None], suspects)
         self.directions = with_direction(self.directions, direction)
         self.objective = LogLikelihood(self.problem, self.directions)
         return any_of(direction) if direction.any() else None

@@ -18,7 +18,7 @@ trace = logging.getLogger("logit_sql.solve")
 
 # A far row can magnify rounding noise past the tolerance. Steps that are this short and gain nothing
 # would have shrunk to zero after so many in a row, were they anything else.
-_NOISE_REACH, _NOISE_GAIN, _NOISE_STEPS = 0.01, 1e-14, 4
+_NOISE_REACH, _NOISE_GAIN, _NOISE_STEPS = 0.01, 1e-14, 5
 
 
 def among(mask: Array) -> Array | slice:
@@ -127,7 +127,7 @@ class NewtonSolver:
                 break
             restarted = yield from self.rescue(step, point, active & moved)
             if restarted is not None:
-                step[restarted], point.value[restarted] = 0, -np.inf
+                step[restarted], point.value[restarted], idle_steps[restarted] = 0, -np.inf, 0
             trial = theta + step * (length * active)[:, None]
             reached = yield from self.evaluate(trial, active)
             moved = active & reached.usable & (reached.value >= self.floor(point))

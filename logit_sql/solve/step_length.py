@@ -28,4 +28,5 @@ def _wall(start: Point, end: Point, step: Array) -> Array:
     tangents_meet = (rise - last_slope) / (first_slope - last_slope)
     place = np.where(newton > 0, newton, tangents_meet)
     concave = last_slope <= rise * (1 - 1e-9)
-    return np.where(concave, np.where(place > 0.99, 0.9, np.clip(place, 1e-12, 0.5)), np.nan)
+    retreat = np.where(rise < -1e30, 0.25, 0.9)  # an exponential wall always seems to be just behind
+    return np.where(concave, np.where(place > 0.99, retreat, np.clip(place, 1e-12, 0.5)), np.nan)

@@ -31,7 +31,7 @@ KINDS = ["frame", "lazy", "arrow", "pandas", "table", *FILES]
 
 
 def drawn(seed):
-    rng, model = np.random.default_rng([5, seed]), list(MODELS)[seed % 4]
+    rng, model = np.random.default_rng([5, seed]), list(MODELS)[seed % len(MODELS)]
     rows, spellings = generated(250, seed), SPELLINGS[rng.integers(len(SPELLINGS))]
     gaps = pl.Series(rng.random(250) < rng.choice([0, 0.05]))
     rows = rows.select(
@@ -65,7 +65,7 @@ def as_frame(scored):
     return scored.collect() if isinstance(scored, pl.LazyFrame) else pl.DataFrame(scored)
 
 
-@pytest.mark.parametrize("seed", range(44))
+@pytest.mark.parametrize("seed", range(45))
 def test_a_fitted_table_scores(seed, con, tmp_path):
     rows, formula, options = drawn(seed)
     put_duckdb(con, "t", rows)

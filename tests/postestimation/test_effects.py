@@ -63,7 +63,7 @@ def test_an_indicator_is_a_factor_of_two_levels(data, model, dtype):
     assert [label.get_text() for label in fit.plot("curve", variable="flag").figure.axes[0].get_xticklabels()] == (
         ["false", "true"] if dtype == pl.Boolean else ["0", "1"]
     )
-    if model not in ("probit", "cloglog"):
+    if fit.model.options.kind.odds_ratios:
         ours, theirs = (frame(f.publication_table()) for f in (fit, factor))
         assert_same(ours.filter(variable="flag"), theirs.filter(variable="flag"))
         assert_same(ours.drop("level"), theirs.drop("level"))

@@ -10,6 +10,7 @@ from helpers import MODELS, STUDENTS, assert_same, generated, missing
 
 import logit_sql
 from logit_sql import LogitError
+from logit_sql.families import registry
 from logit_sql.report.interpretation import odds_change
 
 KINDS = ["forest", "curve", "roc", "calibration", "thresholds"]
@@ -41,7 +42,7 @@ def test_how_an_odds_ratio_is_worded(ratio, words):
 def test_odds_are_never_probability_and_nothing_is_a_cause(data, model, right):
     text = told(logit_sql.fit(data, f"{MODELS[model]} ~ {right}", model=model)).replace("adjusted_probabilities", "")
     assert not re.search("likely|probabilit|cause|no effect|leads to|increases|None|nan", text)
-    assert ("odds" in text) == (model not in ("probit", "cloglog"))
+    assert ("odds" in text) == registry.MODELS[model].odds_ratios
     assert {"multinomial": "rather than bus", "ordinal": "0 < 5 < 10 < 15"}.get(model, "y = 1 rather than 0") in text
 
 
@@ -78,7 +79,7 @@ def test_plots_save_and_show(data, tmp_path, model, kind):
     texts = " ".join(ElementTree.fromstring(plot._repr_svg_()).itertext())
     if kind == "forest":
         assert all(word in texts for word in ("reference", "set aside: aliased", "kind[$x^$ | *b*]"))
-        assert plot.figure.axes[0].get_xscale() == ("linear" if model in ("probit", "cloglog") else "log")
+        assert plot.figure.axes[0].get_xscale() == ("log" if registry.MODELS[model].odds_ratios else "linear")
     else:
         assert plot.figure.axes[0].get_xlabel() in texts
 

@@ -5,14 +5,13 @@ import os
 import numpy as np
 import polars as pl
 import pytest
-from helpers import column, relation
+from helpers import MODELS, column, relation
 from numpy.testing import assert_allclose
 from reference_fit import newton
 
 import logit_sql
 
 DRAWS = int(os.environ.get("LOGIT_SQL_DRAWS", 16))
-MODELS = ("logit", "probit", "multinomial", "ordinal", "cloglog")
 SENTINELS = (99_999, -9_999, 999_999_999, -999_999_999, 1e12)
 
 
@@ -45,7 +44,7 @@ def outcome(rng, model, eta, rare):
 
 
 def drawn(seed):
-    rng, model = np.random.default_rng([11, seed]), MODELS[seed % len(MODELS)]
+    rng, model = np.random.default_rng([11, seed]), list(MODELS)[seed % len(MODELS)]
     n = int(rng.integers(152_000, 230_000))
     values, slopes = zip(*(predictor(rng, n) for _ in range(rng.integers(2, 5))))
     x, level = np.array(values), rng.choice(3, n, p=[0.6, 0.38, 0.02])

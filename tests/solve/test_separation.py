@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import MODELS, assert_same, assert_same_fit, codes, column, frame, generated, row
+from helpers import BINARY, MODELS, assert_same, assert_same_fit, codes, column, frame, generated, row
 from scipy import linalg, optimize
 
 import logit_sql
@@ -64,7 +64,7 @@ def test_exactly_the_terms_that_a_linear_programme_finds(model):
 
 
 @pytest.mark.parametrize("n", [600, 200_000])
-@pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "ordinal"])
+@pytest.mark.parametrize("model", [*BINARY, "ordinal"])
 def test_other_terms_take_their_limiting_values(model, n):
     outcome, rare = MODELS[model], pl.col("household") % 20 == 0
     rows = generated(n).with_columns(
@@ -131,7 +131,7 @@ def test_ties_on_the_boundary_at_a_far_origin():
     assert column(fit.coefficients, "status").tolist() == ["separated", "separated", "ok"]
 
 
-@pytest.mark.parametrize("model", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("model", BINARY)
 @pytest.mark.parametrize("far", [30, 900, 1e9])
 @pytest.mark.parametrize("right", [True, False])
 def test_one_far_row_is_no_alarm(data, model, far, right):
@@ -187,3 +187,16 @@ def test_profile_limits_are_found_in_tiny_nearly_separated_tables(options):
         logit_sql.fit(stacked, "y ~ a + b + c + d", group_by="g", **options).frame("coefficients").filter(status="ok")
     )
     assert terms.select(pl.col("estimate").is_between("conf_low", "conf_high")).to_series().all(ignore_nulls=False)
+
+
+@pytest.mark.parametrize("model", BINARY)
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("n", [200, 5000])
+def test_small_levels_with_one_outcome_are_separated_under_every_link(model, tol, n):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        x, kind = rng.normal(size=n), rng.choice(["a", "b"], n)
+        y = rng.random(n) < 1 - np.exp(-np.exp(-1 - seed % 3 + 0.5 * x))
+        kind[:15], y[:15] = np.repeat(["c", "d", "e"], [5, 2, 8]), np.repeat([True, True, seed % 2], [5, 2, 8])
+        fit = logit_sql.fit(pl.DataFrame({"x": x, "kind": kind, "y": y}), "y ~ x + kind", model=model, tol=tol)
+        assert fit.coefficients["status"].to_pylist() == ["ok"] * 3 + ["separated"] * 3, seed
