@@ -63,25 +63,37 @@ def inverse(matrix):
     return table[:, len(matrix) :]
 
 
-def newton(model, design, y, theta):
+LIKELIHOODS = {function.__name__: function for function in (logit, probit, cloglog, multinomial, ordinal)}
+
+
+def inflation(information):
+    return np.abs(np.diag(inverse(information)) * np.diag(information)).max()
+
+
+def with_more_digits(model, design, y, theta):
+    """In long doubles; and in orthogonal columns, if far rows that two columns share leave even those too short."""
+    upper = np.linalg.qr(design[:, 1:], "r")
+    change, lift = np.eye(design.shape[1]), np.eye(len(theta))
+    change[1:, 1:] = np.linalg.inv(upper / np.diag(upper)[:, None])
+    for end in range(len(theta), 0, -len(change)) if model == "multinomial" else [len(theta)]:
+        lift[end - len(upper) : end, end - len(upper) : end] = change[1:, 1:]
+    design, theta, lift = (array.astype(np.longdouble) for array in (design, theta, lift))
+    ways = [(design, y, theta, None), (design @ change, y, inverse(lift) @ theta, lift)]
+    return newton(model, *min(ways, key=lambda way: inflation(LIKELIHOODS[model](*way[:3])[2])))
+
+
+def newton(model, design, y, theta, lift=None):
     """The maximum and its standard errors. The objective is concave, so the start decides only the time."""
-    derivatives = {
-        "logit": logit,
-        "probit": probit,
-        "cloglog": cloglog,
-        "multinomial": multinomial,
-        "ordinal": ordinal,
-    }[model]
+    derivatives, lift = LIKELIHOODS[model], np.eye(len(theta)) if lift is None else lift
     value, gradient, information = derivatives(design, y, theta)
     last_errors = 0
     for _ in range(60):
+        if not inflation(information) < 1e6 and design.dtype == float:  # far rows make the sums lose digits
+            return with_more_digits(model, design, y, theta)
         covariance = inverse(information)
-        inflation = np.abs(np.diag(covariance) * np.diag(information)).max()
-        if not inflation < 1e6 and design.dtype == float:  # far rows make the sums lose digits
-            return newton(model, design.astype(np.longdouble), y, theta.astype(np.longdouble))
         step, errors = covariance @ gradient, np.sqrt(np.diag(covariance))
         if (np.abs(step) < 1e-7 * errors).all() and (np.abs(errors - last_errors) < 1e-7 * errors).all():
-            return (theta + step).astype(float), errors.astype(float)
+            return (lift @ (theta + step)).astype(float), np.sqrt(np.diag(lift @ covariance @ lift.T)).astype(float)
         while not (reached := derivatives(design, y, theta + step))[0] >= value - 1e-12 * abs(value):
             step /= 2
         theta, (value, gradient, information), last_errors = theta + step, reached, errors
