@@ -15,7 +15,7 @@ from logit_sql.solve.solution import Solution
 
 FEWEST_CLUSTERS, ENOUGH_CLUSTERS = 5, 30
 _NO_VARIANCE = 1e-13  # a robust variance this far below the plain one is rounding noise
-_MOST_UNSEEN = 0.1  # the share of a plain variance that may lie in directions where no unit's score varies
+MOST_UNSEEN = 0.1  # the share of a plain variance that may lie in directions where no unit's score varies
 
 
 class Covariance(NamedTuple):
@@ -80,6 +80,6 @@ def covariance_of(solution: Solution, rows: Rows, spec: Spec, n: Array) -> Covar
     if not (spec.options.cluster or spec.options.trials):
         return Covariance(factor, lacking, plain_factor)
     # Other terms lend such a term a little variance. Having fewer units than parameters hides directions harmlessly.
-    unseen = (by_direction**2 * ~seen[..., None]).sum(axis=1) > _MOST_UNSEEN * plain_variance
+    unseen = (by_direction**2 * ~seen[..., None]).sum(axis=1) > MOST_UNSEEN * plain_variance
     lacking |= unseen & (seen.sum(axis=1) < n_units - 1)[:, None]
     return Covariance(factor, lacking, plain_factor, n_units)

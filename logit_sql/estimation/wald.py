@@ -61,14 +61,19 @@ def joint_test(model: Model, values: Array, factor: Array, used: Array, n_given:
     return test
 
 
+def without_std_error(model: Model) -> Array:
+    """(groups, parameters): those that have an estimate, but a variance that the clusters cannot show."""
+    lacking = np.zeros(model.theta.shape, bool)
+    lacking[model.shown] = model.tables["coefficients"]["std_error"].is_null().to_numpy()
+    return lacking & model.sound
+
+
 def wald_test(model: Model, at: Array, given: Array = _NONE) -> dict[str, Array]:
     """That the parameters `at` are zero, if those `given` are. One with no standard error leaves no test."""
     if model.covariance_factor is None:
         raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
     both = np.concatenate([given, at])
-    no_error = np.zeros(model.theta.shape, bool)
-    no_error[model.shown] = model.tables["coefficients"]["std_error"].is_null().to_numpy()
-    untestable = model.separated | (model.sound & no_error)
+    untestable = model.separated | without_std_error(model)
     used = model.sound[:, both] & ~untestable[:, both].any(axis=1, keepdims=True)
     return joint_test(model, model.theta[:, both], model.covariance_factor[:, :, both], used, len(given))
 

@@ -15,7 +15,9 @@ from logit_sql.aggregate.local import BlockRows
 from logit_sql.aggregate.rows import Coding, Steps, T, ask, together
 from logit_sql.design.factors import spelled, to_number
 from logit_sql.errors import LogitError, listing, suggestion
+from logit_sql.estimation.covariance import MOST_UNSEEN
 from logit_sql.estimation.distributions import ratio
+from logit_sql.estimation.wald import without_std_error
 from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import (
     ONE,
@@ -130,6 +132,12 @@ class Measure(NamedTuple):
                 axis=1
             )
             unknown |= (size == 0) & self.gradient.any(axis=1)
+            if (lacking := without_std_error(model)).any():
+                unseen, whole = (
+                    (times(model.plain_covariance_factor, gradient) ** 2).sum(axis=1)
+                    for gradient in (self.gradient * lacking, self.gradient)
+                )
+                unknown |= unseen > MOST_UNSEEN * whole
         return np.where(unknown, np.nan, size)
 
 

@@ -177,3 +177,5 @@ def test_a_level_in_one_cluster_has_no_standard_error(treated):
     assert "no_std_error" in codes(fit)
     for table in (fit.coefficients, fit.term_tests()):
         assert row(table, variable="t")["p_value"] is None and row(table, variable="x")["p_value"] > 0
+    for table in (fit.odds_ratios(), fit.marginal_effects()):
+        assert row(table, term="t")["p_value"] is None and row(table, term="x")["p_value"] > 0
