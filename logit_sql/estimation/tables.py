@@ -37,14 +37,6 @@ def profiled(model: Model, solution: Solution, parameter: int, value: Array, gro
     return columns
 
 
-def coefficient_grid(model: Model, name: str) -> Array:
-    """A column of the coefficient table, as (groups, parameters)."""
-    values = model.tables["coefficients"][name]
-    grid = np.full(model.theta.shape, np.nan) if values.dtype.is_numeric() else np.full(model.theta.shape, None)
-    grid[model.shown] = values.to_numpy()
-    return grid
-
-
 def coefficient_table(model: Model, estimation: Estimation | None = None, rows: Rows | None = None) -> pl.DataFrame:
     family, parameters = model.family, model.parameters
     std_error = (

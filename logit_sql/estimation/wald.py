@@ -7,7 +7,7 @@ from logit_sql.errors import LogitError
 from logit_sql.estimation.distributions import chi_square, ratio
 from logit_sql.expr.nodes import Array
 from logit_sql.model.intervals import covariance_df, critical_values
-from logit_sql.model.model import Model
+from logit_sql.model.model import Model, coefficient_grid
 from logit_sql.solve.linalg import diagonal
 
 _SINGULAR = 1e-7  # the share of a standard error that earlier values leave, below which it is noise
@@ -63,9 +63,7 @@ def joint_test(model: Model, values: Array, factor: Array, used: Array, n_given:
 
 def without_std_error(model: Model) -> Array:
     """(groups, parameters): those that have an estimate, but a variance that the clusters cannot show."""
-    lacking = np.zeros(model.theta.shape, bool)
-    lacking[model.shown] = model.tables["coefficients"]["std_error"].is_null().to_numpy()
-    return lacking & model.sound
+    return model.sound & np.isnan(coefficient_grid(model, "std_error"))
 
 
 def wald_test(model: Model, at: Array, given: Array = _NONE) -> dict[str, Array]:

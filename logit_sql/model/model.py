@@ -219,3 +219,11 @@ class Model:
     def guarded(self, expr: Expr) -> Expr:
         """The expression, or null where the row cannot be scored. Most need no guard: null passes through."""
         return where(is_null(self.guarded_predictors[0]), NULL, expr)
+
+
+def coefficient_grid(model: Model, name: str) -> Array:
+    """A column of the coefficient table, as (groups, parameters)."""
+    values = model.tables["coefficients"][name]
+    grid = np.full(model.theta.shape, np.nan) if values.dtype.is_numeric() else np.full(model.theta.shape, None)
+    grid[model.shown] = values.to_numpy()
+    return grid

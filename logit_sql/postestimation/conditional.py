@@ -15,12 +15,11 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import ask
 from logit_sql.design.design import DesignColumn
 from logit_sql.design.factors import spelled
-from logit_sql.estimation.tables import coefficient_grid
 from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, fold, pick, walk
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.terms import Term, Variable
-from logit_sql.model.model import ALIASED, SEPARATED, Model
+from logit_sql.model.model import ALIASED, SEPARATED, Model, coefficient_grid
 from logit_sql.postestimation.contrasts import inferred
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.scenarios import Measure, indicator_groups, indicator_levels, without_rows

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from logit_sql.aggregate.rows import Steps, together
-from logit_sql.estimation.tables import coefficient_grid, profiled
+from logit_sql.estimation.tables import profiled
 from logit_sql.estimation.wald import wald
 from logit_sql.expr.nodes import Array
-from logit_sql.model.model import Model
+from logit_sql.model.model import Model, coefficient_grid
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.scenarios import Measure
 from logit_sql.solve.solution import Solution

@@ -7,6 +7,7 @@ from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
 from logit_sql.solve.likelihood_solver import LikelihoodSolver
 from logit_sql.solve.linalg import any_of
+from logit_sql.solve.maximum_likelihood import TOLERANCE
 from logit_sql.solve.newton import NewtonResult, NewtonSolver, Stopping
 from logit_sql.solve.objective import PenalisedPoint, Penalty
 from logit_sql.solve.problem import Problem
@@ -14,14 +15,14 @@ from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
 from logit_sql.solve.warm_start import sample_fit
 
-_TOLERANCE, _ROUGH = 2e-8, 0.01
+_ROUGH = 0.01
 _SAME_PEAK = 1  # the most that two fits on one peak differ in any row's linear predictor
 _FAR_OUT = 100  # a term's share of a linear predictor at which the row may be certain
 
 
 def penalised_likelihood(problem: Problem, rows: Rows, penalty: Penalty, stopping: Stopping) -> Steps[Solution]:
     basis, theta, near = yield from _start(problem, rows)
-    solver = NewtonSolver(penalty(basis.problem), basis, stopping.tolerance or _TOLERANCE)
+    solver = NewtonSolver(penalty(basis.problem), basis, stopping.tolerance or TOLERANCE)
     newton = yield from solver.run(theta, any_of(basis.problem.free), stopping.max_steps)
     if not near:
         yield from _try_other_peak(solver, newton, stopping.max_steps)
