@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from logit_sql import limits
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.families.registry import MODELS, Capability, ModelKind, ModelName, require
 
@@ -16,7 +17,7 @@ from logit_sql.families.registry import MODELS, Capability, ModelKind, ModelName
 class Argument:
     """How one named argument is written and checked, in every interface."""
 
-    kind: str  # text, condition, value, mapping, list, names, flag, number, fraction, tolerance, share, whole or count
+    kind: str  # a key of _KINDS
     help: str
     choices: tuple[str, ...] = ()
 
@@ -59,6 +60,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "names": (lambda v: _is_list(v) and all(isinstance(x, str) for x in v), "a list of column names"),
     "flag": (lambda v: isinstance(v, bool), "true or false"),
     "number": (_is_number, "a number"),
+    "positive": (lambda v: _is_number(v) and v > 0, "a number above 0"),
     "fraction": (lambda v: _is_number(v) and 0 < v < 1, "a number between 0 and 1"),
     # A looser one could stop a fit before its steps show that the rows are separated.
     "tolerance": (lambda v: _is_number(v) and 0 < v <= 1e-3, "a number above 0, up to 0.001"),
@@ -82,6 +84,7 @@ _NEEDED_BY_OPTION: dict[str, Capability] = {
     "trials": "binary",
     "levels": "ordered",
     "firth": "log_odds",
+    "penalty": "penalisable",
 }
 
 
@@ -100,6 +103,11 @@ class Options:
     sampling_weights: str | None = _option(None, "text", "a column of survey or inverse-probability weights")
     trials: str | None = _option(None, "text", "the outcome counts events out of this column")
     group_by: tuple[str, ...] = _option((), "names", "fit one model for each value of these columns")
+    missing: str = _option("drop", "text", "what becomes of rows with a missing predictor", "drop", "keep")
+    min_level_rows: int | None = _option(None, "whole", "pool the levels that have fewer rows as (other)")
+    penalty: str | None = _option(None, "text", "shrink the coefficients", "ridge", "lasso", "elastic_net")
+    strength: float | None = _option(None, "positive", "the penalty's weight; by default it is cross-validated")
+    l1_ratio: float | None = _option(None, "share", "the lasso's share of an elastic net")
     firth: bool = _option(False, "flag", "apply Firth's penalty")
     vcov: str | None = _option(None, "text", "robust standard errors", "HC0", "HC1")
     cluster: str | None = _option(None, "text", "a column whose rows are correlated")
@@ -129,7 +137,20 @@ class Options:
 
     @property
     def robust(self) -> bool:
-        return bool(self.vcov or self.cluster or self.sampling_weights)
+        """Whether the standard errors are a sandwich. A penalised fit has none."""
+        return bool(self.vcov or self.cluster or self.sampling_weights) and not self.penalty
+
+    @property
+    def lasso_share(self) -> float:
+        """The share of the penalty that falls on absolute values; the rest falls on squares."""
+        if self.penalty == "elastic_net":
+            return 0.5 if self.l1_ratio is None else float(self.l1_ratio)
+        return float(self.penalty == "lasso")
+
+    @property
+    def most_levels(self) -> int:
+        """How many distinct values a factor may have, before any are pooled."""
+        return limits.PENALISED_LEVELS if self.penalty or self.min_level_rows else limits.LEVELS
 
     @property
     def profiled(self) -> bool:
@@ -147,6 +168,7 @@ class Options:
         for name, capability in _NEEDED_BY_OPTION.items():
             if self._is_given(name):
                 self.require(capability, f"The option {name}", "Leave it out, or change the model.")
+        self._refuse_penalty_conflicts()
         if self.trials and self.event is not None:
             raise LogitError("With trials, the outcome counts events, so event does not apply. Leave it out.")
         if self.vcov and self.cluster:
@@ -160,6 +182,20 @@ class Options:
             )
         if len(set(self.group_by)) < len(self.group_by):
             raise LogitError(f"group_by names a column twice: {listing(self.group_by)}.")
+
+    def _refuse_penalty_conflicts(self) -> None:
+        if self.strength is not None and not self.penalty:
+            raise LogitError("strength is the weight of a penalty. Give one, such as penalty='ridge'.")
+        if self.l1_ratio is not None and self.penalty != "elastic_net":
+            raise LogitError("l1_ratio applies only to penalty='elastic_net'. Leave it out, or change the penalty.")
+        if self.penalty and self.firth:
+            raise LogitError("penalty and firth are two different penalties. Give one of them.")
+        for name in ("vcov", "ci"):
+            if self.penalty and getattr(self, name):
+                raise LogitError(
+                    f"{name} does not apply with a penalty: shrunken estimates are biased, so they have no valid "
+                    "standard errors or intervals. Leave one of them out."
+                )
 
 
 OPTIONS: dict[str, Argument] = {f.name: f.metadata["argument"] for f in fields(Options)}

@@ -52,6 +52,11 @@ def fit(
     sampling_weights: str | None = None,
     trials: str | None = None,
     group_by: str | Sequence[str] | None = None,
+    missing: Literal["drop", "keep"] = "drop",
+    min_level_rows: int | None = None,
+    penalty: Literal["ridge", "lasso", "elastic_net"] | None = None,
+    strength: float | None = None,
+    l1_ratio: float | None = None,
     firth: bool = False,
     vcov: Literal["HC0", "HC1"] | None = None,
     cluster: str | None = None,
@@ -68,7 +73,7 @@ def fit(
 ) -> Fit:
     """Fit a model where the data lives.
 
-    Rows with a missing value in a column that the model uses are left out and counted.
+    By default, rows with a missing value in a column that the model uses are left out and counted.
 
     Parameters
     ----------
@@ -97,6 +102,18 @@ def fit(
         The outcome of a binary model counts events out of this column.
     group_by : str or list of str, optional
         Fit one model for each value of these columns, all in the same passes.
+    missing : {"drop", "keep"}, default "drop"
+        With "keep", a factor's gaps become the level "(missing)". A number's gaps take the mean of its other values,
+        and get a term of their own, as in "income[(missing)]".
+    min_level_rows : int, optional
+        Levels with fewer rows are pooled as "(other)", which unseen levels join in scoring.
+    penalty : {"ridge", "lasso", "elastic_net"}, optional
+        Shrink the coefficients of a binary or multinomial model, to predict better. Every level then has a
+        coefficient, an unseen level has no effect, and there are no standard errors or p-values.
+    strength : float, optional
+        The penalty's weight. By default it is the one with the least log loss in 5-fold cross-validation.
+    l1_ratio : float, optional
+        The lasso's share of an elastic net, from 0 to 1. The default is 0.5.
     firth : bool, default False
         Apply Firth's penalty to a logit model, which gives finite estimates under separation.
     vcov : {"HC0", "HC1"}, optional

@@ -74,6 +74,7 @@ class Fit(PredictionMethods, InferenceMethods, PerformanceMethods, AssumptionMet
             - `converged`, `status`: whether there is a fit, and why not
             - `iterations`, `passes`: the solver's steps, and its passes over the rows
             - `n_clusters`, `wald_statistic`, `wald_df`, `wald_p_value`: with robust errors, the test of the model
+            - `penalty`, `strength`: of a penalised fit
 
         Examples
         --------

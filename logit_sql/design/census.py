@@ -90,7 +90,7 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
         checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
         losses = [("sum", indicator(gap) if lost == ONE else where(gap, lost, 0)) for gap in gaps]
         groupings.append(Grouping(by_group, [*losses, *checks]))
-    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else 20 * limits.LEVELS)
+    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else 20 * spec.options.most_levels)
     if careful:
         _refuse_faults(frames[-1][:, len(by_group) + len(gaps) :], refusals)
 
@@ -101,7 +101,9 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
         )
     groups = Groups.of(spec.group_keys, _group_values(frames[0], spec.group_keys)) if by_group else Groups()
     positions = [distinct_sums.index(s) for s in sums]
-    outcome, *factors = [_tabulation(f, key, groups, positions) for f, key in zip(frames, tabulated)]
+    outcome = _tabulation(frames[0], spec.outcome, groups, positions, limits.LEVELS)
+    most_levels = spec.options.most_levels
+    factors = [_tabulation(f, key, groups, positions, most_levels) for f, key in zip(frames[1:], spec.keys.values())]
     losses_by_group = np.zeros((max(len(gaps), 1), len(groups)))
     if careful:
         found = frames[-1][:, len(by_group) : len(by_group) + len(gaps)].fill_null(0).to_numpy()
@@ -166,7 +168,7 @@ def _group_numbers(frame: pl.DataFrame, groups: Groups) -> list[int]:
     return [groups.index[row] for row in _group_values(frame, groups.keys)] if groups.keys else [0] * len(frame)
 
 
-def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int]) -> Tabulation:
+def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int], most_levels: int) -> Tabulation:
     at = len(groups.keys)
     sums = np.array([series.to_numpy() for series in frame.get_columns()[at + 1 :]], float)[positions]
     used = np.flatnonzero(sums[0] > 0)
@@ -176,7 +178,7 @@ def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[i
     if None in values or (key.kind == "number" and not np.isfinite(np.array(values, float)).all()):
         raise UnexpectedMissing
     levels = key.ordered(values)
-    if len(levels) > limits.LEVELS or len(levels) * len(groups) > _MOST_CELLS:
+    if len(levels) > most_levels or len(levels) * len(groups) > _MOST_CELLS:
         raise TooManyLevels(key, levels, len(groups))
     position = {level: i for i, level in enumerate(levels)}
     table = np.zeros((3, len(groups), len(levels)))

@@ -86,6 +86,9 @@ class Design:
         """A factor gets contrasts where the rest of its term is within an earlier term, as in R."""
         earlier: set[frozenset[Variable]] = set()
         spans_constant = self.spec.formula.intercept
+        if self.spec.options.penalty:  # it gives every level a column, so that no reference matters
+            yield from ({v: False for v in term if v in self.factors} for term in self.terms)
+            return
         for term in self.terms:
             contrasts = {}
             for variable in (v for v in term if v in self.factors):
@@ -127,6 +130,8 @@ class Design:
 
     def refuse_too_large(self, n_equations: int) -> None:
         size = self.layout.width * n_equations
+        if self.spec.options.penalty and size > limits.PARAMETERS:
+            return
         most_groups = min(limits.HESSIAN_CELLS // size**2, limits.COEFFICIENTS // size) if size else limits.GROUPS
         if size <= limits.PARAMETERS and len(self.groups) <= most_groups:
             return

@@ -92,7 +92,8 @@ def predictor(spec: Spec, variable: Variable, levels: Sequence[Any], n: float) -
     if variable.role != "categorical":
         if message := _misread_numbers(key, levels, spec.schema[variable.columns[0]].odd_cell):
             raise LogitError(message)
-        if len(levels) > max(_MANY, 0.9 * n) or len(levels) > max(100, 0.5 * n):
+        shrunk = spec.options.penalty or spec.options.min_level_rows
+        if not shrunk and (len(levels) > max(_MANY, 0.9 * n) or len(levels) > max(100, 0.5 * n)):
             raise LogitError(
                 f"{key.label!r} has {len(levels):,} distinct values in {n:,.0f} rows, such as {listing(levels[:3])}, "
                 f"so it looks like an identifier. Leave it out, or write C({variable.source}) to fit it anyway."

@@ -13,7 +13,7 @@ from logit_sql.families.links.probit import Probit
 from logit_sql.families.multinomial import Multinomial
 from logit_sql.families.ordinal import Ordinal
 
-Capability = Literal["binary", "ordered", "equation_per_class", "odds_ratios", "log_odds"]
+Capability = Literal["binary", "ordered", "equation_per_class", "odds_ratios", "log_odds", "penalisable"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class ModelKind:
     def log_odds(self) -> bool:
         """A row has a single log-odds, as Firth's penalty needs."""
         return self.binary and self.link.log_odds
+
+    @property
+    def penalisable(self) -> bool:
+        """Ridge, lasso and elastic net are written for it."""
+        return self.binary or self.equation_per_class
 
 
 ModelName = Literal["logit", "probit", "cloglog", "multinomial", "ordinal"]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from logit_sql import limits
 from logit_sql.errors import LogitError
@@ -15,12 +16,23 @@ def pointing(message: str, formula: str, position: int) -> str:
     return f"{message}\n  {excerpt}\n  {' ' * (position - start)}^"
 
 
+class Transform(NamedTuple):
+    """A function of a number that is settled only once the rows are known."""
+
+    name: str  # ns, poly, scale, cut or qcut
+    size: int = 0  # the degrees of freedom, degree or number of bins; 0 where `points` are given, and for scale
+    points: tuple[float, ...] = ()  # the inner knots or cuts that were given, in rising order
+
+
 @dataclass(frozen=True)
 class Variable:
     label: str = field(compare=False)  # its name in results
     expr: Expr
     role: str  # categorical (inside C()), offset, or empty
     source: str = field(compare=False)  # as formula text
+    transform: Transform | None = None  # `expr` is then its argument
+    # Where this is one of several columns that stand for a variable, as a spline's do: that variable.
+    whole: "Variable | None" = None
 
     @classmethod
     def of_column(cls, name: str) -> "Variable":

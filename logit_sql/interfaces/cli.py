@@ -37,7 +37,7 @@ def _add_flags(parser: Any, arguments: Mapping[str, Argument]) -> None:
         "list": {"action": "append", "metavar": "A,B"},
         "names": {"action": "append", "metavar": "A,B"},
         **{kind: {"type": int, "metavar": "N"} for kind in ("whole", "count")},
-        **{kind: {"type": float, "metavar": "X"} for kind in ("number", "fraction", "tolerance", "share")},
+        **{kind: {"type": float, "metavar": "X"} for kind in ("number", "positive", "fraction", "tolerance", "share")},
     }
     for name, argument in arguments.items():
         style = {"choices": argument.choices} if argument.choices else styles.get(argument.kind, {})

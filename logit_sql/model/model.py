@@ -85,6 +85,7 @@ class Model:
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
     n_clusters: Array | None = None  # (groups,); these two are unknown in models of format version 1
     summary: ColumnSummary | None = None
+    penalty_path: pl.DataFrame | None = None  # of a penalised fit
 
     @property
     def spec(self) -> Spec:

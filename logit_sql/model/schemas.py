@@ -25,8 +25,10 @@ SCHEMAS = {
         "statistics": """model:text event:text n:count n_events:count n_dropped:count n_parameters:count
             log_likelihood null_log_likelihood lr_statistic lr_df:count lr_p_value aic bic r2_mcfadden
             r2_cox_snell r2_nagelkerke accuracy baseline_accuracy converged:flag iterations:count
-            passes:count status:text n_clusters:count wald_statistic wald_df:count wald_p_value""",
+            passes:count status:text n_clusters:count wald_statistic wald_df:count wald_p_value
+            penalty:text strength""",
         "warnings": "code:text term:text message:text",
+        "penalty_path": "strength n_nonzero:count log_loss log_loss_std_error chosen:flag",
         "term_tests": "variable:text statistic df:count p_value test:text",
         "omnibus_tests": "test:text statistic df:count p_value",
         "compare": "statistic df:count p_value aic_small aic_large bic_small bic_large test:text",

@@ -80,9 +80,9 @@ def _stored_options(options: Options) -> dict[str, Any]:
     return stored
 
 
-def _stored_table(model: Model, name: str) -> dict[str, Any]:
+def _stored_table(model: Model, frame: pl.DataFrame) -> dict[str, Any]:
     """Rows name their group by its number."""
-    frame, n_keys = model.tables[name], len(model.groups.keys)
+    n_keys = len(model.groups.keys)
     group = pl.zeros(frame.height, pl.Int64, eager=True)
     if n_keys:
         keys = [f"key_{i}" for i in range(n_keys)]
@@ -126,7 +126,8 @@ def _body(model: Model) -> dict[str, Any]:
         "parameters": [parameter.name for parameter in model.parameters],
         "separating_directions": [packed_array(direction) for direction in model.separating_directions],
         "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
-        "tables": {name: _stored_table(model, name) for name in STORED_TABLES},
+        "tables": {name: _stored_table(model, model.tables[name]) for name in STORED_TABLES},
+        "penalty_path": None if model.penalty_path is None else _stored_table(model, model.penalty_path),
     }
 
 
@@ -250,6 +251,7 @@ def _restored(body: Mapping[str, Any]) -> Model:
         {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
         optional("n_clusters", n_groups),
         body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
+        _restored_table("penalty_path", body["penalty_path"], groups) if body.get("penalty_path") else None,
     )
 
 
