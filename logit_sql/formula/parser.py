@@ -1,38 +1,22 @@
 """Formula text to terms. The text is only ever parsed: none of it is evaluated or pasted into SQL."""
 
 import math
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
 
 from logit_sql import limits
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.nodes import Expr, column, const, log, number
 from logit_sql.expr.operations import OPERATIONS
-from logit_sql.formula.terms import Formula, Term, TermList, Variable, pointing
+from logit_sql.formula.terms import Formula, Term, TermList, Variable
+from logit_sql.formula.tokens import Cursor, Token
+from logit_sql.formula.transforms import BINNING, TRANSFORMS, transform_arguments
 
-_TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))"
-    r"|(?P<name>[^\W\d][\w.]*)|(?P<quoted>`(?:[^`]|``)*`)|(?P<symbol>\*\*|[-+*/^:~().])|(?P<other>\S))"
-)
 _LOG_BASES = {"log2": 2, "log10": 10}
 _TEXT_FUNCTIONS = ("lower", "trim")
 _OFFERED = [name for name, operation in OPERATIONS.items() if operation.in_formulas]
-_FUNCTIONS = (*_OFFERED, *_LOG_BASES, *_TEXT_FUNCTIONS, "C", "I", "offset")
+_FUNCTIONS = (*_OFFERED, *_LOG_BASES, *_TEXT_FUNCTIONS, *TRANSFORMS, "C", "I", "offset")
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "quotient"}
 _LONGEST_CHAIN = 150
-_BACKTICK_HINT = "Put a column name with spaces or symbols in backticks."
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
-
-    @property
-    def name(self) -> str:
-        return self.text[1:-1].replace("``", "`") if self.kind == "quoted" else self.text
 
 
 def parse(text: str, all_columns: Sequence[str] = ()) -> Formula:
@@ -47,53 +31,21 @@ def parse(text: str, all_columns: Sequence[str] = ()) -> Formula:
     return _Parser(text, all_columns).formula()
 
 
-class _Parser:
+class _Parser(Cursor):
     def __init__(self, text: str, all_columns: Sequence[str]) -> None:
-        self.text, self.all_columns = text, all_columns
-        found = [(m, m.lastgroup or "") for m in _TOKEN.finditer(text.rstrip())]
-        self.tokens = [Token(kind, m[kind], m.start(kind)) for m, kind in found]
-        self.tokens.append(Token("end", "", len(text.rstrip())))
-        self.at = self.depth = self.operators = 0
+        super().__init__(text)
+        self.all_columns = all_columns
+        self.operators = 0
         self.mentions: dict[str, int] = {}
         self.has_dot = False
-
-    @property
-    def next(self) -> Token:
-        return self.tokens[self.at]
-
-    def take(self, *symbols: str) -> str | None:
-        if self.next.kind != "symbol" or self.next.text not in symbols:
-            return None
-        self.at += 1
-        return self.tokens[self.at - 1].text
-
-    def fail(self, message: str, token: Token | None = None) -> NoReturn:
-        raise LogitError(pointing(message, self.text, (token or self.next).start))
-
-    def expected(self, what: str) -> NoReturn:
-        if self.next.text == "`":
-            self.fail("This backtick is never closed.")
-        if self.next.kind == "end":
-            self.fail(f"The formula ends where {what} should be.")
-        hint = "Put arithmetic inside I()." if self.next.text in ("^", "**", "/") else _BACKTICK_HINT
-        self.fail(f"Expected {what}, but found {self.next.text[:40]!r}. {hint}")
-
-    def close(self) -> None:
-        if not self.take(")"):
-            self.expected("a closing parenthesis")
-
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        self.depth += 1
-        if self.depth > limits.FORMULA_NESTING:
-            self.fail(f"The formula nests deeper than {limits.FORMULA_NESTING} levels. Compute a column first.")
-        yield
-        self.depth -= 1
 
     def formula(self) -> Formula:
         self.outcome = self.variable()
         if self.outcome.role == "offset":
             self.fail("An offset cannot be the outcome.", self.tokens[0])
+        if self.outcome.transform and self.outcome.transform.name != "cut":
+            name = self.outcome.transform.name
+            self.fail(f"{name}() cannot be the outcome. Use cut() or a condition such as I(x > 0).", self.tokens[0])
         if not self.take("~"):
             self.expected("a ~ after the outcome, as in 'y ~ a + b'")
         self.outcome_columns = {name.casefold() for name in self.mentions}
@@ -120,10 +72,23 @@ class _Parser:
         return terms
 
     def interaction(self) -> TermList:
-        terms = self.operand()
+        terms = self.power()
         while self.take(":"):
-            terms = terms.crossed(self.operand())
+            terms = terms.crossed(self.power())
         return terms
+
+    def power(self) -> TermList:
+        is_dot = self.next.text == "."
+        terms = self.operand()
+        caret = self.next
+        if not self.take("^", "**"):
+            return terms
+        if len(terms.terms) < 2 and not is_dot:
+            self.fail("Here ^ crosses terms, as in (a + b)^2. Put arithmetic inside I(): I(x^2), or use poly(x, 2).", caret)
+        token, order = self.next, self.number("Write (a + b + c)^2 for main effects and all pairs.")
+        if order < 1 or not order.is_integer():
+            self.fail("The power of a sum of terms must be a whole number from 1 up. Put arithmetic inside I().", token)
+        return terms.up_to_order(int(order))
 
     def operand(self) -> TermList:
         if self.take("("):
@@ -149,32 +114,26 @@ class _Parser:
         if self.next.kind not in ("name", "quoted"):
             self.expected("a column name")
         role = {"C": "categorical", "offset": "offset"}.get(self.next.text, "") if self.at_call() else ""
-        if role:
+        self.at += 2 if role else 0
+        inner, transform = self.at, None
+        if self.at_call() and self.next.text in (BINNING if role == "categorical" else () if role else TRANSFORMS):
+            token = self.next
             self.at += 2
-            inner = self.at
-            expr = self.arithmetic()
-            label = self.typed(inner)
-            self.close()
+            expr = self.numeric(self.arithmetic(), token)
+            transform = transform_arguments(self, token.text)
         else:
-            expr = self.atom()
-            label = self.typed(first)
+            expr = self.arithmetic() if role else self.atom()
+        label = self.typed(inner)
+        if role:
+            self.close()
+        if transform and transform.name in BINNING:
+            role = "categorical"
         if role == "offset":
             expr = self.numeric(expr, self.tokens[first])
-        variable = Variable(label, expr, role, self.typed(first, quoted=True))
+        variable = Variable(label, expr, role, self.typed(first, quoted=True), transform)
         if not variable.columns:
             self.fail("This term uses no column.", self.tokens[first])
         return variable
-
-    def typed(self, first: int, quoted: bool = False) -> str:
-        """The tokens from `first` on, spaced as they were typed."""
-        pieces, end = [], self.tokens[first].start
-        for token in self.tokens[first : self.at]:
-            pieces += [self.text[end : token.start], token.text if quoted else token.name]
-            end = token.start + len(token.text)
-        return "".join(pieces)
-
-    def at_call(self) -> bool:
-        return self.next.kind == "name" and self.tokens[self.at + 1][:2] == ("symbol", "(")
 
     def numeric(self, expr: Expr, token: Token) -> Expr:
         if expr.op in _TEXT_FUNCTIONS:
@@ -216,11 +175,9 @@ class _Parser:
             return self.call()
         if token.kind not in ("number", "name", "quoted"):
             self.expected("a column name or a number")
-        self.at += 1
         if token.kind == "number":
-            if math.isinf(float(token.text)):
-                self.fail("This number is too large.", token)
-            return const(float(token.text))
+            return const(self.number())
+        self.at += 1
         self.mentions.setdefault(token.name, token.start)
         return column(token.name)
 
@@ -229,7 +186,7 @@ class _Parser:
         if name not in _FUNCTIONS:
             known = suggestion(name, _FUNCTIONS) or f" The functions are {listing(_FUNCTIONS, 20)}."
             self.fail(f"There is no function {name[:40]!r}.{known}")
-        if name in ("C", "offset"):
+        if name in ("C", "offset", *TRANSFORMS):
             self.fail(f"{name}() must be the outermost part of a term.")
         self.at += 2
         argument = self.arithmetic()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from logit_sql import limits
@@ -100,10 +101,20 @@ class TermList:
         if self.intercept is not None or other.intercept is not None:
             raise LogitError("0 and 1 cannot be part of an interaction. Put arithmetic inside I().")
         _refuse_too_many(len(self.terms) * len(other.terms))
-        pairs = [tuple(dict.fromkeys(a + b)) for a in self.terms.values() for b in other.terms.values()]
-        if any(len(term) > limits.FORMULA_NESTING for term in pairs):
-            raise LogitError(f"An interaction may hold {limits.FORMULA_NESTING} variables. Use fewer.")
-        return TermList.of(pairs)
+        return TermList.of([_joined(a, b) for a in self.terms.values() for b in other.terms.values()])
+
+    def up_to_order(self, order: int) -> "TermList":
+        """These terms, and the products of up to `order` of them."""
+        found, newest = dict(self.terms), self.terms
+        while newest and order > 1:
+            # Terms that overlap can give few products for much work.
+            _refuse_too_many(len(newest) * len(self.terms) // limits.FORMULA_NESTING)
+            previous, newest, order = newest, {}, order - 1
+            for (key, term), (other_key, other) in product(previous.items(), self.terms.items()):
+                if (joint := key | other_key) not in found:
+                    found[joint] = newest[joint] = _joined(term, other)
+                    _refuse_too_many(len(found))
+        return TermList(found, self.intercept)
 
     def finished(self, text: str, outcome: Variable, mentions: dict[str, int], has_dot: bool) -> Formula:
         offsets, terms = [], []
@@ -120,9 +131,16 @@ class TermList:
         return Formula(text, outcome, ordered, tuple(offsets), self.intercept is not False, mentions, has_dot)
 
 
+def _joined(a: Term, b: Term) -> Term:
+    term = tuple(dict.fromkeys(a + b))
+    if len(term) > limits.FORMULA_NESTING:
+        raise LogitError(f"An interaction may hold {limits.FORMULA_NESTING} variables. Use fewer.")
+    return term
+
+
 def _refuse_too_many(count: int) -> None:
     if count > limits.TERMS:
         raise LogitError(
             f"The formula expands to at least {count:,} terms; the limit is {limits.TERMS:,}. "
-            "Name the interactions you need with ':' instead of '*'."
+            "Name the interactions you need with ':' instead of '*' or '^'."
         )
