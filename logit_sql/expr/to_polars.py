@@ -78,6 +78,8 @@ def to_polars(
                 return read((schema and schema.find(node.value)) or node.value)
             case "const":
                 return pl.lit(node.value, pl.Float64)
+            case "literal":
+                return pl.lit(node.value, pl.String)
             case "code":
                 key = node.args[0].args[0] if node.args[0].op == "verbatim" else node.args[0]
                 known = schema and key.op == "column" and schema.find(key.value)

@@ -39,6 +39,8 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return node.value
             case "const":
                 return dialect.double(node.value)
+            case "literal":
+                return dialect.text(node.value)
             case "code":
                 return coded(render(first), node.value)
             case "pick" if first.op == "code" and len(first.value) <= _LONGEST_CASE:
