@@ -1,0 +1,156 @@
+"""A block-arrow Hessian from one pass, and products with what it leaves out from further ones.
+
+With E linear predictors and W columns in the layout, parameter e * W + w is column w's coefficient in predictor e.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from logit_sql.aggregate.aggregates import Cross, Gram, Tally
+from logit_sql.aggregate.rows import Steps, ask, together
+from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, cell, linear, total
+from logit_sql.solve.block_arrow import Arm, BlockArrow, Products, T
+from logit_sql.solve.block_arrow_partition import partition
+
+Curvatures = dict[tuple[int, int], Expr]  # for each pair a <= b of linear predictors
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowHessian:
+    """The sum over rows of curvature * x x', for each group and pair of linear predictors."""
+
+    layout: Layout
+    curvatures: Curvatures
+    group: Expr | None
+    matrices: list[BlockArrow]
+
+    def times(self, vectors: Array, active: Array) -> Steps[Array]:
+        """One pass. The vectors are (G, E, W)."""
+        moves = [linear(self.layout, vectors[:, e], self.group) for e in range(vectors.shape[1])]
+        changes = [
+            total(self.curvatures[min(a, b), max(a, b)] * move for b, move in enumerate(moves))
+            for a in range(len(moves))
+        ]
+        return np.stack((yield from ask([Cross(change, self.layout) for change in changes], active)), axis=1)
+
+    def run(self, solvers: dict[int, Products[T]]) -> Steps[dict[int, T]]:
+        """Run a solver for each of some groups. One pass serves the products that they all wait for."""
+        results: dict[int, T] = {}
+        products: dict[int, Any] = dict.fromkeys(solvers)
+        while True:
+            wanted = {}
+            for group, found in products.items():
+                try:
+                    wanted[group] = solvers[group].send(found)
+                except StopIteration as stop:
+                    results[group] = stop.value
+            if not wanted:
+                return results
+            vectors = np.zeros((len(self.matrices), len(self.matrices[0].diagonal)))
+            active = np.zeros(len(vectors), bool)
+            for group, vector in wanted.items():
+                vectors[group], active[group] = vector, True
+            sums = yield from self.times(vectors.reshape(len(vectors), -1, self.layout.width), active)
+            products = {group: sums[group].ravel() for group in wanted}
+
+
+def arrow_hessian(
+    layout: Layout, curvatures: Curvatures, group: Expr | None, n_groups: int, n_rows: int | None = None
+) -> Steps[ArrowHessian]:
+    """One pass. The layout must have a factor. Knowing the rows, more of a sparse Hessian can be held."""
+    sums = _Sums(layout, curvatures, n_groups, n_rows)
+    parts = sums.parts
+    corner, couplings, *arms = yield from together([sums.corner(), sums.couplings(), *map(sums.arm, parts.arms)])
+    index = sums.index(np.concatenate([np.zeros(0, int), *map(parts.slots, parts.corner)])).ravel()
+    matrices = [
+        BlockArrow(index, corner[g], [Arm(at, blocks[g], border[g]) for at, blocks, border in arms], couplings[g])
+        for g in range(n_groups)
+    ]
+    return ArrowHessian(layout, curvatures, group, matrices)
+
+
+class _Sums:
+    """Within the corner or a level's block, the linear predictor varies fastest."""
+
+    def __init__(self, layout: Layout, curvatures: Curvatures, n_groups: int, n_rows: int | None) -> None:
+        self.layout, self.curvatures, self.n_groups, self.n_rows = layout, curvatures, n_groups, n_rows
+        self.n_predictors = 1 + max(b for _, b in curvatures)
+        self.parts = partition(layout, self.n_predictors, n_groups, n_rows)
+
+    def index(self, slots: Array) -> Array:
+        return slots[..., None] + self.layout.width * np.arange(self.n_predictors)
+
+    def corner(self) -> Steps[Array]:
+        narrow, n = self.parts.part(self.parts.corner), self.n_predictors
+        corner = np.empty((self.n_groups, narrow.width * n, narrow.width * n))
+        if narrow.width:
+            grams = yield from ask([Gram(curvature, narrow) for curvature in self.curvatures.values()])
+            for (a, b), gram in zip(self.curvatures, grams):
+                corner[:, a::n, b::n] = corner[:, b::n, a::n] = gram
+        return corner
+
+    def arm(self, numbers: list[int]) -> Steps[tuple[Array, Array, Array]]:
+        """The arm's index, and each group's blocks and border."""
+        own, n = self.parts.part(numbers).term_blocks, self.n_predictors
+        bordered = self.parts.part(self.parts.corner[: self.parts.n_bordered]).term_blocks
+        by_level = Layout((*own, *(_crossed(term_block, own[0]) for term_block in bordered)))
+        asked = list(product(self.curvatures, range(len(own))))
+        crosses = yield from ask([Cross(self.curvatures[pair] * own[j].value, by_level) for pair, j in asked])
+
+        n_levels, size = own[0].size, len(own) * n
+        # Levels vary fastest in memory, as the sums come, so nothing is transposed.
+        if size == 1:
+            rows = crosses[0].reshape(self.n_groups, -1, n_levels, 1)
+        else:
+            rows = np.empty((self.n_groups, by_level.width // n_levels * n, n_levels, size))
+            for ((a, b), j), cross in zip(asked, crosses):
+                rows[:, a::n, :, j * n + b] = rows[:, b::n, :, j * n + a] = cross.reshape(self.n_groups, -1, n_levels)
+        rows = np.moveaxis(rows, 1, -1)
+        index = self.index(np.column_stack([self.parts.slots(number) for number in numbers]))
+        return index.reshape(n_levels, size), rows[..., :size], rows[..., size:]
+
+    def couplings(self) -> Steps[list[Any]]:
+        """Each group's sparse matrix of the entries where arms meet, or None."""
+        if not self.parts.coupled:
+            return [None] * self.n_groups
+        from scipy.sparse import csr_array
+
+        pairs = [pair for left, right in combinations(self.parts.arms, 2) for pair in product(left, right)]
+        found = yield from together([self._coupling(*pair) for pair in pairs])
+        groups, rows, columns, values = map(np.concatenate, zip(*(entries for part in found for entries in part)))
+        size = self.n_predictors * self.layout.width
+        stacked = csr_array((values, (groups * size + rows, columns)), shape=(self.n_groups * size, size))
+        halves = (stacked[g * size : (g + 1) * size] for g in range(self.n_groups))
+        return [half + half.T for half in halves]
+
+    def _coupling(self, first: int, second: int) -> Steps[list[tuple[Array, Array, Array, Array]]]:
+        """The groups, rows, columns and values of the entries where two term blocks meet."""
+        left, right = self.layout.term_blocks[first], self.layout.term_blocks[second]
+        assert left.code is not None and right.code is not None
+        values = tuple(curvature * left.value * right.value for curvature in self.curvatures.values())
+        if self.n_groups * left.size * right.size <= min(10 * (self.n_rows or np.inf), 2_000_000):
+            cells = Layout((_crossed(left, right)._replace(value=ONE),))
+            table = np.stack((yield from ask([Cross(value, cells) for value in values])), axis=-1)
+            groups, keys = np.nonzero(table.any(axis=-1))
+            sums = table[groups, keys]
+        else:  # most pairs of levels have no rows
+            ((groups, keys, sums),) = yield from ask([Tally(left.code * right.size + right.code, values)])
+        row, column = np.divmod(keys.astype(np.int64), right.size)
+        rows, columns = self.index(self.layout.starts[first] + row), self.index(self.layout.starts[second] + column)
+        return [
+            (groups, rows[:, a], columns[:, b], sums[:, i])
+            for i, pair in enumerate(self.curvatures)
+            for a, b in sorted({pair, pair[::-1]})
+        ]
+
+
+def _crossed(term_block: TermBlock, factor: TermBlock) -> TermBlock:
+    """The term block within each level of a factor, whose levels vary fastest."""
+    assert factor.code is not None
+    if term_block.code is None:
+        return TermBlock(term_block.value, factor.code, factor.size)
+    codes = cell([term_block.code, factor.code], [term_block.size, factor.size])
+    return TermBlock(term_block.value, codes, term_block.size * factor.size)
