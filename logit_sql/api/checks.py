@@ -52,6 +52,7 @@ CHECKS = {
         True,
     ),
     "cross_validation": Check(validation.cross_validation, {"folds": Argument("count", "the number of folds")}),
+    "penalty_path": Check(validation.penalty_path, {}, True),
     "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
     "correlations": Check(assumptions.correlations, {}, True),
     "outliers": Check(assumptions.outliers, {}, True),

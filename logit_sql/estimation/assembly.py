@@ -22,7 +22,8 @@ def group_status(observations: Observations, family: Family) -> Array:
     if observations.design.groups.keys:
         n = observations.class_counts.sum(axis=1)
         status[family.present.sum(axis=1) < 2] = "one_outcome"
-        status[n <= observations.design.in_group.sum(axis=1)] = "too_few_rows"
+        if not observations.design.spec.options.penalty:
+            status[n <= observations.design.in_group.sum(axis=1)] = "too_few_rows"
     return status
 
 

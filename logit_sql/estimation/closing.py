@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Least, Range, Total
-from logit_sql.aggregate.rows import Rows, ask
+from logit_sql.aggregate.rows import Rows, Steps, ask
 from logit_sql.design.design import Design
 from logit_sql.expr.nodes import Array, Expr, fold, indicator, where
 from logit_sql.families.base import FAR, TIE, Family, most_likely
 from logit_sql.model.model import ColumnSummary, Model
-from logit_sql.solve.basis import Basis
+from logit_sql.solve.basis import Basis, Ranges
 from logit_sql.solve.likelihood_solver import Watcher
 from logit_sql.solve.solution import Solution
 
@@ -39,9 +39,9 @@ def _lead(scores: Sequence[Expr]) -> Expr:
     return fold("least", [where(score < top, top - score, FAR) for score in scores])
 
 
-def _open_questions(design: Design, basis: Basis) -> tuple[list[Expr], list[Expr]]:
+def _open_questions(design: Design, ranges: Ranges) -> tuple[list[Expr], list[Expr]]:
     """The numeric variables whose range the solver did not need, and those that may be 0/1 in some group."""
-    ranges, values = basis.ranges or {}, list(dict.fromkeys(design.spec.numeric.values()))
+    values = list(dict.fromkeys(design.spec.numeric.values()))
     within = [x for x in values if x not in ranges or np.isin(np.abs(ranges[x]), (0, 1, np.inf)).all(axis=0).any()]
     return [x for x in values if x not in ranges], within
 
@@ -51,8 +51,8 @@ def _derived(design: Design) -> list[Expr]:
     return [x for x in dict.fromkeys(design.spec.numeric.values()) if x not in design.inputs]
 
 
-def _wanted(design: Design, basis: Basis, scores: Sequence[Expr]) -> list[Aggregate]:
-    family, (unmeasured, maybe_indicators) = basis.problem.family, _open_questions(design, basis)
+def _wanted(design: Design, family: Family, ranges: Ranges, scores: Sequence[Expr]) -> list[Aggregate]:
+    unmeasured, maybe_indicators = _open_questions(design, ranges)
     return [
         Total(is_right(family, scores)),
         Cross(1 + family.outcome, design.layout, magnitudes=True),
@@ -67,7 +67,7 @@ def watcher(design: Design) -> Watcher:
         scores = basis.problem.family.class_scores(logits)
         if scores is None or design.groups.keys:
             return []
-        return [Least(_lead(scores)), *_wanted(design, basis, scores)]
+        return [Least(_lead(scores)), *_wanted(design, basis.problem.family, basis.ranges or {}, scores)]
 
     return watch
 
@@ -78,16 +78,24 @@ def closing_sums(model: Model, solution: Solution, rows: Rows) -> Closing:
     # No pass follows the last step, which is harmless unless it could have tipped some row.
     moving_scores = min(model.family.n_classes - 1, 2)
     if not (least_lead > moving_scores * basis.reach(newton.step, newton.theta)).all():
-        scores = model.family.class_scores(solution.logits) or model.probabilities()
-        sums = rows.run(ask(_wanted(design, basis, scores)))
+        return rows.run(closing_pass(model, solution.logits, basis.ranges or {}, rows))
+    return _closing(design, basis.ranges or {}, rows, sums)
+
+
+def closing_pass(model: Model, logits: Sequence[Expr], ranges: Ranges, rows: Rows) -> Steps[Closing]:
+    scores = model.family.class_scores(logits) or model.probabilities()
+    return _closing(model.design, ranges, rows, (yield from ask(_wanted(model.design, model.family, ranges, scores))))
+
+
+def _closing(design: Design, ranges: Ranges, rows: Rows, sums: list[Array]) -> Closing:
     weight_predicted, signature, *answers = sums
-    return Closing(weight_predicted, signature[:, design.slots], _summary(design, basis, rows, answers))
+    return Closing(weight_predicted, signature[:, design.slots], _summary(design, ranges, rows, answers))
 
 
-def _summary(design: Design, basis: Basis, rows: Rows, answers: list[Array]) -> ColumnSummary:
-    (unmeasured, maybe_indicators), derived = _open_questions(design, basis), _derived(design)
+def _summary(design: Design, ranges: Ranges, rows: Rows, answers: list[Array]) -> ColumnSummary:
+    (unmeasured, maybe_indicators), derived = _open_questions(design, ranges), _derived(design)
     totals, answers = answers[: len(derived)], answers[len(derived) :]
-    ranges = (basis.ranges or {}) | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
+    ranges = ranges | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
     indicators = {x: others == 0 for x, others in zip(maybe_indicators, answers[len(unmeasured) :])}
     values, sums = list(design.spec.numeric.values()), rows.input_sums
     assert sums is not None

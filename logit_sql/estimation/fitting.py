@@ -16,6 +16,8 @@ from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
 from logit_sql.estimation import hints
 from logit_sql.estimation.assembly import assembled, group_status
 from logit_sql.estimation.closing import closing_sums, watcher
+from logit_sql.estimation.null_model import null_log_likelihood
+from logit_sql.estimation.penalised import penalised_fit
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.tables import statistics_table
@@ -101,26 +103,13 @@ def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | No
     return maximum_likelihood(problem, rows, stopping, watch=watch)
 
 
-def _null_log_likelihood(observations: Observations, full: Problem, rows: Rows) -> Steps[Array]:
-    if not observations.design.spec.formula.offsets:
-        return full.family.null_log_likelihood()
-    family = family_of(observations.design, observations.outcome, full.family.counts, n_columns=1)
-    free = family.estimable() & family.constants & any_of(full.free)[:, None]
-    null = Problem(family, Layout((TermBlock(ONE),)), np.zeros(1, int), np.ones(1, bool), free, full.offset)
-    found = yield from maximum_likelihood(null, rows)
-    return np.where(found.converged, found.log_likelihood, np.nan)
-
-
 def _solved(observations: Observations, rows: Rows) -> tuple[Problem, Solution, Array]:
     """The problem, its solution, and the null model's log-likelihood."""
     design = observations.design
     family = family_of(design, observations.outcome, observations.class_weights)
     problem = problem_of(design, family, group_status(observations, family) == OK)
     main = estimate(problem, rows, design.spec.options, watcher(design))
-    try:
-        found, null = rows.run(together([main, _null_log_likelihood(observations, problem, rows)]))
-    except OutOfRange as error:
-        raise _out_of_range(design.columns[error.column].name) from None
+    found, null = rows.run(together([main, null_log_likelihood(observations, problem, rows)]))
     return problem, found, null
 
 
@@ -132,6 +121,13 @@ def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
             f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "
             "If they are not counts of rows, give them as sampling_weights."
         )
+    try:
+        return (penalised_fit if observations.design.spec.options.penalty else _likelihood_fit)(table, observations)
+    except OutOfRange as error:
+        raise _out_of_range(observations.design.columns[error.column].name) from None
+
+
+def _likelihood_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
     with closing(observations.used(table).rows(observations.coding())) as rows:
         problem, found, null = _solved(observations, rows)
         if design := with_sound_references(observations.design, found, rows):

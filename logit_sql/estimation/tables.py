@@ -1,5 +1,7 @@
 """The coefficient and statistics tables."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -87,38 +89,44 @@ def likelihood_ratio(model: Model, estimation: Estimation, rows: Rows) -> dict[s
     return chi_square(2 * (solution.log_likelihood - estimation.null_log_likelihood), df)
 
 
-def statistics_table(model: Model, estimation: Estimation, rows: Rows, weight_predicted: Array) -> pl.DataFrame:
-    solution, options = estimation.solution, model.options
+def fit_statistics(model: Model, estimation: Estimation, weight_predicted: Array, value: Array) -> dict[str, Any]:
+    """The statistics that hold with or without a penalty. `value` is the log-likelihood."""
+    options, if_fitted = model.options, np.where(model.fitted, 1.0, np.nan)
     n, weight = estimation.class_counts.sum(axis=1), model.class_weights.sum(axis=1)
-    if_fitted = np.where(model.fitted, 1.0, np.nan)
-    size = solution.problem.free.sum(axis=1) * if_fitted
     columns = {
         "model": options.model,
         "event": model.event,
         "n": n,
         "n_events": estimation.class_counts[:, 1] if options.kind.binary else None,
         "n_dropped": estimation.observations.census.dropped,
-        "n_parameters": size,
         "accuracy": ratio(weight_predicted, weight) * if_fitted,
         "baseline_accuracy": ratio(model.class_weights.max(axis=1), weight),
         "converged": model.fitted,
-        "iterations": solution.newton.iterations,
         "status": estimation.status,
         "n_clusters": model.n_clusters,
     }
+    if options.sampling_weights:
+        return columns
+    value, null = value * if_fitted, estimation.null_log_likelihood * if_fitted
+    cox_snell = 1 - exponentiated(ratio(2 * (null - value), n))
+    return columns | {
+        "log_likelihood": value,
+        "null_log_likelihood": null,
+        "r2_mcfadden": 1 - ratio(value, null),
+        "r2_cox_snell": cox_snell,
+        "r2_nagelkerke": ratio(cox_snell, -np.expm1(ratio(2 * null, n))),
+    }
+
+
+def statistics_table(model: Model, estimation: Estimation, rows: Rows, weight_predicted: Array) -> pl.DataFrame:
+    solution, options = estimation.solution, model.options
+    if_fitted = np.where(model.fitted, 1.0, np.nan)
+    size, value = solution.problem.free.sum(axis=1) * if_fitted, solution.log_likelihood * if_fitted
+    columns = fit_statistics(model, estimation, weight_predicted, value)
+    columns |= {"n_parameters": size, "iterations": solution.newton.iterations}
     if not options.sampling_weights:
-        value, null = solution.log_likelihood * if_fitted, estimation.null_log_likelihood * if_fitted
-        test = likelihood_ratio(model, estimation, rows)
-        cox_snell = 1 - exponentiated(ratio(2 * (null - value), n))
-        columns |= {f"lr_{name}": values for name, values in test.items()} | {
-            "log_likelihood": value,
-            "null_log_likelihood": null,
-            "aic": 2 * size - 2 * value,
-            "bic": np.log(np.maximum(n, 1)) * size - 2 * value,
-            "r2_mcfadden": 1 - ratio(value, null),
-            "r2_cox_snell": cox_snell,
-            "r2_nagelkerke": ratio(cox_snell, -np.expm1(ratio(2 * null, n))),
-        }
+        columns |= {f"lr_{name}": values for name, values in likelihood_ratio(model, estimation, rows).items()}
+        columns |= {"aic": 2 * size - 2 * value, "bic": np.log(np.maximum(columns["n"], 1)) * size - 2 * value}
     if options.robust:  # the likelihood ratio is then no chi-square, so it has no p-value
         columns |= {f"wald_{name}": values * if_fitted for name, values in whole_model_wald(model).items()}
         columns["lr_p_value"] = None

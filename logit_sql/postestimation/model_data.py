@@ -189,7 +189,7 @@ class ModelData:
         self.run(together([]))
 
     def _verify(self) -> Steps[None]:
-        (logits, expected), fitted = self.estimation.solution.last_pass, self.model.fitted
+        (logits, expected), fitted = self.estimation.found.last_pass, self.model.fitted
         value, weight = yield from ask([Total(self.model.family.row(logits).log_likelihood), Total(ONE)])
         same_value = np.isclose(value, expected, rtol=1e-10, atol=1e-7) | ~fitted
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):

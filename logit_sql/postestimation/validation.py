@@ -82,3 +82,9 @@ def cross_validation(analysis: ModelData, folds: int = 5) -> pl.DataFrame:
     }
     known = {name: model.tables["statistics"][name] for name in ("n", "baseline_accuracy")}
     return group_frame("cross_validation", model.groups, columns | known | {"folds": folds, "n_unscored": unscored})
+
+
+def penalty_path(analysis: ModelData) -> pl.DataFrame:
+    if analysis.model.penalty_path is None:
+        raise LogitError("penalty_path describes a fit with a penalty. Fit the model with one, such as penalty='ridge'.")
+    return analysis.model.penalty_path

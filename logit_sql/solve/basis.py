@@ -25,6 +25,8 @@ _MOST_ROUNDS = 12
 _LARGE_FACTOR = 100  # levels
 _CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
 
+Ranges = dict[Expr, tuple[Array, Array]]  # the least and greatest of each value, in each group
+
 
 class OutOfRange(LogitError):
     def __init__(self, column: int) -> None:
@@ -40,7 +42,7 @@ class Basis:
     outcome_sums: Array  # (groups, columns): the sums of the working columns times the class number
     norms: Array  # (groups, columns): of the design's own columns
     scale: Array  # (groups, parameters): the size of a working column's typical non-zero value
-    ranges: dict[Expr, tuple[Array, Array]] | None = None  # of each term block's value, in each group, over all rows
+    ranges: Ranges | None = None  # of each term block's value, in each group, over all rows
 
     @cached_property
     def lift(self) -> Array | None:
@@ -124,7 +126,7 @@ def changed(problem: Problem, change: Array | None, free_columns: Array) -> Prob
     return replace(problem, design_layout=layout.extended(term_blocks), slots=slots)
 
 
-def ranges_of(values: Sequence[Expr]) -> Steps[dict[Expr, tuple[Array, Array]]]:
+def ranges_of(values: Sequence[Expr]) -> Steps[Ranges]:
     """The least and greatest of each value, in each group."""
     if not values:
         return {}

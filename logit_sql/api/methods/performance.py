@@ -207,3 +207,24 @@ class PerformanceMethods(FitBase):
         (0.5, 0.5)
         """
         return self.table("cross_validation", data, con, folds=folds)
+
+    def penalty_path(self) -> pa.Table:
+        """The strengths that a penalised fit tried, with the held-out loss of each. It needs no rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each strength, strongest first. If the strength was given, that one, with no loss.
+
+            - `strength`: the penalty's weight
+            - `n_nonzero`: the penalised coefficients that are not zero at that strength
+            - `log_loss`, `log_loss_std_error`: the mean loss on held-out folds, and its error from their spread
+            - `chosen`: whether the model has this strength
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed", penalty="lasso")
+        >>> pl.DataFrame(fit.penalty_path()).filter("chosen").select(pl.col("log_loss").round(1)).item()
+        0.5
+        """
+        return self.table("penalty_path")

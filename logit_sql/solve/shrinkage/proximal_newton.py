@@ -1,0 +1,96 @@
+"""Damped proximal Newton. Groups move through the same passes, each at its own pace."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from logit_sql.aggregate.aggregates import Aggregate
+from logit_sql.aggregate.rows import Steps
+from logit_sql.expr.nodes import Array
+from logit_sql.families.base import RowTerms
+from logit_sql.solve.newton import trace
+from logit_sql.solve.shrinkage.curvature import PenaltyWeights
+from logit_sql.solve.shrinkage.likelihood import Expansion, Likelihood
+
+# Where coefficients can trade places at no cost, rounding moves them for ever. A step that is this short, and gains
+# less of the objective than a double can hold, is such noise.
+_NOISE_REACH, _NOISE_GAIN = 0.01, 1e-17
+_LEAST_GAIN = 1e-4  # the share of the promised gain that a step must deliver
+
+
+class Proposal(NamedTuple):
+    step: Array
+    reach: Array  # a bound on its change to any row's linear predictors
+    gain: Array  # to first order in the log-likelihood
+
+
+class Minimum(NamedTuple):
+    theta: Array  # with the last, negligible step taken
+    converged: Array
+    iterations: Array
+    step: Array
+    watched: list[Array]  # from before that step
+
+
+def summed(values: Array) -> Array:
+    return values.sum(axis=(1, 2))
+
+
+def cost(theta: Array, penalty: PenaltyWeights) -> Array:
+    return summed(penalty.l1 * np.abs(theta) + 0.5 * penalty.l2 * theta**2)
+
+
+def _proposal(
+    likelihood: Likelihood, penalty: PenaltyWeights, theta: Array, point: Expansion, groups: Array
+) -> Steps[Proposal]:
+    target = yield from point.curvature.minimiser(theta, point.gradient, penalty, groups)
+    with np.errstate(all="ignore"):
+        step = np.where(groups[:, None, None], target - theta, 0)
+        # Term by term, since a difference of the two sums would lose a small gain.
+        smooth = (point.gradient - penalty.l2 * (theta + step / 2)) * step
+        gain = summed(smooth - penalty.l1 * (np.abs(theta + step) - np.abs(theta)))
+    return Proposal(step, likelihood.columns.reach(step, theta), gain)
+
+
+def minimise(
+    likelihood: Likelihood,
+    penalty: PenaltyWeights,
+    theta: Array,
+    settled: Callable[[Proposal], Array],
+    max_steps: int,
+    watch: Callable[[RowTerms], Sequence[Aggregate]] = lambda row: (),
+) -> Steps[Minimum]:
+    """The least of the penalty minus the log-likelihood. A group stops once its next step is `settled`."""
+    active = likelihood.fittable.copy()
+    theta, step = theta * penalty.free, np.zeros(theta.shape)
+    converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
+    objective, gain, length = np.full(len(active), np.inf), np.zeros(len(active)), np.ones(len(active))
+    watched: list[Array] = []
+    for n_tried in range(max_steps + 1):
+        if not active.any():
+            break
+        trial = theta + step * (length * active)[:, None, None]
+        row = likelihood.row(trial)
+        point = yield from likelihood.expansion(row, active, watch(row))
+        with np.errstate(all="ignore"):
+            reached = cost(trial, penalty) - point.value
+            rounding = 1e-11 * (1 + np.abs(objective)) + 1e-15 * likelihood.weight
+            moved = active & np.isfinite(reached + summed(point.gradient))
+            moved &= reached <= objective - _LEAST_GAIN * length * gain + rounding
+            parabola = 0.5 * length * gain / (length * gain + reached - objective)
+        length = np.where(moved, 1, length * np.clip(np.nan_to_num(parabola), 0.1, 0.5))
+        theta[moved], objective[moved] = trial[moved], reached[moved]
+        watched = watched or point.watched
+        for kept, new in zip(watched, point.watched):
+            kept[moved] = new[moved]
+        if moved.any():
+            proposal = yield from _proposal(likelihood, penalty, theta, point, moved)
+            step[moved], gain[moved] = proposal.step[moved], proposal.gain[moved]
+            iterations += moved
+            noise = (proposal.reach < _NOISE_REACH) & (gain <= _NOISE_GAIN * np.abs(objective))
+            converged |= moved & (settled(proposal) | noise)
+        active &= ~converged & np.isfinite(objective + gain) & (length > 1e-150)
+        trace.debug("Proximal Newton, step %d: objective %.12g, %d moving", n_tried, objective.sum(), active.sum())
+    step[~converged] = 0
+    return Minimum(theta + step, converged, iterations, step, watched)
