@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
-import numpy as np
-
 from logit_sql import limits
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.design.observations import Observations
@@ -22,12 +20,11 @@ from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.tables import statistics_table
 from logit_sql.estimation.warnings import warning_table
-from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock
+from logit_sql.expr.nodes import ONE, Array
 from logit_sql.model.model import OK, Model, family_of, problem_of
 from logit_sql.options import Options
 from logit_sql.solve.basis import OutOfRange
 from logit_sql.solve.likelihood_solver import Watcher
-from logit_sql.solve.linalg import any_of
 from logit_sql.solve.maximum_likelihood import maximum_likelihood
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.penalised_likelihood import penalised_likelihood
