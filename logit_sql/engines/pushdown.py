@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from logit_sql import execution
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Request, Tallied, Tally, Total
@@ -19,6 +20,7 @@ from logit_sql.errors import LogitError, UnexpectedMissing
 from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, TermBlock, column, const, where
 
 _MOST_JOINT_CELLS = 5_000  # up to here, one GROUP BY over all factors serves every sum
+_MOST_SPARE_SUMS = 500_000  # that a query may return unasked, to save a scan
 _SAMPLE_ROWS = 60_000
 
 Placed = tuple[TermBlock, int]
@@ -55,6 +57,25 @@ def _pieces(aggregate: Aggregate, state: Array, weight: Expr) -> Iterator[Piece]
         yield Piece(state, "sum", weighted)
 
 
+def _sharing_a_query(groupings: Sequence[Grouping], n_results: Sequence[int]) -> list[list[int]]:
+    """Which groupings go together. GROUPING SETS returns every sum for each set, as for each of a million levels."""
+    queries: list[list[int]] = []
+    sums = [set(grouping.values) for grouping in groupings]
+
+    def spare(numbers: list[int]) -> int:
+        n_sums = len(set().union(*(sums[i] for i in numbers)))
+        return sum(n_results[i] * (n_sums - len(sums[i])) for i in numbers)
+
+    if spare(list(range(len(groupings)))) <= _MOST_SPARE_SUMS:
+        return [list(range(len(groupings)))]
+    for number in sorted(range(len(groupings)), key=lambda i: n_results[i]):
+        if queries and spare([*queries[-1], number]) <= _MOST_SPARE_SUMS:
+            queries[-1].append(number)
+        else:
+            queries.append([number])
+    return queries
+
+
 class SqlRows(Rows):
     def __init__(self, table: SqlTable, coding: Coding, stable: bool = False) -> None:
         super().__init__(coding)
@@ -77,7 +98,12 @@ class SqlRows(Rows):
         for tally, _ in tallies:
             key = tally.expr if tally.only is None else where(tally.only, tally.expr, NULL)
             groupings.append(Grouping([*group, key], [("sum", value * coding.weight) for value in tally.values]))
-        frames = self.table.aggregate(groupings)
+        sizes = [coding.n_groups * math.prod(all_codes[code] for code in codes) for codes in by_codes]
+        n_results = [min(size, coding.n_rows or size) for size in sizes] + [coding.n_rows] * len(tallies)
+        by_number: dict[int, pl.DataFrame] = {}
+        for query in _sharing_a_query(groupings, n_results):
+            by_number.update(zip(query, self.table.aggregate([groupings[i] for i in query])))
+        frames = [by_number[i] for i in range(len(groupings))]
 
         for (codes, chosen), frame in zip(by_codes.items(), frames):
             found = frame.get_columns()

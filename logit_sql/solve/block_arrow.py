@@ -24,12 +24,13 @@ T = TypeVar("T")
 Products = Generator[Array, Array, T]  # yields a vector, and is sent the matrix times it
 
 _MOST_ITERATIONS = 500
+_NESTED_SHARE = 0.8
 
 
 class Arm(NamedTuple):
     """L levels of K parameters each, which meet the corner's first B parameters."""
 
-    index: Array  # (L, K): where the parameters are in a vector
+    places: Array  # (L, K): where the parameters are in a vector
     blocks: Array  # (L, K, K)
     border: Array  # (L, K, B)
 
@@ -38,10 +39,11 @@ class Arm(NamedTuple):
 class BlockArrow:
     """A positive semi-definite matrix, or as much of it as is worth holding."""
 
-    index: Array  # where the corner's parameters are in a vector
+    places: Array  # where the corner's parameters are in a vector
     corner: Array
     arms: list[Arm]
-    couplings: Any = None  # a sparse matrix of the entries where arms meet, if they are held
+    couplings: Any = None  # sparse: entries where an arm's rows meet a later arm's columns, for some levels or all
+    all_coupled: bool = False
 
     @property
     def n_bordered(self) -> int:
@@ -50,27 +52,45 @@ class BlockArrow:
     @property
     def is_whole(self) -> bool:
         """Whether every entry is held, so that a product needs no rows."""
-        return self.n_bordered == len(self.index) and (len(self.arms) == 1 or self.couplings is not None)
+        return self.n_bordered == len(self.places) and (len(self.arms) == 1 or self.all_coupled)
 
     @cached_property
     def diagonal(self) -> Array:
-        result = np.empty(len(self.index) + sum(arm.index.size for arm in self.arms))
-        result[self.index] = self.corner.diagonal()
+        result = np.empty(len(self.places) + sum(arm.places.size for arm in self.arms))
+        result[self.places] = self.corner.diagonal()
         for arm in self.arms:
-            result[arm.index] = diagonal(arm.blocks)
+            result[arm.places] = diagonal(arm.blocks)
         return result
 
     def times(self, vector: Array) -> Products[Array]:
         if not self.is_whole:
             return (yield vector)
-        result, head = np.empty(len(vector)), vector[self.index]
+        result, head = np.empty(len(vector)), vector[self.places]
         top = self.corner @ head
         for arm in self.arms:
-            part, border = vector[arm.index], arm.border.reshape(arm.index.size, len(head))
+            part, border = vector[arm.places], arm.border.reshape(arm.places.size, len(head))
             top += part.ravel() @ border
-            result[arm.index] = _each_times(arm.blocks, part) + (border @ head).reshape(part.shape)
-        result[self.index] = top
-        return result if self.couplings is None else result + self.couplings @ vector
+            result[arm.places] = _each_times(arm.blocks, part) + (border @ head).reshape(part.shape)
+        result[self.places] = top
+        return result if self.couplings is None else result + self._both_couplings @ vector
+
+    @cached_property
+    def _both_couplings(self) -> Any:
+        return self.couplings + self.couplings.T
+
+    @cached_property
+    def nestings(self) -> list[tuple[int, Array, Any]]:
+        """Each arm that nearly explains parameters of later ones: its number, those parameters, and their couplings."""
+        if self.couplings is None:
+            return []
+        squares, found = self.couplings.power(2), []
+        for number, arm in enumerate(self.arms[:-1]):
+            inverses, sizes = np.zeros(len(self.diagonal)), self.diagonal[arm.places]
+            inverses[arm.places] = 1 / np.where(sizes > 1e-300, sizes, np.inf)
+            parents = np.flatnonzero(inverses @ squares > _NESTED_SHARE * self.diagonal)
+            if len(parents):
+                found.append((number, parents, self.couplings[:, parents]))
+        return found
 
 
 class _EliminatedArm:
@@ -78,30 +98,52 @@ class _EliminatedArm:
 
     def __init__(self, arm: Arm, corner: Array, columns: Array, added: Array, free: Array) -> None:
         """`corner` has its added diagonal already, and only the free `columns` of the border."""
-        index, blocks, border = arm
-        used = free[index].any(axis=1)
+        places, blocks, border = arm
+        used = free[places].any(axis=1)
         if used.mean() < 0.8:  # worth the copy
-            index, blocks, border = index[used], blocks[used], border[used]
+            places, blocks, border = places[used], blocks[used], border[used]
         if len(columns) < border.shape[2]:
             border = border[:, :, columns]
-        self.index = index
-        if index.shape[1] == 1:
-            sizes = blocks[:, 0] + added[index]
-            self.roots = (free[index] / np.sqrt(np.where(sizes > 0, sizes, np.inf)))[:, :, None]
+        self.places = places
+        if places.shape[1] == 1:
+            sizes = blocks[:, 0] + added[places]
+            self.roots = (free[places] / np.sqrt(np.where(sizes > 0, sizes, np.inf)))[:, :, None]
             whitened = self.roots * border
         else:
             blocks = blocks.copy()
-            diagonal(blocks)[:] += added[index]
-            self.roots = Cholesky(blocks, free[index]).inverse_factor()
+            diagonal(blocks)[:] += added[places]
+            self.roots = Cholesky(blocks, free[places]).inverse_factor()
             whitened = self.roots @ border
-        self.whitened = whitened.reshape(index.size, len(columns))
+        self.whitened = whitened.reshape(places.size, len(columns))
         self.schur_root = _inverse_factor(corner - self.whitened.T @ self.whitened)
 
     def solve(self, head: Array, vector: Array) -> tuple[Array, Array]:
-        part = _each_times(self.roots, vector[self.index]).ravel()
+        part = _each_times(self.roots, vector[self.places]).ravel()
         top = self.schur_root.T @ (self.schur_root @ (head - part @ self.whitened))
         part -= self.whitened @ top
-        return top, _each_times(self.roots.swapaxes(1, 2), part.reshape(self.index.shape))
+        return top, _each_times(self.roots.swapaxes(1, 2), part.reshape(self.places.shape))
+
+
+class _NestedDirections:
+    """Raising a county and lowering its postcodes moves no row. No arm alone sees how flat that direction is."""
+
+    def __init__(self, arm: _EliminatedArm, parents: Array, couplings: Any, sizes: Array, free: Array) -> None:
+        """`sizes` is the system's diagonal."""
+        from scipy.sparse import csr_array
+
+        rows, columns = np.broadcast_arrays(arm.places[:, :, None], arm.places[:, None])
+        roots = csr_array((arm.roots.ravel(), (rows.ravel(), columns.ravel())), shape=(len(sizes), len(sizes)))
+        whitened = roots @ couplings
+        self._parents, self._children = parents, roots.T @ whitened
+        self._transposed = self._children.T
+        own = sizes[parents]
+        left = np.maximum(own - whitened.power(2).sum(axis=0), 1e-12 * own)
+        self._extra = free[parents] * (1 / left - 1 / own)  # beyond what the parents' own arm allows them
+
+    def add_solution(self, vector: Array, result: Array) -> None:
+        amounts = self._extra * (vector[self._parents] - self._transposed @ vector)
+        result[self._parents] += amounts
+        result -= self._children @ amounts
 
 
 class ArrowSystem:
@@ -110,27 +152,33 @@ class ArrowSystem:
     def __init__(self, matrix: BlockArrow, added: Array, free: Array) -> None:
         self.matrix, self.added, self.free = matrix, added, free
         self.is_direct = len(matrix.arms) == 1 and matrix.is_whole
-        columns = np.flatnonzero(free[matrix.index])
-        self._index = matrix.index[columns]
-        corner = matrix.corner[columns[:, None], columns] + np.diag(added[self._index])
+        columns = np.flatnonzero(free[matrix.places])
+        self._places = matrix.places[columns]
+        corner = matrix.corner[columns[:, None], columns] + np.diag(added[self._places])
         n = self._n_bordered = int(np.searchsorted(columns, matrix.n_bordered))
         self._arms = [_EliminatedArm(arm, corner[:n, :n], columns[:n], added, free) for arm in matrix.arms]
         if not self.is_direct:
             self._corner_root = _inverse_factor(corner)
+        self._nested = [
+            _NestedDirections(self._arms[number], parents, couplings, matrix.diagonal + added, free)
+            for number, parents, couplings in matrix.nestings
+        ]
 
     def precondition(self, vector: Array) -> Array:
         """The corner's own solution, plus what each arm alone would add to it. With one whole arm, it is exact."""
-        result, head, n = np.zeros(len(vector)), vector[self._index], self._n_bordered
+        result, head, n = np.zeros(len(vector)), vector[self._places], self._n_bordered
         top = np.zeros(len(head))
         for arm in self._arms:
-            found, result[arm.index] = arm.solve(head[:n], vector)
+            found, result[arm.places] = arm.solve(head[:n], vector)
             top[:n] += found
         if not self.is_direct:
             # The factor is triangular, so its leading part belongs to the bordered columns.
             whitened = self._corner_root @ head
             whitened[:n] *= 1 - len(self._arms)
             top += whitened @ self._corner_root
-        result[self._index] = top
+        result[self._places] = top
+        for directions in self._nested:
+            directions.add_solution(vector, result)
         return result
 
     def solve(self, vector: Array, tolerance: float) -> Products[Array]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from logit_sql.expr.nodes import Array, Expr, Layout
 
 BORDER_CELLS = 12_000_000  # over all groups; a pass and a solve each hold about two copies
 COUPLING_CELLS = 2_000_000  # non-zero entries where arms meet
+NESTING_CELLS = 10_000_000  # sums that look for levels nested in other levels
 _CHEAP_PRODUCTS = 3e8  # multiplications in a Schur complement that cost less than the iterations they save
 _PRODUCTS_PER_ROW = 1_000  # and more with each row, since iterations may be passes
 _MOST_SLOPES = 8  # term blocks in one arm, whose blocks grow as the square of this
@@ -23,7 +24,9 @@ class Partition:
     corner: list[int]
     n_bordered: int  # how many of the corner's term blocks have their products with the arms held
     arms: list[list[int]]
-    coupled: bool  # whether the products of arms with each other are held
+    pairs: list[tuple[int, int]]  # term blocks of an earlier and a later arm, whose products are sought
+    all_pairs: bool
+    coupled: bool  # whether they are sought for every level, or only for those that are nested
 
     def part(self, numbers: list[int]) -> Layout:
         return Layout(tuple(self.layout.term_blocks[i] for i in numbers))
@@ -64,8 +67,10 @@ def partition(layout: Layout, n_predictors: int, n_groups: int, n_rows: int | No
     whole = width(corner) <= max(room, n_predictors)
     n_bordered = len(corner) if whole else 1
 
-    cells = 0.0
-    for left, right in combinations(arms, 2):
-        pairs = n_groups * layout.term_blocks[left[0]].size * layout.term_blocks[right[0]].size
-        cells += min(pairs, n_rows or np.inf) * len(left) * len(right) * n_predictors**2
-    return Partition(layout, corner, n_bordered, arms, whole and len(arms) > 1 and cells <= COUPLING_CELLS)
+    pairs = [pair for left, right in combinations(arms, 2) for pair in product(left, right)]
+    sizes = np.array([[layout.term_blocks[i].size for i in pair] for pair in pairs], float).reshape(-1, 2)
+    most_entries = n_predictors**2 * np.minimum(n_groups * sizes.prod(axis=1), n_rows or np.inf).sum()
+    if whole and most_entries <= COUPLING_CELLS:
+        return Partition(layout, corner, n_bordered, arms, pairs, all_pairs=True, coupled=True)
+    n_held = int(np.searchsorted(np.cumsum(n_groups * sizes[:, 0] * (n_predictors**2 + 3)), NESTING_CELLS))
+    return Partition(layout, corner, n_bordered, arms, pairs[:n_held], all_pairs=n_held == len(pairs), coupled=False)

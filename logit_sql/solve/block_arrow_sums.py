@@ -4,15 +4,16 @@ With E linear predictors and W columns in the layout, parameter e * W + w is col
 """
 
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from logit_sql.aggregate.aggregates import Cross, Gram, Tally
+from logit_sql.aggregate.aggregates import Cross, Gram
 from logit_sql.aggregate.rows import Steps, ask, together
-from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, cell, linear, total
+from logit_sql.expr.nodes import Array, Expr, Layout, TermBlock, cell, linear, total
 from logit_sql.solve.block_arrow import Arm, BlockArrow, Products, T
+from logit_sql.solve.block_arrow_meetings import Meetings, all_meetings, nested_meetings
 from logit_sql.solve.block_arrow_partition import partition
 
 Curvatures = dict[tuple[int, int], Expr]  # for each pair a <= b of linear predictors
@@ -63,10 +64,14 @@ def arrow_hessian(
     """One pass. The layout must have a factor. Knowing the rows, more of a sparse Hessian can be held."""
     sums = _Sums(layout, curvatures, n_groups, n_rows)
     parts = sums.parts
-    corner, couplings, *arms = yield from together([sums.corner(), sums.couplings(), *map(sums.arm, parts.arms)])
-    index = sums.index(np.concatenate([np.zeros(0, int), *map(parts.slots, parts.corner)])).ravel()
+    corner, (couplings, complete), *arms = yield from together(
+        [sums.corner(), sums.couplings(), *map(sums.arm, parts.arms)]
+    )
+    places = sums.places(np.concatenate([np.zeros(0, int), *map(parts.slots, parts.corner)])).ravel()
     matrices = [
-        BlockArrow(index, corner[g], [Arm(at, blocks[g], border[g]) for at, blocks, border in arms], couplings[g])
+        BlockArrow(
+            places, corner[g], [Arm(at, blocks[g], border[g]) for at, blocks, border in arms], couplings[g], complete
+        )
         for g in range(n_groups)
     ]
     return ArrowHessian(layout, curvatures, group, matrices)
@@ -80,7 +85,7 @@ class _Sums:
         self.n_predictors = 1 + max(b for _, b in curvatures)
         self.parts = partition(layout, self.n_predictors, n_groups, n_rows)
 
-    def index(self, slots: Array) -> Array:
+    def places(self, slots: Array) -> Array:
         return slots[..., None] + self.layout.width * np.arange(self.n_predictors)
 
     def corner(self) -> Steps[Array]:
@@ -93,7 +98,7 @@ class _Sums:
         return corner
 
     def arm(self, numbers: list[int]) -> Steps[tuple[Array, Array, Array]]:
-        """The arm's index, and each group's blocks and border."""
+        """The arm's places, and each group's blocks and border."""
         own, n = self.parts.part(numbers).term_blocks, self.n_predictors
         bordered = self.parts.part(self.parts.corner[: self.parts.n_bordered]).term_blocks
         by_level = Layout((*own, *(_crossed(term_block, own[0]) for term_block in bordered)))
@@ -109,42 +114,36 @@ class _Sums:
             for ((a, b), j), cross in zip(asked, crosses):
                 rows[:, a::n, :, j * n + b] = rows[:, b::n, :, j * n + a] = cross.reshape(self.n_groups, -1, n_levels)
         rows = np.moveaxis(rows, 1, -1)
-        index = self.index(np.column_stack([self.parts.slots(number) for number in numbers]))
-        return index.reshape(n_levels, size), rows[..., :size], rows[..., size:]
+        places = self.places(np.column_stack([self.parts.slots(number) for number in numbers]))
+        return places.reshape(n_levels, size), rows[..., :size], rows[..., size:]
 
-    def couplings(self) -> Steps[list[Any]]:
-        """Each group's sparse matrix of the entries where arms meet, or None."""
-        if not self.parts.coupled:
-            return [None] * self.n_groups
+    def couplings(self) -> Steps[tuple[list[Any], bool]]:
+        """Each group's sparse matrix of entries where arms meet, and whether those are all of them."""
+        pairs = self.parts.pairs
+        if not pairs:
+            return [None] * self.n_groups, False
         from scipy.sparse import csr_array
 
-        pairs = [pair for left, right in combinations(self.parts.arms, 2) for pair in product(left, right)]
-        found = yield from together([self._coupling(*pair) for pair in pairs])
-        groups, rows, columns, values = map(np.concatenate, zip(*(entries for part in found for entries in part)))
+        found = yield from together([self._meetings(*pair) for pair in pairs])
+        entries = []
+        for (first, second), met in zip(pairs, found):
+            rows = self.places(self.layout.starts[first] + met.left)
+            columns = self.places(self.layout.starts[second] + met.right)
+            for i, pair in enumerate(self.curvatures):
+                entries += [(met.group, rows[:, a], columns[:, b], met.sums[:, i]) for a, b in {pair, pair[::-1]}]
+        groups, rows, columns, values = map(np.concatenate, zip(*entries))
         size = self.n_predictors * self.layout.width
         stacked = csr_array((values, (groups * size + rows, columns)), shape=(self.n_groups * size, size))
-        halves = (stacked[g * size : (g + 1) * size] for g in range(self.n_groups))
-        return [half + half.T for half in halves]
+        matrices = [stacked[g * size : (g + 1) * size] for g in range(self.n_groups)]
+        return matrices, self.parts.all_pairs and all(met.complete for met in found)
 
-    def _coupling(self, first: int, second: int) -> Steps[list[tuple[Array, Array, Array, Array]]]:
-        """The groups, rows, columns and values of the entries where two term blocks meet."""
+    def _meetings(self, first: int, second: int) -> Steps[Meetings]:
         left, right = self.layout.term_blocks[first], self.layout.term_blocks[second]
-        assert left.code is not None and right.code is not None
-        values = tuple(curvature * left.value * right.value for curvature in self.curvatures.values())
-        if self.n_groups * left.size * right.size <= min(10 * (self.n_rows or np.inf), 2_000_000):
-            cells = Layout((_crossed(left, right)._replace(value=ONE),))
-            table = np.stack((yield from ask([Cross(value, cells) for value in values])), axis=-1)
-            groups, keys = np.nonzero(table.any(axis=-1))
-            sums = table[groups, keys]
-        else:  # most pairs of levels have no rows
-            ((groups, keys, sums),) = yield from ask([Tally(left.code * right.size + right.code, values)])
-        row, column = np.divmod(keys.astype(np.int64), right.size)
-        rows, columns = self.index(self.layout.starts[first] + row), self.index(self.layout.starts[second] + column)
-        return [
-            (groups, rows[:, a], columns[:, b], sums[:, i])
-            for i, pair in enumerate(self.curvatures)
-            for a, b in sorted({pair, pair[::-1]})
-        ]
+        values = [curvature * left.value * right.value for curvature in self.curvatures.values()]
+        if self.parts.coupled:
+            return all_meetings(left, right, values, self.n_groups, self.n_rows)
+        trace = total(self.curvatures[e, e] for e in range(self.n_predictors))
+        return nested_meetings(left, right, values, trace)
 
 
 def _crossed(term_block: TermBlock, factor: TermBlock) -> TermBlock:

@@ -8,7 +8,7 @@ from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.local import BlockRows
 from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import ONE, Layout, TermBlock, column, integer
-from logit_sql.solve import block_arrow_partition
+from logit_sql.solve import block_arrow, block_arrow_partition
 from logit_sql.solve.block_arrow import ArrowSystem
 from logit_sql.solve.block_arrow_sums import arrow_hessian
 from logit_sql.solve.shrinkage.curvature import PenaltyWeights
@@ -29,7 +29,7 @@ HOLDINGS = {
     "direct": {},
     "sparse": {"_CHEAP_PRODUCTS": 0, "_PRODUCTS_PER_ROW": 0},
     "passes": {"_CHEAP_PRODUCTS": 0, "_PRODUCTS_PER_ROW": 0, "COUPLING_CELLS": 0},
-    "no border": {"BORDER_CELLS": 0},
+    "no border": {"BORDER_CELLS": 0, "NESTING_CELLS": 0},
 }
 
 
@@ -85,6 +85,19 @@ def test_solves_equal_dense_ones(name, n_predictors, n_groups, holding):
             np.testing.assert_allclose(found, expected, atol=1e-7)
     if holding in ("direct", "sparse"):
         assert case.rows.passes == 1
+
+
+@pytest.mark.parametrize("n_predictors", [1, 3])
+@pytest.mark.parametrize("holding", ["sparse", "passes"], indirect=True)
+def test_a_nested_factor_needs_no_passes_and_few_iterations(n_predictors, holding, monkeypatch):
+    case = Case("nested", n_predictors, 1)
+    hessian = case.rows.run(arrow_hessian(*case.arguments))
+    (matrix,), vector = hessian.matrices, case.gradient.ravel()
+    added = np.geomspace(1e-6, 1e-2, len(vector))
+    monkeypatch.setattr(block_arrow, "_MOST_ITERATIONS", 25)
+    (found,) = case.rows.run(hessian.run({0: ArrowSystem(matrix, added, added > 0).solve(vector, 1e-10)})).values()
+    np.testing.assert_allclose(found, np.linalg.solve(case.hessian[0] + np.diag(added), vector), atol=1e-3)
+    assert case.rows.passes == 1
 
 
 def test_the_compiled_kernel_gives_the_same_arrow(holding):

@@ -29,7 +29,8 @@ class LargeCurvature(Curvature):
 
     def minimiser(self, theta: Array, gradient: Array, penalty: PenaltyWeights, active: Array) -> Steps[Array]:
         arrays = [np.broadcast_to(array, theta.shape) for array in (theta, gradient, *penalty)]
-        solvers = {g: self._solvers[g].minimiser(*(a[g].ravel() for a in arrays)) for g in np.flatnonzero(active)}
+        groups = np.flatnonzero(active).tolist()
+        solvers = {g: self._solvers[g].minimiser(*(a[g].ravel() for a in arrays)) for g in groups}
         result = theta.copy()
         for group, found in (yield from self._hessian.run(solvers)).items():
             result[group] = found.reshape(theta.shape[1:])
