@@ -7,6 +7,8 @@ from logit_sql.expr.operations import OPERATIONS
 def derivative(expr: Expr, variable: Expr) -> Expr:
     if expr == variable:
         return ONE
+    if expr.op in OPERATIONS and OPERATIONS[expr.op].opaque:
+        return ZERO
     inner = [derivative(arg, variable) for arg in expr.args]
     if all(rate == ZERO for rate in inner):
         return ZERO

@@ -6,52 +6,20 @@ an error. The kernels never see a null. tests/expr holds every engine to each en
 
 import math
 import operator
-import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from logit_sql.expr.calendar import CALENDAR
 from logit_sql.expr.erfcx import erfcx_sql
 from logit_sql.expr.levels import PADDING
 from logit_sql.expr.nodes import ONE, Expr, indicator, log
-
-Kind = Literal["number", "truth", "text", "time"]
-# A template with {0}, {1}, ... for the operands, {double} for the type, and {infinity} and {nan};
-# or a function of the dialect and the operands.
-Spelling = str | Callable[..., str]
+from logit_sql.expr.operation import Kind, Operation
 
 
-@dataclass(frozen=True, kw_only=True)
-class Operation:
-    meaning: str
-    takes: tuple[Kind, ...] = ("number",)
-    domain: Callable[..., bool] | None = None  # of operands that are not null; outside it, engines may differ or fail
-    negligible: float = 0.0  # an engine's result may be off by this much
-    huge: float = math.inf  # results above this are all as good as infinity
-    same_in_all_engines: bool = True
-
-    # A function, or "module:name" for one that is slow to import. None if only engines compute the operation.
-    numpy: Callable[..., Any] | str | None = None
-    instruction: str | None = None  # of the compiled kernel; without one, `numpy` must be a ufunc, whose loop it calls
-    polars: Callable[..., pl.Expr] | None = None  # without it, Polars calls `numpy` on each batch
-    sql: Spelling | None  # None where standard SQL has no way to say it, so that each dialect must
-
-    partials: Callable[..., list[Expr]] | None = None  # from the result and the operands, the derivative in each
-    in_formulas: bool = False  # as a function of this name, which needs `partials`
-
-    @cached_property
-    def numpy_function(self) -> Any:
-        return pkgutil.resolve_name(self.numpy) if isinstance(self.numpy, str) else self.numpy
-
-
-def _epoch(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if dtype == pl.Date:  # an infinite date would overflow
-        return x.cast(pl.Int64).clip(-(10**8), 10**8) * 86_400_000_000
-    return x.cast(pl.Datetime("us")).dt.epoch("us")
+def _known(x: pl.Expr) -> pl.Expr:
+    return x.fill_nan(None)
 
 
 def _overflows(result: float, *operands: float) -> bool:
@@ -150,6 +118,13 @@ _ARITHMETIC = {
         sql=lambda dialect, a, b: f"(- {dialect.spell('least', f'(- {a})', f'(- {b})')})",
     ),
 }
+
+_ARITHMETIC["exact_quotient"] = replace(
+    _ARITHMETIC["quotient"],
+    meaning="quotient, to the last bit. Polars by itself multiplies with a constant's reciprocal, so 3/10 exceeds 0.3.",
+    polars=None,
+    sql=lambda dialect, a, b: dialect.spell("quotient", a, b),
+)
 
 _FUNCTIONS = {
     "log": Operation(
@@ -283,6 +258,7 @@ _CASTS = {
         instruction="COPY",
         polars=lambda x: x.cast(pl.Float64),
         sql="CAST(CAST({0} AS INTEGER) AS {double})",
+        opaque=True,
     ),
     "integer": Operation(
         meaning="A whole number as a code. Of anything else, some engines round, some truncate and some fail.",
@@ -311,6 +287,20 @@ _MISSING_VALUES = {
         takes=_TWO_NUMBERS,
         polars=pl.coalesce,
         sql="coalesce({0}, {1})",
+    ),
+    "filled": Operation(
+        meaning="a, or b where a is null or NaN.",
+        takes=_TWO_NUMBERS,
+        polars=lambda a, b: pl.coalesce(_known(a), b),
+        sql="coalesce(nullif({0}, {nan}), {1})",
+        opaque=True,
+    ),
+    "known": Operation(
+        meaning="The number, or null where it is NaN. The kernels, which have no null, leave it as it is.",
+        numpy=np.positive,
+        instruction="COPY",
+        polars=_known,
+        sql="nullif({0}, {nan})",
     ),
     "is_null": Operation(
         meaning="Whether a value is null, which NaN is not. Never null.",
@@ -359,11 +349,29 @@ _KEYS = {
         polars=lambda x: x.cast(pl.String).str.to_lowercase().str.replace_many(["i\u0307", "ς"], ["i", "σ"]),
         sql="replace(replace(lower({0}), 'i\u0307', 'i'), 'ς', 'σ')",
     ),
-    "epoch": Operation(
-        meaning="A date or time in microseconds since 1970. An infinite one is far beyond every other.",
-        takes=("time",),
-        polars=lambda x: x.pipe_with_dtype(_epoch),
-        sql=None,
+    "filled_text": Operation(
+        meaning="A text, or another where it is null.",
+        takes=("text", "text"),
+        polars=lambda a, b: pl.coalesce(a.cast(pl.String), b.cast(pl.String)),
+        sql="coalesce({0}, {1})",
+    ),
+    "text_less": Operation(
+        meaning="Whether one text comes before another, byte by byte.",
+        takes=("text", "text"),
+        polars=lambda a, b: a.cast(pl.String) < b.cast(pl.String),
+        sql=lambda dialect, a, b: f"({dialect.spell('verbatim', a)} < {dialect.spell('verbatim', b)})",
+    ),
+    "text_equal": Operation(
+        meaning="Whether two texts are the same, byte by byte.",
+        takes=("text", "text"),
+        polars=lambda a, b: a.cast(pl.String) == b.cast(pl.String),
+        sql=lambda dialect, a, b: f"({dialect.spell('verbatim', a)} = {dialect.spell('verbatim', b)})",
+    ),
+    "has_code": Operation(
+        meaning="From a text and its code, whether it is one of the code's levels. Null only where the text is.",
+        takes=("text", "number"),
+        polars=lambda text, code: pl.when(text.is_not_null()).then(code.is_not_null()),
+        sql="(CASE WHEN {0} IS NOT NULL THEN {1} IS NOT NULL END)",
     ),
     "uniform": Operation(
         meaning="A number in [0, 1) that looks random, and is the same for equal keys. Each engine has its own hash.",
@@ -374,4 +382,4 @@ _KEYS = {
     ),
 }
 
-OPERATIONS = _ARITHMETIC | _FUNCTIONS | _CONDITIONS | _CASTS | _MISSING_VALUES | _KEYS
+OPERATIONS = _ARITHMETIC | _FUNCTIONS | _CONDITIONS | _CASTS | _MISSING_VALUES | _KEYS | CALENDAR

@@ -1,26 +1,21 @@
 """Formula text to terms. The text is only ever parsed: none of it is evaluated or pasted into SQL."""
 
-import math
 from collections.abc import Sequence
 
 from logit_sql import limits
-from logit_sql.errors import LogitError, listing, suggestion
-from logit_sql.expr.nodes import Expr, column, const, log, number
-from logit_sql.expr.operations import OPERATIONS
+from logit_sql.errors import LogitError
+from logit_sql.expr.schema import Schema
+from logit_sql.formula.expressions import ExpressionParser
 from logit_sql.formula.terms import Formula, Term, TermList, Variable
-from logit_sql.formula.tokens import Cursor, Token
 from logit_sql.formula.transforms import BINNING, TRANSFORMS, transform_arguments
-
-_LOG_BASES = {"log2": 2, "log10": 10}
-_TEXT_FUNCTIONS = ("lower", "trim")
-_OFFERED = [name for name, operation in OPERATIONS.items() if operation.in_formulas]
-_FUNCTIONS = (*_OFFERED, *_LOG_BASES, *_TEXT_FUNCTIONS, *TRANSFORMS, "C", "I", "offset")
-_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "quotient"}
-_LONGEST_CHAIN = 150
+from logit_sql.formula.values import rounded_alike
 
 
-def parse(text: str, all_columns: Sequence[str] = ()) -> Formula:
-    """`all_columns` are those that a dot may stand for."""
+def parse(text: str, all_columns: Sequence[str] = (), schema: Schema | None = None) -> Formula:
+    """`all_columns` are those that a dot may stand for.
+
+    The columns' types settle what a comparison means. Without a `schema`, they are guessed from their use.
+    """
     if not isinstance(text, str):
         raise LogitError(f"The formula must be text such as 'y ~ a + b', not {type(text).__name__}.")
     if len(text) > limits.FORMULA_CHARACTERS:
@@ -28,15 +23,13 @@ def parse(text: str, all_columns: Sequence[str] = ()) -> Formula:
             f"The formula has {len(text):,} characters; the limit is {limits.FORMULA_CHARACTERS:,}. "
             "Write a dot for all other columns."
         )
-    return _Parser(text, all_columns).formula()
+    return _Parser(text, all_columns, schema or Schema({})).formula()
 
 
-class _Parser(Cursor):
-    def __init__(self, text: str, all_columns: Sequence[str]) -> None:
-        super().__init__(text)
+class _Parser(ExpressionParser):
+    def __init__(self, text: str, all_columns: Sequence[str], schema: Schema) -> None:
+        super().__init__(text, schema)
         self.all_columns = all_columns
-        self.operators = 0
-        self.mentions: dict[str, int] = {}
         self.has_dot = False
 
     def formula(self) -> Formula:
@@ -119,83 +112,18 @@ class _Parser(Cursor):
         if self.at_call() and self.next.text in (BINNING if role == "categorical" else () if role else TRANSFORMS):
             token = self.next
             self.at += 2
-            expr = self.numeric(self.arithmetic(), token)
+            expr = self.values.number(self.expression(), token)
             transform = transform_arguments(self, token.text)
         else:
-            expr = self.arithmetic() if role else self.atom()
+            expr = self.values.settled(self.expression() if role else self.atom(), self.tokens[inner])
         label = self.typed(inner)
         if role:
             self.close()
         if transform and transform.name in BINNING:
-            role = "categorical"
+            role, expr = "categorical", rounded_alike(expr)
         if role == "offset":
-            expr = self.numeric(expr, self.tokens[first])
+            expr = self.values.number(expr, self.tokens[first])
         variable = Variable(label, expr, role, self.typed(first, quoted=True), transform)
         if not variable.columns:
             self.fail("This term uses no column.", self.tokens[first])
         return variable
-
-    def numeric(self, expr: Expr, token: Token) -> Expr:
-        if expr.op in _TEXT_FUNCTIONS:
-            self.fail(f"{expr.op}() gives text, which cannot be used in arithmetic.", token)
-        return number(expr.value) if expr.op == "column" else expr
-
-    def arithmetic(self, symbols: tuple[str, str] = ("+", "-")) -> Expr:
-        def operand() -> Expr:
-            return self.arithmetic(("*", "/")) if "+" in symbols else self.signed()
-
-        token, left = self.next, operand()
-        while symbol := self.take(*symbols):
-            self.operators += 1
-            if self.operators > _LONGEST_CHAIN:
-                self.fail(f"A term may hold {_LONGEST_CHAIN} operators. Compute a column first.")
-            left, right = self.numeric(left, token), self.numeric(operand(), token)
-            by_nonzero = symbol == "/" and right.op == "const" and right.value != 0
-            left = Expr("div" if by_nonzero else _ARITHMETIC[symbol], left, right)
-        return left
-
-    def signed(self) -> Expr:
-        token = self.next
-        with self.nested():
-            if sign := self.take("-", "+"):
-                value = self.numeric(self.signed(), token)
-                return -value if sign == "-" else value
-            base = self.atom()
-            if self.take("^", "**"):
-                return Expr("pow", self.numeric(base, token), self.numeric(self.signed(), token))
-            return base
-
-    def atom(self) -> Expr:
-        token = self.next
-        if self.take("("):
-            inner = self.arithmetic()
-            self.close()
-            return inner
-        if self.at_call():
-            return self.call()
-        if token.kind not in ("number", "name", "quoted"):
-            self.expected("a column name or a number")
-        if token.kind == "number":
-            return const(self.number())
-        self.at += 1
-        self.mentions.setdefault(token.name, token.start)
-        return column(token.name)
-
-    def call(self) -> Expr:
-        token, name = self.next, self.next.text
-        if name not in _FUNCTIONS:
-            known = suggestion(name, _FUNCTIONS) or f" The functions are {listing(_FUNCTIONS, 20)}."
-            self.fail(f"There is no function {name[:40]!r}.{known}")
-        if name in ("C", "offset", *TRANSFORMS):
-            self.fail(f"{name}() must be the outermost part of a term.")
-        self.at += 2
-        argument = self.arithmetic()
-        self.close()
-        if name in _TEXT_FUNCTIONS:
-            if argument.op not in ("column", *_TEXT_FUNCTIONS):
-                self.fail(f"{name}() takes a text column.", token)
-            return Expr(name, Expr("text", argument) if argument.op == "column" else argument)
-        argument = self.numeric(argument, token)
-        if name in _LOG_BASES:
-            return log(argument) / math.log(_LOG_BASES[name])
-        return argument if name == "I" else Expr(name, argument)

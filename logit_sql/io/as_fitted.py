@@ -15,8 +15,6 @@ from logit_sql.io.needs import Needs
 
 NUMBER_FORMS = ("integer", ".", ",")
 _UNSEEN = -(2**63) + 1  # stands in for a new code. Null would not do, since a null key may be a group.
-_ZONE = r"(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)"
-_MOMENT = rf"^({ISO_DATE})(?:[ T]([0-9]{{2}}:[0-9]{{2}})(:[0-9]{{2}}(?:\.[0-9]+)?)? ?({_ZONE})?)?$"
 
 
 class AsFitted:
@@ -57,38 +55,3 @@ class AsFitted:
         types |= {name: replace(types[name], written=twin) for name, twin in twins.items() if has_new[name].item()}
         idle = [twin for name, twin in twins.items() if not types[name].written]
         return replace(table, lazy=table.lazy.drop(idle), schema=Schema(types))
-
-
-def with_dates(table: PolarsTable, needs: Needs) -> PolarsTable:
-    """Text becomes dates or timestamps where the fit had those."""
-    for name in needs.used(list(table.schema.types)):
-        fitted = (needs.as_fitted(name) or UNREAD).kind
-        if fitted in ("date", "timestamp") and table.schema[name].kind == "text":
-            lazy = table.lazy.with_columns(_moments(table.lazy, name, fitted).alias(name))
-            table = replace(table, lazy=lazy).describing({name: column_type(lazy.collect_schema()[name])})
-    return table
-
-
-def _moments(rows: pl.LazyFrame, name: str, fitted: str) -> pl.Expr:
-    cells = named(name).str.strip_chars(PADDING)
-    day, minute, second, zone = (cells.str.extract(_MOMENT, part) for part in (1, 2, 3, 4))
-    offset = zone.fill_null("Z").str.replace("Z", "+00").str.replace(":", "").str.pad_end(5, "0")
-    whole = pl.concat_str(day, pl.lit(" "), minute.fill_null("00:00"), second.fill_null(":00"), offset)
-    moments = whole.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", time_zone="UTC", strict=False)
-    odd, has_time, has_zone = (
-        rows.select(
-            odd=cells.filter(moments.is_null() & (cells != "")).first(),
-            has_time=minute.is_not_null().any(),
-            has_zone=zone.is_not_null().any(),
-        )
-        .collect(engine="streaming")
-        .row(0)
-    )
-    if odd is not None:
-        raise LogitError(
-            f"The column {name!r} held {fitted} values when the model was fitted, but {odd!r} is not one in ISO form. "
-            "Write them as 2024-01-31 or 2024-01-31 09:30:00."
-        )
-    if has_zone:
-        return moments
-    return moments.dt.replace_time_zone(None) if has_time or fitted == "timestamp" else moments.dt.date()

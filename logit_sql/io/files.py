@@ -14,7 +14,7 @@ from logit_sql.engines.polars_table import PolarsTable, reading, unchanging
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError, SourceChanged, listing, suggestion
 from logit_sql.expr.to_polars import named
-from logit_sql.io.as_fitted import with_dates
+from logit_sql.io.dates import with_dates
 from logit_sql.io.columnar import scan_columnar
 from logit_sql.io.delimited import DelimitedFile
 from logit_sql.io.needs import Needs
@@ -141,7 +141,7 @@ def open_files(pattern: str, needs: Needs, options: Options) -> PolarsTable:
                 sheets = [Sheet(path, needs, options.sheet) for path in paths]
                 return with_dates(read_cells(sheets, needs, options), needs)
             if kind == "statistical":
-                return read_stat_files(paths, needs, options)
+                return with_dates(read_stat_files(paths, needs, options), needs)
             if kind == "jsonl":
                 return with_dates(_read_json_lines(paths, needs), needs)
             table = scan_columnar(paths, kind, in_hive(pattern, paths), needs)

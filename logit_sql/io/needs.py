@@ -10,8 +10,9 @@ from typing import Any
 
 from logit_sql.engines.polars_table import condition_expr
 from logit_sql.errors import LogitError, listing
-from logit_sql.expr.nodes import columns_in, walk
+from logit_sql.expr.nodes import Expr, columns_in, walk
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema, Spelling
+from logit_sql.formula.inputs import kinds_used
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Formula
 from logit_sql.options import Options
@@ -29,6 +30,9 @@ class Needs:
     codes: tuple[str, ...] = ()  # columns whose values only name levels, groups or clusters
     numbers: tuple[str, ...] = ()  # columns that are computed with
     attended: tuple[str, ...] = ()  # columns that are not terms, or whose codes I(x) asks for as they are
+    dates: tuple[str, ...] = ()  # columns that the formula uses as dates
+    ordered: tuple[str, ...] = ()  # columns that are compared with each other, so that they may be dates
+    quoted: tuple[str, ...] = ()  # columns that only meet text in quotes, and so are text whatever they look like
     scoring: bool = False  # whether the carried columns are output, rather than seen by a subset
 
     @classmethod
@@ -36,18 +40,24 @@ class Needs:
         # One stand-in column keeps terms such as a:. from vanishing.
         parsed = parse(formula, ["."])
         in_subset, numbers = subset_columns(options.subset), _computed_with(parsed, options)
+        exprs = _exprs(parsed)
+        quoted = _quoted(parsed, numbers)
         return cls(
             tuple(dict.fromkeys([*parsed.mentions, *options.columns, *in_subset])),
             parsed.has_dot,
-            codes=_codes(parsed, options, numbers),
+            codes=(*_codes(parsed, options, numbers), *quoted),
             numbers=numbers,
             attended=(*({*in_subset, *parsed.mentions} - {*parsed.columns, *numbers}), *_as_they_are(parsed)),
+            dates=tuple(name for name, kind in kinds_used(exprs).items() if kind == "timestamp"),
+            ordered=_untyped_in(exprs, ("less",)),
+            quoted=quoted,
         )
 
     @property
     def text(self) -> list[str]:
         """The columns that stay text even if they look like numbers."""
-        return [name for name, found in self.fitted.items() if found.kind in ("text", "date", "timestamp")]
+        fitted = [name for name, found in self.fitted.items() if found.kind in ("text", "date", "timestamp")]
+        return [*fitted, *self.dates, *self.quoted]
 
     @cached_property
     def _fitted_schema(self) -> Schema:
@@ -78,8 +88,26 @@ class Needs:
         return list(names) if self.carry_others else self.used(names) or list(names[:1])
 
 
+def _exprs(formula: Formula) -> list[Expr]:
+    return [variable.expr for variable in (formula.outcome, *formula.predictors, *formula.offsets)]
+
+
+def _untyped_in(exprs: Sequence[Expr], operations: Sequence[str]) -> tuple[str, ...]:
+    """The operands whose type only the source can tell."""
+    operands = [arg for node in walk(exprs) if node.op in operations for arg in node.args]
+    return tuple(name for arg in operands if not kinds_used([arg]) for name in columns_in([arg]))
+
+
+def _quoted(formula: Formula, numbers: Sequence[str]) -> tuple[str, ...]:
+    tests = [node for node in walk(_exprs(formula)) if node.op in ("has_code", "text_less", "filled_text")]
+    plain = [v.expr.value for v in formula.predictors if v.expr.op == "column" and not v.role]
+    names = columns_in(tests)
+    amounts = matching([*numbers, *plain], names)
+    return tuple(name for name in names if name not in amounts)
+
+
 def _computed_with(formula: Formula, options: Options) -> tuple[str, ...]:
-    exprs = [variable.expr for variable in (formula.outcome, *formula.predictors, *formula.offsets)]
+    exprs = _exprs(formula)
     counts = [options.weights, options.sampling_weights, options.trials]
     events = formula.outcome.columns if options.trials else []
     return (*columns_in([node for node in walk(exprs) if node.op == "number"]), *filter(None, counts), *events)

@@ -8,7 +8,8 @@ from typing import Any
 
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Expr
-from logit_sql.expr.operations import OPERATIONS, Spelling
+from logit_sql.expr.operation import Spelling
+from logit_sql.expr.operations import OPERATIONS
 from logit_sql.expr.schema import Schema
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from logit_sql.expr.dialects.base import Dialect
 from logit_sql.expr.levels import non_ascii_cases
 from logit_sql.expr.nodes import Expr
-from logit_sql.expr.operations import Spelling
+from logit_sql.expr.operation import Spelling
 from logit_sql.expr.schema import Schema
 
 _OVERRIDES = {
@@ -53,6 +53,7 @@ _LOG_SIZES = {
     "mul": "ln(abs(_a)) + ln(abs(_b))",
     "div": "ln(abs(_a)) - ln(abs(_b))",
     "quotient": "ln(abs(_a)) - ln(abs(_b))",
+    "exact_quotient": "ln(abs(_a)) - ln(abs(_b))",
     # Beyond these bounds the product could itself leave the range, and the verdict is the same.
     "pow": "sign(_b) * least(greatest(abs(_b), 1e-100), 1e100) * ln(abs(_a))",
 }
