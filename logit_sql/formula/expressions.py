@@ -81,7 +81,9 @@ class ExpressionParser(Cursor):
             negated, size = self.take_word("not"), self.operators - before + 1
             self.at += 1
             listed = self.listed(self.comparand, "Write x in (1, 2) or x in ('a', 'b').")
-            are_levels = all(item.op == "literal" for item in listed) and self.values.common_kind([left, *listed]) == "text"
+            are_levels = (
+                all(item.op == "literal" for item in listed) and self.values.common_kind([left, *listed]) == "text"
+            )
             self.count(0 if are_levels else size * (len(listed) - 1))  # each item is compared with a copy of the left
             test = ~self.values.among(left, listed, token) if negated else self.values.among(left, listed, token)
         else:

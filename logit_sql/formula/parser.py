@@ -77,7 +77,9 @@ class _Parser(ExpressionParser):
         if not self.take("^", "**"):
             return terms
         if len(terms.terms) < 2 and not is_dot:
-            self.fail("Here ^ crosses terms, as in (a + b)^2. Put arithmetic inside I(): I(x^2), or use poly(x, 2).", caret)
+            self.fail(
+                "Here ^ crosses terms, as in (a + b)^2. Put arithmetic inside I(): I(x^2), or use poly(x, 2).", caret
+            )
         token, order = self.next, self.number("Write (a + b + c)^2 for main effects and all pairs.")
         if order < 1 or not order.is_integer():
             self.fail("The power of a sum of terms must be a whole number from 1 up. Put arithmetic inside I().", token)

@@ -27,7 +27,10 @@ TRANSFORMS = {
         point_keywords=("cuts", "breaks", "bins"),
     ),
     "qcut": _Signature(
-        "qcut(x, 4), or cut(x, [20, 25]) for cuts of your own", ("bins", "q"), "number of bins", range(2, limits.BINS + 1)
+        "qcut(x, 4), or cut(x, [20, 25]) for cuts of your own",
+        ("bins", "q"),
+        "number of bins",
+        range(2, limits.BINS + 1),
     ),
 }
 BINNING = ("cut", "qcut")

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from logit_sql.engines.polars_table import PolarsTable, column_type
-from logit_sql.errors import LogitError
-from logit_sql.expr.levels import ISO_DATE, PADDING
+from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.expr.schema import UNREAD, Schema
 from logit_sql.expr.to_polars import named
 from logit_sql.io.cells import Cells

@@ -14,8 +14,8 @@ from logit_sql.engines.polars_table import PolarsTable, reading, unchanging
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError, SourceChanged, listing, suggestion
 from logit_sql.expr.to_polars import named
-from logit_sql.io.dates import with_dates
 from logit_sql.io.columnar import scan_columnar
+from logit_sql.io.dates import with_dates
 from logit_sql.io.delimited import DelimitedFile
 from logit_sql.io.needs import Needs
 from logit_sql.io.sheets import Sheet
