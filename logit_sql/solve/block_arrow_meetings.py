@@ -46,8 +46,9 @@ def nested_meetings(left: TermBlock, right: TermBlock, values: Sequence[Expr], w
     asked = [weight, weight * code, weight * code * code, *values]
     weights, firsts, seconds, *sums = yield from ask([Cross(value, by_level) for value in asked])
     met = weights > 0
-    means, squares = (moment / np.where(met, weights, 1) for moment in (firsts, seconds))
-    nested = met & (squares - means**2 <= 1e-7 + 1e-13 * squares)
+    with np.errstate(all="ignore"):
+        means, squares = firsts / weights, seconds / weights
+        nested = met & (squares - means**2 <= 1e-7 + 1e-13 * squares)
     parents = np.rint(means[nested] + middle).astype(np.int64).clip(0, right.size - 1)
     complete = right.size <= _MOST_TOLD_APART and np.array_equal(nested, met)
     groups, levels = np.nonzero(nested)

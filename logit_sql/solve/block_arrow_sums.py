@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from logit_sql.aggregate.aggregates import Cross, Gram
+from logit_sql.aggregate.passes import one_blas_thread
 from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.expr.nodes import Array, Expr, Layout, TermBlock, cell, linear, total
 from logit_sql.solve.block_arrow import Arm, BlockArrow, Products, T
@@ -43,11 +44,12 @@ class ArrowHessian:
         products: dict[int, Any] = dict.fromkeys(solvers)
         while True:
             wanted = {}
-            for group, found in products.items():
-                try:
-                    wanted[group] = solvers[group].send(found)
-                except StopIteration as stop:
-                    results[group] = stop.value
+            with one_blas_thread():  # the products are many and small, and idle threads spin between them
+                for group, found in products.items():
+                    try:
+                        wanted[group] = solvers[group].send(found)
+                    except StopIteration as stop:
+                        results[group] = stop.value
             if not wanted:
                 return results
             vectors = np.zeros((len(self.matrices), len(self.matrices[0].diagonal)))
@@ -68,12 +70,8 @@ def arrow_hessian(
         [sums.corner(), sums.couplings(), *map(sums.arm, parts.arms)]
     )
     places = sums.places(np.concatenate([np.zeros(0, int), *map(parts.slots, parts.corner)])).ravel()
-    matrices = [
-        BlockArrow(
-            places, corner[g], [Arm(at, blocks[g], border[g]) for at, blocks, border in arms], couplings[g], complete
-        )
-        for g in range(n_groups)
-    ]
+    own_arms = [[Arm(at, blocks[g], border[g]) for at, blocks, border in arms] for g in range(n_groups)]
+    matrices = [BlockArrow(places, corner[g], own_arms[g], couplings[g], complete) for g in range(n_groups)]
     return ArrowHessian(layout, curvatures, group, matrices)
 
 
