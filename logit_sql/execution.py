@@ -28,6 +28,7 @@ class Execution:
     file_chunk: int = 4_000_000  # characters of a text file, or cells of a Stata, SPSS or SAS file, read at once
     cluster_memory: float = 100e6  # bytes of per-cluster sums held at once
     ranked_rows: int = 200_000  # past these, a ROC curve is binned and reports its error bound
+    literal_levels: int = 5_000  # past these, levels and their coefficients are a table to join
     rank_bins: int = 65_536
     progress: Callable[[int, int], None] | None = None  # given the rows done and the rows in all, during a pass
 

@@ -16,9 +16,10 @@ from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.engines.streaming import block_source
 from logit_sql.errors import DatabaseError, LogitError, first_line
 from logit_sql.expr.dialects import DUCKDB
+from logit_sql.expr.lookups import split_at_lookups
 from logit_sql.expr.nodes import Expr
 from logit_sql.expr.schema import ColumnType, Schema
-from logit_sql.expr.to_polars import named
+from logit_sql.expr.to_polars import named, to_polars
 
 _ALIAS = "logit_source"
 _INTERRUPTED = "^Query interrupted|executing the UDF: KeyboardInterrupt"
@@ -137,6 +138,14 @@ class DuckDBTable(SqlTable):
         return super().subset(checked_condition(condition) if isinstance(condition, str) else condition)
 
     def _batches(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
+        """Many levels are looked up as the rows arrive. A join would shuffle them, and so the last bits of sums."""
+        parts, finals = split_at_lookups(exprs, "c{}".format)
+        if parts == list(exprs):
+            return self._read(exprs)
+        wanted = [expr.alias(str(i)) for i, expr in enumerate(to_polars(finals))]
+        return (batch.select(wanted) for batch in self._read(parts))
+
+    def _read(self, exprs: Sequence[Expr]) -> Iterator[pl.DataFrame]:
         with running(), self._query(self.selecting(exprs)).to_arrow_reader(122_880) as reader:
             yield from (pl.DataFrame(without_extensions(pa.table(batch))) for batch in reader)
 

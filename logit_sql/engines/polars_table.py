@@ -30,7 +30,7 @@ _SMALL = 20_000  # rows below which starting the streaming engine costs more tha
 def column_type(dtype: Any) -> ColumnType:
     name = dtype.base_type().__name__
     if isinstance(dtype, pl.Enum):
-        return ColumnType("text", name, tuple(dtype.categories))
+        return ColumnType("text", name, tuple(dtype.categories.to_list()))
     if dtype.is_integer():
         return ColumnType("integer", name)
     kinds = {"String": "text", "Categorical": "text", "Boolean": "boolean", "Date": "date", "Datetime": "timestamp"}

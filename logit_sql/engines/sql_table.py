@@ -11,6 +11,7 @@ import polars as pl
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError
 from logit_sql.expr.dialects import Dialect
+from logit_sql.expr.joins import joins
 from logit_sql.expr.nodes import ONE, Expr, column, columns_in, number
 from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import Schema
@@ -57,7 +58,13 @@ class SqlTable(Table):
         return ", ".join(f"{text} AS {self.dialect.identifier(name)}" for name, text in zip(columns, texts))
 
     def where(self, condition: Expr) -> Self:
-        return self._wrapped("SELECT * FROM", f" WHERE {self.render([condition])[0]}")
+        table, conditions = self._joined([condition], in_order=not self.remote)
+        return table._wrapped("SELECT * FROM", f" WHERE {self.render(conditions)[0]}")
+
+    def _joined(self, exprs: Sequence[Expr], in_order: bool) -> tuple[Self, list[Expr]]:
+        """The table with the results of large look-ups as columns, and the expressions in terms of those."""
+        found = joins(exprs, self.dialect, self.schema, f"{self.schema.prefix}{len(self.wrappers)}_", in_order)
+        return replace(self, wrappers=(*self.wrappers, *found.wrappers)), found.exprs
 
     def subset(self, condition: Any) -> Self:
         if not isinstance(condition, str):
@@ -77,15 +84,17 @@ class SqlTable(Table):
         order = "ORDER BY " + ", ".join(self.render([column(c) for c in columns])) if self.remote else ""
         return self._wrapped(f"SELECT *, row_number() OVER ({order}) - 1 AS {self.dialect.identifier(name)} FROM")
 
-    def with_stages(self, exprs: Sequence[Expr], keep: Sequence[str] = ()) -> tuple[Self, list[Expr]]:
+    def with_stages(
+        self, exprs: Sequence[Expr], keep: Sequence[str] = (), in_order: bool = False
+    ) -> tuple[Self, list[Expr]]:
         """The table with repeated subexpressions as columns, and the expressions in terms of those."""
-        stages, finals = staged(exprs, f"{self.schema.prefix}{len(self.wrappers)}_")
+        table, exprs = self._joined(exprs, in_order)
+        stages, finals = staged(exprs, f"{self.schema.prefix}{len(table.wrappers)}_")
         needed, selections = {*keep, *self._read_by(finals)}, []
         for stage in reversed(stages):
             carried = sorted(needed - stage.keys())
             selections.append({name: column(name) for name in carried} | stage)
             needed = {*carried, *self._read_by(list(stage.values()))}
-        table = self
         for selection in reversed(selections):
             table = table._wrapped(
                 f"SELECT {self.listed(selection)}{self.dialect.fence.format(self.schema.prefix + 'fence')} FROM"
@@ -172,11 +181,12 @@ class SqlTable(Table):
         )
 
     def selecting(self, exprs: Sequence[Expr]) -> str:
-        return f"SELECT {self.listed({f'c{i}': expr for i, expr in enumerate(exprs)})} FROM {self.source}"
+        table, exprs = self._joined(exprs, in_order=True)
+        return f"SELECT {self.listed({f'c{i}': expr for i, expr in enumerate(exprs)})} FROM {table.source}"
 
     def projecting(self, columns: Mapping[str, Expr], keep: bool) -> str:
         kept = list(self.schema.types) if keep else []
-        table, finals = self.with_stages(list(columns.values()), kept)
+        table, finals = self.with_stages(list(columns.values()), kept, in_order=True)
         selection = {name: column(name) for name in kept} | dict(zip(columns, finals))
         return f"SELECT {self.listed(selection)} FROM {table.source}"
 

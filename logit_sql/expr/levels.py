@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from logit_sql.expr.nodes import Expr, coalesce, code, integer, pick, where
+from logit_sql import execution
+from logit_sql.expr.nodes import Expr, Levels, coalesce, code, integer, pick, where
 from logit_sql.expr.rewrite import transformed
 from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
 
@@ -33,9 +34,22 @@ def non_ascii_cases() -> tuple[str, str]:
 
 def truth_positions(levels: Sequence[str]) -> dict[str, int]:
     """Where `true` and `false` are among levels that all spell one or the other; otherwise nothing."""
+    if len(levels) > 2:
+        return {}
     truths = [_TRUTHS.get(level.strip(PADDING).lower()) for level in levels]
     distinct = len(set(truths)) == len(truths)
     return {truth: i for i, truth in enumerate(truths) if truth} if distinct and None not in truths else {}
+
+
+def are_plain(levels: Levels, key: Expr) -> bool:
+    """Whether each level has one spelling, its own, once the key is trimmed."""
+    if not isinstance(levels[0], str):
+        return True
+    name = "lowered" if key.op == "lower" else "trimmed"
+    if name not in levels.derived:
+        same_case = key.op != "lower" or lower_case(letters := levels.series.str.join("").item()) == letters
+        levels.derived[name] = same_case and levels.series.str.strip_chars(PADDING).equals(levels.series)
+    return levels.derived[name] and not truth_positions(levels)
 
 
 def _spellings(levels: Sequence[str], lowered: bool) -> dict[str, int]:
@@ -57,7 +71,7 @@ def spelled_out(roots: Sequence[Expr], schema: Schema | None, exact_first: bool)
     def type_of(node: Expr) -> ColumnType | None:
         return schema[node.value] if schema and node.op == "column" and schema.find(node.value) else None
 
-    def by_level(key: Expr, levels: tuple[str, ...], values: np.ndarray | None) -> Expr:
+    def by_level(key: Expr, levels: Levels, values: np.ndarray | None) -> Expr:
         """The position of an already spelled-out key, or the value at that position."""
 
         def matched(key: Expr, positions: dict[str, int]) -> Expr:
@@ -66,6 +80,10 @@ def spelled_out(roots: Sequence[Expr], schema: Schema | None, exact_first: bool)
                 return pick(found, values[order])
             return found if np.array_equal(order, np.arange(len(order))) else integer(pick(found, order))
 
+        # Trying the exact spelling first would state the levels twice.
+        if (not exact_first or len(levels) > execution.current().literal_levels) and are_plain(levels, key):
+            found = Expr("code", key, value=levels)
+            return found if values is None else pick(found, values)
         spellings = _spellings(levels, key.op == "lower")
         may_be_padded = key.op == "trim" and key.args[0].op == "verbatim"
         if may_be_padded and (exact_first or len(set(spellings.values())) < len(levels)):

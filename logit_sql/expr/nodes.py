@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import polars as pl
 
 Array: TypeAlias = np.ndarray
 
@@ -143,6 +144,34 @@ class Numbers:
     layout: Layout = Layout(())
 
 
+class Levels(tuple[Any, ...]):
+    """The values that a `code` tells apart. There may be a million, so what derives from them is worked out once."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (tuple(self),)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((len(self), self[:: len(self) // 64 + 1]))
+
+    @cached_property
+    def series(self) -> pl.Series:
+        if isinstance(self[0], str):
+            return pl.Series(self, dtype=pl.String)
+        numbers = np.array(self)
+        if numbers.dtype.kind == "i":
+            return pl.Series(numbers, dtype=pl.Int64)
+        return pl.Series(self, dtype=pl.Int128 if all(isinstance(v, int) for v in self) else pl.Float64, strict=False)
+
+    @cached_property
+    def derived(self) -> dict[str, Any]:
+        """A place for each engine's own form of them."""
+        return {}
+
+
 def column(name: str) -> Expr:
     return Expr("column", value=name)
 
@@ -227,7 +256,7 @@ def is_code(expr: Expr) -> bool:
 def code(key: Expr, levels: Sequence[Any]) -> Expr:
     """The position of a key among levels; null where it is none of them."""
     if None not in levels:
-        return Expr("code", key, value=tuple(levels))
+        return Expr("code", key, value=levels if isinstance(levels, Levels) else Levels(levels))
     if levels[-1] is not None:
         raise AssertionError("a null level comes last")
     null_code = const(len(levels) - 1)

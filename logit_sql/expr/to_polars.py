@@ -1,19 +1,20 @@
 """The tree as Polars expressions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from logit_sql.expr.levels import spelled_out
-from logit_sql.expr.nodes import Expr
+from logit_sql import execution
+from logit_sql.expr.levels import PADDING, spelled_out
+from logit_sql.expr.lookups import holding_large
+from logit_sql.expr.nodes import Expr, Levels
 from logit_sql.expr.operations import OPERATIONS, Operation
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged
 from logit_sql.expr.schema import ColumnType, Schema
 
 _STAGE = "_logit_stage_"
+_SPARSEST, _SMALL_SPAN = 16, 65_536  # whole numbers that lie closer than either are found by their place in an array
 
 
 def named(name: str) -> pl.Expr:
@@ -38,27 +39,52 @@ def _applied(operation: Operation, operands: Sequence[pl.Expr]) -> pl.Expr:
     return pl.map_batches(operands, on_batch, pl.Float64, is_elementwise=True)
 
 
-@lru_cache(maxsize=32)
-def _enum(levels: tuple[str, ...]) -> pl.Enum:
-    return pl.Enum(levels)
+def _among_texts(key: pl.Expr, levels: Levels, texts: Callable[[], pl.Series]) -> pl.Expr:
+    """An Enum is a hash table that is built once, where `replace_strict` would build one for each batch."""
+    if "enum" not in levels.derived:
+        levels.derived["enum"] = pl.Enum(texts())
+    return key.cast(levels.derived["enum"], strict=False).to_physical().cast(pl.Int32)
 
 
-def _code(key: pl.Expr, levels: tuple[Any, ...], source: ColumnType | None) -> pl.Expr:
-    if source and source.name == "Enum" and isinstance(levels[0], str):
-        positions = {level: i for i, level in enumerate(levels)}
-        return pl.lit(pl.Series([positions.get(v) for v in source.declared], dtype=pl.Int32)).gather(key.to_physical())
-    if isinstance(levels[0], str):
-        return key.cast(_enum(levels), strict=False).to_physical().cast(pl.Int32)
-    first, last = levels[0], levels[-1]
-    in_a_row = isinstance(first, int) and 0 <= first <= last < 2**31 and levels == tuple(range(first, last + 1))
-    if in_a_row and source and source.kind == "integer":
-        small = key.cast(pl.Int32, strict=False)
-        return pl.when(small.is_between(first, last)).then(small - first if first else small)
-    # Doubles let 2.0 match the level 2; only very large identifiers need integers.
-    exact = isinstance(first, int) and max(map(abs, levels)) > 2**53
-    values = pl.Series(levels, dtype=pl.Int128 if exact else pl.Float64)
-    codes = pl.int_range(len(levels), dtype=pl.Int32, eager=True)
-    return key.cast(values.dtype, strict=False).replace_strict(values, codes, default=None)
+def _among_numbers(key: pl.Expr, levels: Levels) -> pl.Expr:
+    values = levels.series
+    if len(levels) <= execution.current().literal_levels:
+        return key.replace_strict(values, pl.int_range(len(levels), dtype=pl.Int32, eager=True), default=None)
+
+    def digits(number: pl.Expr) -> pl.Expr:
+        if values.dtype.is_float():  # equal doubles have equal bits, but for the two zeros
+            number = pl.when(number == 0).then(0.0).otherwise(number).reinterpret(dtype=pl.Int64)
+        return number.cast(pl.String)
+
+    return _among_texts(digits(key), levels, lambda: pl.select(digits(pl.lit(values))).to_series())
+
+
+def _among_integers(key: pl.Expr, levels: Levels, source: ColumnType | None) -> pl.Expr:
+    values = levels.series
+    if "span" not in levels.derived:
+        levels.derived["span"] = values.min(), values.max(), values.is_sorted()
+    low, high, in_order = levels.derived["span"]
+    whole = key.cast(values.dtype, strict=False)
+    if not source or source.kind != "integer":  # 2.0 matches the level 2, and 2.5 does not
+        whole = pl.when(whole.cast(pl.Float64) == key.cast(pl.Float64)).then(whole)
+    if high - low >= max(_SPARSEST * len(levels), _SMALL_SPAN) or values.dtype != pl.Int64:
+        return _among_numbers(whole, levels)
+    offset = pl.when(whole.is_between(low, high)).then(whole - low if low else whole)
+    if in_order and high - low + 1 == len(levels):
+        return offset.cast(pl.Int32)
+    if "positions" not in levels.derived:
+        empty = pl.repeat(None, high - low + 1, dtype=pl.Int32, eager=True)
+        levels.derived["positions"] = empty.scatter(values - low, np.arange(len(levels), dtype=np.int32))
+    return pl.lit(levels.derived["positions"]).gather(offset)
+
+
+def _code(key: pl.Expr, levels: Levels, source: ColumnType | None) -> pl.Expr:
+    values = levels.series
+    if values.dtype == pl.String:
+        return _among_texts(key, levels, lambda: values)
+    if values.dtype.is_integer():
+        return _among_integers(key, levels, source)
+    return _among_numbers(key.cast(pl.Float64, strict=False), levels)
 
 
 def to_polars(
@@ -72,6 +98,16 @@ def to_polars(
             done[node] = build(node, [render(arg) for arg in node.args])
         return done[node]
 
+    def coded(key: Expr, levels: Levels) -> pl.Expr:
+        untrimmed = key.args[0] if key.op == "trim" else key
+        origin = untrimmed.args[0] if untrimmed.op == "verbatim" else untrimmed
+        source = schema[origin.value] if schema and origin.op == "column" and schema.find(origin.value) else None
+        if not source or source.name != "Enum" or not isinstance(levels[0], str):
+            return _code(render(key), levels, source)
+        declared = pl.lit(pl.Series(source.declared, dtype=pl.String))
+        positions = _code(declared.str.strip_chars(PADDING) if key.op == "trim" else declared, levels, None)
+        return pl.lit(pl.select(positions).to_series()).gather(render(origin).to_physical())
+
     def build(node: Expr, args: list[pl.Expr]) -> pl.Expr:
         match node.op:
             case "column":
@@ -81,9 +117,7 @@ def to_polars(
             case "literal":
                 return pl.lit(node.value, pl.String)
             case "code":
-                key = node.args[0].args[0] if node.args[0].op == "verbatim" else node.args[0]
-                known = schema and key.op == "column" and schema.find(key.value)
-                return _code(args[0], node.value, schema[known] if schema and known else None)
+                return coded(node.args[0], node.value)
             case "pick":
                 return pl.lit(pl.Series(node.value.array)).gather(args[0])
             case "label":
@@ -98,7 +132,7 @@ def to_polars(
 def to_one_polars(roots: Mapping[str, Expr], read: Callable[[str], pl.Expr]) -> pl.Expr:
     """A single expression, or a struct of several. A struct's fields stand in for the columns of stages."""
     finals, stages = lowered(roots.values()), list[dict[str, Expr]]()
-    if repeats_itself(Expr("together", *finals)):
+    if repeats_itself(Expr("together", *finals)) or holding_large(finals):
         stages, finals = staged(finals, _STAGE)
 
     def fields(exprs: Mapping[str, Expr]) -> list[pl.Expr]:

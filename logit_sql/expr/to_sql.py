@@ -1,11 +1,14 @@
 """The tree as SQL."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
+from logit_sql import execution
 from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect
 from logit_sql.expr.dialects.postgres import Postgres
 from logit_sql.expr.levels import spelled_out
+from logit_sql.expr.lookups import holding_large
 from logit_sql.expr.nodes import Expr, column
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged, transformed
 from logit_sql.expr.schema import Schema
@@ -16,6 +19,15 @@ _POSTGRES = Postgres(guards="scores")
 SCORING_DIALECTS = {"duckdb": DUCKDB, "postgres": _POSTGRES, "postgresql": _POSTGRES, "spark": SPARK}
 
 
+def _bisected(key: str, positions: Sequence[tuple[float, int]], dialect: Dialect) -> str:
+    """A binary search among fractions, which have no one spelling that could be hashed."""
+    if len(positions) <= _LONGEST_CASE:
+        return dialect.case(key, [level for level, _ in positions], [str(i) for _, i in positions])
+    middle = len(positions) // 2
+    below, above = (_bisected(key, half, dialect) for half in (positions[:middle], positions[middle:]))
+    return f"(CASE WHEN {key} < {dialect.double(positions[middle][0])} THEN {below} ELSE {above} END)"
+
+
 def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None) -> list[str]:
     done: dict[Expr, str] = {}
     copies: dict[Expr, int] = {}  # how often a node's text states its most repeated part
@@ -23,9 +35,15 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
     def render(node: Expr) -> str:
         if node not in done:
             done[node] = build(node)
+            if node in large and node.op in ("code", "pick", "label"):
+                copies[node] = _MOST_COPIES  # so that it is not stated twice
         return done[node]
 
     def coded(key: str, levels: Sequence[Any]) -> str:
+        if isinstance(levels[0], float) and len(levels) > execution.current().literal_levels:
+            if all(level.is_integer() and abs(level) < 1e15 for level in levels):
+                return dialect.integer_lookup(key, [int(level) for level in levels])
+            return dialect.let("_k", {"x": key}, _bisected("_k.x", sorted(zip(levels, count())), dialect))
         if len(levels) <= _LONGEST_CASE or isinstance(levels[0], float):
             return dialect.position(key, levels)
         return dialect.text_lookup(key, levels) if isinstance(levels[0], str) else dialect.integer_lookup(key, levels)
@@ -63,13 +81,15 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
         copies[node] = max(inner)
         return dialect.let("_o", dict(zip(names, operands)), named)
 
-    return [render(root) for root in spelled_out(lowered(roots), schema, exact_first=True)]
+    roots = spelled_out(lowered(roots), schema, exact_first=True)
+    large = holding_large(roots)
+    return [render(root) for root in roots]
 
 
 def to_one_sql(root: Expr, dialect: Dialect, schema: Schema) -> str:
     """A scalar expression. Where parts are repeated often, each is bound to a name and stated once."""
     (root,) = lowered([root])
-    if not repeats_itself(root):
+    if not repeats_itself(root) and not holding_large([root]):
         return to_sql([root], dialect, schema)[0]
     stages, finals = staged([root], schema.prefix)
     records = [f"{schema.prefix}s{i}" for i in range(len(stages))]

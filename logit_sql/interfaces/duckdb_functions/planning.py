@@ -11,8 +11,9 @@ from logit_sql.design.factors import spelled
 from logit_sql.engines.duckdb_table import checked_condition
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
+from logit_sql.expr.joins import joins
 from logit_sql.expr.nodes import Expr
-from logit_sql.expr.rewrite import lowered, repeats_itself, staged
+from logit_sql.expr.rewrite import repeats_itself, staged
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
 from logit_sql.interfaces.duckdb_functions.calls import Call, result_columns, template
@@ -200,13 +201,16 @@ def _is_text(arguments: dict[str, Any], position: int, n_columns: int) -> bool:
 
 def _in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str], list[str]]:
     """The rows with a column for each part that is much repeated, those columns' names, and the expressions."""
-    finals, stages, rows = lowered(columns.values()), list[dict[str, Expr]](), "logit_rows"
+    wrappers, added, finals = joins(list(columns.values()), DUCKDB, schema, schema.prefix, in_order=True)
+    stages, rows = list[dict[str, Expr]](), "logit_rows"
+    for before, after in wrappers:
+        rows = f"({before} {rows}{after})"
     if repeats_itself(Expr("together", *finals)):
         stages, finals = staged(finals, schema.prefix)
     for stage in stages:
         parts = zip(to_sql(list(stage.values()), DUCKDB, schema), stage)
         rows = f"(SELECT *, {', '.join(f'{part} AS {name}' for part, name in parts)} FROM {rows})"
-    return rows, [name for stage in stages for name in stage], to_sql(finals, DUCKDB, schema)
+    return rows, [*added, *(name for stage in stages for name in stage)], to_sql(finals, DUCKDB, schema)
 
 
 def _feed(call: Call, rows: str, function: str) -> str:

@@ -1,0 +1,121 @@
+"""Large look-ups as LEFT JOINs to tables of levels.
+
+A table is written into the query as one text for each column. That needs no right to create anything, leaves nothing
+behind, and stays valid as long as the query does. PostgreSQL gets no join: it searches its own compact literals about
+as fast, whereas a wrong guess at a row count would make it compare every row with every level.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect
+from logit_sql.expr.dialects.base import without_nul
+from logit_sql.expr.lookups import holding_large, is_large
+from logit_sql.expr.nodes import Expr, column, walk
+from logit_sql.expr.rewrite import lowered, transformed
+from logit_sql.expr.schema import Schema
+from logit_sql.expr.to_sql import to_sql
+
+
+def _type_of(values: pl.Series, dialect: Dialect) -> str:
+    if values.dtype == pl.Int128:
+        return "HUGEINT" if dialect is DUCKDB else "DECIMAL(38, 0)"
+    return "BIGINT" if values.dtype.is_integer() else "DOUBLE"
+
+
+def _duckdb_column(values: pl.Series) -> str:
+    if values.dtype != pl.String:
+        numbers = values.cast(pl.String).str.join(",").item()
+        return f"CAST(unnest(string_split('{numbers}', ',')) AS {_type_of(values, DUCKDB)})"
+    for level in values.filter(values.str.contains("\0", literal=True)):
+        without_nul(level)
+    letters = values.str.join("").item()
+    separator = next(letter for letter in chain("|~^", map(chr, count(0xE000))) if letter not in letters)
+    texts = DUCKDB.text(values.str.join(separator).item())
+    return DUCKDB.spell("verbatim", f"unnest(string_split({texts}, '{separator}'))")
+
+
+def _duckdb_table(table: pl.DataFrame) -> str:
+    return "SELECT " + ", ".join(f"{_duckdb_column(values)} AS {values.name}" for values in table)
+
+
+def _spark_table(table: pl.DataFrame) -> str:
+    types = ["STRING" if values.dtype == pl.String else _type_of(values, SPARK) for values in table]
+    arrays = [f"from_json({SPARK.text(json.dumps(v.to_list()))}, 'array<{t}>')" for v, t in zip(table, types)]
+    return f"SELECT inline(arrays_zip({', '.join(arrays)})) AS ({', '.join(table.columns)})"
+
+
+class _Spelling(NamedTuple):
+    table: Callable[[pl.DataFrame], str]
+    hint: str  # follows SELECT, with {0} for the table's name
+    keeps_order: bool
+
+
+_SPELLINGS = {
+    DUCKDB.name: _Spelling(_duckdb_table, "", keeps_order=False),
+    SPARK.name: _Spelling(_spark_table, " /*+ BROADCAST({0}) */", keeps_order=True),
+}
+
+
+class Joins(NamedTuple):
+    wrappers: list[tuple[str, str]]  # for each query around the source, innermost first: the text before and after it
+    columns: list[str]  # that they add
+    exprs: list[Expr]  # in terms of those columns
+
+
+def whole_number(key: str, sql_type: str = "BIGINT") -> str:
+    """So that 2.0 matches the level 2, and no double matches two levels."""
+    return f"(CASE WHEN {key} = floor({key}) THEN TRY_CAST({key} AS {sql_type}) END)"
+
+
+def joins(roots: Sequence[Expr], dialect: Dialect, schema: Schema, prefix: str, in_order: bool) -> Joins:
+    """Keys are distinct in every table, so no row is lost or repeated. New names start with `prefix`."""
+    spelling, result = _SPELLINGS.get(dialect.name), Joins([], [], lowered(roots))
+    while spelling and (ready := _next_lookups(result.exprs)):
+        found: dict[Expr, Expr] = {}
+        for index, lookups in ready.items():
+            name = f"{prefix}levels{len(result.wrappers)}"
+            key, table = _table(index, lookups, name)
+            (key_sql,) = to_sql([key], dialect, schema)
+            if table.dtypes[0].is_integer():
+                key_sql = whole_number(key_sql, _type_of(table.to_series(), dialect))
+            joined = f" LEFT JOIN ({spelling.table(table)}) AS {name} ON {key_sql} = {table.columns[0]}"
+            result.wrappers.append((f"SELECT{spelling.hint.format(name)} * FROM", joined))
+            result.columns.extend(table.columns)
+            found |= dict(zip(lookups, map(column, table.columns[1:])))
+        result.exprs[:] = transformed(result.exprs, lambda node, _, found=found: found.get(node))  # type: ignore[misc]
+    if spelling and result.wrappers and in_order and not spelling.keeps_order:
+        result.wrappers.insert(0, (f"SELECT *, row_number() OVER () AS {prefix}place FROM", ""))
+        result.wrappers.append(("SELECT * FROM", f" ORDER BY {prefix}place"))
+        result.columns.append(f"{prefix}place")
+    return result
+
+
+def _next_lookups(roots: Sequence[Expr]) -> dict[Expr, list[Expr]]:
+    """Those that wait for no other, by the position that they share. A code's table serves its own picks too."""
+    waiting, by_index = holding_large(roots), defaultdict(list)
+    read_elsewhere = {*roots, *(arg for node in waiting if node.op != "pick" for arg in node.args)}
+    for node in walk(roots):
+        if node.op == "code" and is_large(node) and node.args[0] not in waiting:
+            by_index[node] = [node] if node in read_elsewhere else []
+        elif node.op == "pick" and (node.args[0] in by_index or (is_large(node) and node.args[0] not in waiting)):
+            by_index[node.args[0]].append(node)
+    return by_index
+
+
+def _table(index: Expr, lookups: Sequence[Expr], name: str) -> tuple[Expr, pl.DataFrame]:
+    """What a row is matched by, and a table of keys with each look-up's result."""
+    if index.op == "code" and is_large(index):
+        key, keys = index.args[0], index.value.series
+    else:
+        key, keys = index, pl.int_range(max(len(node.value.array) for node in lookups), eager=True)
+    positions = pl.int_range(len(keys), eager=True)
+    results = [positions if node.op == "code" else np.resize(node.value.array, len(keys)) for node in lookups]
+    table = pl.DataFrame({f"{name}_{i}": values for i, values in enumerate([keys, *results])})
+    return key, table.filter(keys.is_first_distinct())
