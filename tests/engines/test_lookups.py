@@ -114,14 +114,14 @@ def stores():
 @pytest.mark.parametrize("pushdown", [False, True])
 def test_a_fit_in_duckdb_is_that_of_literal_levels(stores, streamed, pushdown):
     relation = duckdb.connect().from_arrow(stores.to_arrow())
-    joined = logit_sql.fit(relation, "y ~ x + store", group_by="g", pushdown=pushdown)
+    joined = logit_sql.fit(relation, "y ~ x + C(store)", group_by="g", pushdown=pushdown)
     with execution.using(literal_levels=5_000):
-        literal = logit_sql.fit(stores, "y ~ x + store", group_by="g")
+        literal = logit_sql.fit(stores, "y ~ x + C(store)", group_by="g")
     assert_allclose(joined.model.theta, literal.model.theta, atol=1e-8)
 
 
 def test_duckdb_keeps_the_order_of_scored_rows_and_its_catalog(stores, con, tmp_path):
-    fit = logit_sql.fit(stores, "y ~ x + store")
+    fit = logit_sql.fit(stores, "y ~ x + C(store)")
     rows = "SELECT range AS id, range % 7 / 7 AS x, 's' || hash(range) % 25 AS store FROM range(300000)"
     con.execute(f"CREATE TABLE t AS {rows}")
     catalog = "SELECT table_name FROM information_schema.tables"
@@ -131,7 +131,7 @@ def test_duckdb_keeps_the_order_of_scored_rows_and_its_catalog(stores, con, tmp_
 
     relation = fit.predict("t", con=con)
     assert "LEFT JOIN" in relation.sql_query()
-    for scored in (relation, con.sql(f"FROM logit_predict('t', '{tmp_path / 'm.json'}')")):
+    for scored in (relation, con.sql(f"FROM logit_predict('{tmp_path / 'm.json'}', 't')")):
         found = scored.pl()
         assert found.columns == expected.columns
         assert found["id"].equals(expected["id"])
