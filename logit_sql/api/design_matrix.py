@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Unpack, overload
+from typing import Literal, Unpack, overload
 
 import polars as pl
 
@@ -67,6 +67,8 @@ def design_matrix(
     outcome: bool = False,
     reference: Mapping[str, Value] | None = None,
     subset: str | pl.Expr | None = None,
+    missing: Literal["drop", "keep"] = "drop",
+    min_level_rows: int | None = None,
     encoding: str = "utf-8",
     decimal: DecimalMark | None = None,
     sheet: str | None = None,
@@ -80,7 +82,7 @@ def design_matrix(
         As in `fit`.
     outcome : bool, default False
         Put the outcome's own column first.
-    reference, subset, encoding, decimal, sheet, null_values : optional
+    reference, subset, missing, min_level_rows, encoding, decimal, sheet, null_values : optional
         As in `fit`.
 
     Returns
@@ -94,12 +96,13 @@ def design_matrix(
     >>> logit_sql.design_matrix("examples/students.csv", "result ~ hours * gender").collect().row(0, named=True)
     {'(Intercept)': 1.0, 'hours': 11.7, 'gender[Male]': 1.0, 'hours:gender[Male]': 11.7}
     """
-    parsed = Options.parse(given(locals(), ("reference", "subset", *FILE_OPTIONS)))
+    parsed = Options.parse(given(locals(), ("reference", "subset", "missing", "min_level_rows", *FILE_OPTIONS)))
     with Source(data, con, parsed).open(Needs.of(formula, parsed)) as table:
         with with_hints(table):
             spec = Spec.bind(formula, parsed, table.schema)
         table = table if parsed.subset is None else table.subset(parsed.subset)
-        design = design_of(spec, take_census(table, spec, counted=False, careful=True))
+        census = take_census(table, spec, counted=False, careful=True)
+        design, _ = design_of(table, spec, census, counted=False, careful=True)
         columns = {name: column(name) for name in spec.formula.outcome.columns if outcome}
         columns |= {c.name: design.written_out(c) for c in design.columns}
         return table.where(usable(spec, counted=False)).project(columns, keep=False)

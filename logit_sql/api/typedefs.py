@@ -77,3 +77,5 @@ class DesignKeywords(FileKeywords, total=False):
     outcome: bool
     reference: Mapping[str, Value] | None
     subset: str | pl.Expr | None
+    missing: Literal["drop", "keep"]
+    min_level_rows: int | None

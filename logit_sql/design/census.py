@@ -8,13 +8,15 @@ import polars as pl
 
 from logit_sql import limits
 from logit_sql.design.factors import Groups, Key
+from logit_sql.design.learned import as_number
 from logit_sql.design.levels import TooManyLevels
-from logit_sql.design.spec import Spec, as_number
+from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError, UnexpectedMissing, listing, plural
 from logit_sql.expr.levels import PADDING
 from logit_sql.expr.nodes import NULL, ONE, Array, Expr, floor, indicator, is_finite, number, where
 from logit_sql.formula.terms import Variable
+from logit_sql.options import Options
 
 _MOST_CELLS = 20_000_000
 
@@ -36,6 +38,7 @@ class Census:
     factors: dict[Variable, Tabulation]
     dropped: Array  # for each group
     missing: dict[str, Array]  # for each column and group
+    kept_gaps: dict[str, Array]  # the same, for gaps in the rows that are used
     unpadded: list[str]  # the text columns that proved to need no trimming
 
 
@@ -49,8 +52,8 @@ def faults(spec: Spec) -> dict[Expr, tuple[str, Expr]]:
     options, found = spec.options, {}
     kept = ~spec.incomplete if not options.weights else ~spec.incomplete & ~number(options.weights).equals(0)
     for name, value in spec.numbers.items():
-        is_column = value.op == "number"
-        if not is_column or spec.schema.kind(value.args[0].value) == "number":
+        is_column = name in spec.schema.types
+        if not is_column or spec.schema.kind(name) == "number":
             cause = "is infinite" if is_column else "is infinite or undefined"
             message = f"{name!r} {cause} in {{rows}}. Correct the values, or leave the rows out with subset."
             found[kept & ~is_finite(value)] = (message, NULL)
@@ -82,7 +85,8 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
     tabulated = [spec.outcome, *spec.keys.values()]
     groupings = [Grouping([*by_group, key.expr], [("sum", s) for s in distinct_sums]) for key in tabulated]
     refusals = faults(spec) if careful else {}
-    gaps = [spec.incomplete, *spec.missing.values()] if careful else []
+    kept = [gap & usable(spec, counted) for gap in spec.kept_gaps.values()]
+    gaps = [spec.incomplete, *spec.missing.values(), *kept] if careful else []
     if careful:
         lost, stored = (spec.count(counted, of_incomplete_rows=True), number(spec.count_column) if counted else ONE)
         stored = stored / 2 if spec.options.trials else stored
@@ -90,7 +94,7 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
         checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
         losses = [("sum", indicator(gap) if lost == ONE else where(gap, lost, 0)) for gap in gaps]
         groupings.append(Grouping(by_group, [*losses, *checks]))
-    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else 20 * spec.options.most_levels)
+    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else spec.options.most_levels + 100_000)
     if careful:
         _refuse_faults(frames[-1][:, len(by_group) + len(gaps) :], refusals)
 
@@ -101,17 +105,19 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
         )
     groups = Groups.of(spec.group_keys, _group_values(frames[0], spec.group_keys)) if by_group else Groups()
     positions = [distinct_sums.index(s) for s in sums]
-    outcome = _tabulation(frames[0], spec.outcome, groups, positions, limits.LEVELS)
-    most_levels = spec.options.most_levels
-    factors = [_tabulation(f, key, groups, positions, most_levels) for f, key in zip(frames[1:], spec.keys.values())]
+    outcome, *factors = [
+        _tabulation(frame, key, groups, positions, spec.options if key is not spec.outcome else Options(), careful)
+        for frame, key in zip(frames, tabulated)
+    ]
     losses_by_group = np.zeros((max(len(gaps), 1), len(groups)))
     if careful:
         found = frames[-1][:, len(by_group) : len(by_group) + len(gaps)].fill_null(0).to_numpy()
         losses_by_group[:, _group_numbers(frames[-1], groups)] = found.T
-    missing = {name: lost for name, lost in zip(spec.missing, losses_by_group[1:]) if lost.any()}
+    by_name = {name: lost for name, lost in zip((*spec.missing, *spec.kept_gaps), losses_by_group[1:]) if lost.any()}
+    missing, kept_gaps = ({n: by_name[n] for n in names if n in by_name} for names in (spec.missing, spec.kept_gaps))
     if not outcome.levels:
         _refuse_empty(spec, missing)
-    return Census(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing, unpadded)
+    return Census(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing, kept_gaps, unpadded)
 
 
 def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tuple[list[pl.DataFrame], list[str]]:
@@ -130,7 +136,8 @@ def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tupl
 
 
 def _has_padding(values: pl.Series) -> bool:
-    return any(text != text.strip(PADDING) for text in values.unique().to_list() if text)
+    texts = values.cast(pl.String)
+    return (texts != texts.str.strip_chars(PADDING)).any()
 
 
 def _refuse_faults(frame: pl.DataFrame, refusals: dict[Expr, tuple[str, Expr]]) -> None:
@@ -146,8 +153,9 @@ def _refuse_empty(spec: Spec, missing: dict[str, Array]) -> None:
     worst = sorted(missing, key=lambda name: -missing[name].sum())
     if worst:
         cause = (
-            f"Each has a missing value, most often in {listing(worst, 3)}. Drop the emptiest column from the formula."
+            f"Each has a missing value, most often in {listing(worst, 3)}. Drop the emptiest column from the formula"
         )
+        cause += ", or use missing='keep'." if spec.keeping_would_help(worst[0]) else "."
     elif spec.options.subset is not None:
         cause = f"Check the subset ({spec.options.subset}), and that the source has rows."
     else:
@@ -164,23 +172,40 @@ def _group_values(frame: pl.DataFrame, keys: Sequence[Key]) -> list[tuple[object
     return list(zip(*(_values(frame.to_series(i), key) for i, key in enumerate(keys))))
 
 
-def _group_numbers(frame: pl.DataFrame, groups: Groups) -> list[int]:
-    return [groups.index[row] for row in _group_values(frame, groups.keys)] if groups.keys else [0] * len(frame)
+def _group_numbers(frame: pl.DataFrame, groups: Groups) -> Array:
+    if not groups.keys:
+        return np.zeros(len(frame), int)
+    return np.array([groups.index[row] for row in _group_values(frame, groups.keys)], int)
 
 
-def _tabulation(frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int], most_levels: int) -> Tabulation:
+def _tabulation(
+    frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int], options: Options, careful: bool
+) -> Tabulation:
     at = len(groups.keys)
     sums = np.array([series.to_numpy() for series in frame.get_columns()[at + 1 :]], float)[positions]
     used = np.flatnonzero(sums[0] > 0)
     if len(used) < len(frame):
         frame, sums = frame[used], sums[:, used]
-    values = _values(frame.to_series(at), key)
-    if None in values or (key.kind == "number" and not np.isfinite(np.array(values, float)).all()):
+    values = frame.to_series(at).cast(pl.String) if key.kind == "text" else frame.to_series(at)
+    has_stray_gaps = values.has_nulls() and not (careful and options.missing == "keep")
+    if has_stray_gaps or (key.kind == "number" and not values.cast(pl.Float64).is_finite().all()):
         raise UnexpectedMissing
-    levels = key.ordered(values)
-    if len(levels) > most_levels or len(levels) * len(groups) > _MOST_CELLS:
-        raise TooManyLevels(key, levels, len(groups))
-    position = {level: i for i, level in enumerate(levels)}
+    levels, places = _levels(values, key)
+    if len(levels) > options.most_levels or len(levels) * len(groups) > _MOST_CELLS:
+        raise TooManyLevels(key, levels, options, len(groups))
     table = np.zeros((3, len(groups), len(levels)))
-    table[:, _group_numbers(frame, groups), [position[value] for value in values]] = sums
-    return Tabulation(levels, *table)
+    table[:, _group_numbers(frame, groups), places] = sums
+    return Tabulation(levels, table[0], table[1], table[2])
+
+
+def _levels(values: pl.Series, key: Key) -> tuple[list[object], Array]:
+    """The levels in order, and each value's place among them. Polars sorts, since there may be a million."""
+    order = values.arg_sort(nulls_last=True)
+    runs, places = values.gather(order).rle_id().to_numpy(), np.empty(len(values), int)
+    places[order.to_numpy()] = runs
+    distinct = _values(values.gather(order.to_numpy()[np.diff(runs, prepend=-1) > 0]), key)
+    levels = key.ordered(distinct)
+    if key.declared:
+        position = {level: i for i, level in enumerate(levels)}
+        places = np.array([position[value] for value in distinct], int)[places]
+    return levels, places

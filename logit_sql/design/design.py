@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,16 @@ class DesignColumn(NamedTuple):
     level: str | None
     slot: int
     choices: tuple[Choice, ...]
+    block: int = 0  # which of its term's blocks it lies in, where a spline or polynomial gives the term several
+
+
+class TermColumns(NamedTuple):
+    """A term's columns as arrays, since a factor may have a million."""
+
+    term: Term
+    contrasts: dict[Variable, bool]  # for each factor, whether the term leaves out its reference level
+    indices: dict[Variable, Array]  # for each factor and basis, each column's level or basis function
+    slots: Array
 
 
 def term_label(term: Term) -> str:
@@ -48,30 +58,39 @@ class Design:
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        formula = self.spec.formula
-        return ((), *formula.terms) if formula.intercept else formula.terms
+        return ((), *self.spec.terms) if self.spec.formula.intercept else self.spec.terms
+
+    def _size(self, variable: Variable) -> int:
+        if variable in self.factors:
+            return len(self.factors[variable].levels)
+        return len(self.spec.bases[variable]) if variable in self.spec.bases else 1
 
     @cached_property
-    def _terms_in_layout(self) -> list[Term]:
-        """Terms without factors come first, since the kernel is fastest when they lie together."""
-        return sorted(self.terms, key=lambda term: any(v in self.factors for v in term))
-
-    @cached_property
-    def layout(self) -> Layout:
-        """A term block for each term, with a column for every cell, the reference levels' too."""
-        term_blocks = []
-        for term in self._terms_in_layout:
-            factors = [self.factors[v] for v in term if v in self.factors]
-            sizes = [len(factor.levels) for factor in factors]
-            value = reduce(lambda a, b: a * b, (self.spec.numeric[v] for v in term if v not in self.factors), ONE)
-            term_blocks.append(
-                TermBlock(value, cell([f.code for f in factors], sizes) if factors else None, math.prod(sizes))
-            )
-        return Layout(tuple(term_blocks))
+    def widths(self) -> dict[Term, int]:
+        """In the layout's order. Terms without factors lie together and first, which the kernel is fastest on."""
+        in_order = sorted(self.terms, key=lambda term: any(v in self.factors for v in term))
+        return {term: math.prod(map(self._size, term)) for term in in_order}
 
     @cached_property
     def starts(self) -> dict[Term, int]:
-        return dict(zip(self._terms_in_layout, self.layout.starts))
+        return dict(zip(self.widths, accumulate(self.widths.values(), initial=0)))
+
+    def values(self, term: Term) -> list[Expr]:
+        """The value of each of a term's blocks: the product of its numbers, with one function of each basis."""
+        spec = self.spec
+        choices = [spec.bases.get(v) or [spec.numeric[v]] for v in term if v not in self.factors]
+        return [reduce(lambda a, b: a * b, chosen, ONE) for chosen in product(*choices)]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Term blocks with a column for every cell, the reference levels' too."""
+        term_blocks: list[TermBlock] = []
+        for term in self.widths:
+            factors = [self.factors[v] for v in term if v in self.factors]
+            sizes = [len(factor.levels) for factor in factors]
+            code = cell([factor.code for factor in factors], sizes) if factors else None
+            term_blocks += [TermBlock(value, code, math.prod(sizes)) for value in self.values(term)]
+        return Layout(tuple(term_blocks))
 
     def layout_with(self, replacements: Mapping[Expr, Expr]) -> Layout:
         """The layout of rows in which some variables are set to other values."""
@@ -100,61 +119,114 @@ class Design:
             earlier.add(frozenset(term))
             yield contrasts
 
+    def _indices(self, variable: Variable, contrast: bool) -> Array:
+        """The levels or basis functions that get a column."""
+        if variable not in self.factors:
+            return np.arange(self._size(variable))
+        wanted = np.asarray(self.present[variable].any(axis=0))
+        if contrast and (reference := self._common_reference(variable)) is not None:
+            wanted[reference] = False
+        return np.flatnonzero(wanted)
+
+    def _term_columns(self, term: Term, contrasts: dict[Variable, bool]) -> TermColumns:
+        varying = [v for v in term if v in self.factors or v in self.spec.bases]
+        if not varying:
+            return TermColumns(term, {}, {}, np.array([self.starts[term]]))
+        choices = [self._indices(v, contrasts.get(v, False)) for v in varying]
+        grids = np.meshgrid(*choices, indexing="ij")
+        indices = {v: grid.ravel("F") for v, grid in zip(varying, grids)}  # the first varies fastest
+        in_layout = sorted(varying, key=lambda v: v in self.factors)
+        slots = np.ravel_multi_index([indices[v] for v in in_layout], list(map(self._size, in_layout)))
+        return TermColumns(term, contrasts, indices, self.starts[term] + np.asarray(slots))
+
+    @cached_property
+    def by_term(self) -> list[TermColumns]:
+        self.refuse_too_large(1)
+        found = [self._term_columns(term, contrasts) for term, contrasts in zip(self.terms, self._contrasts())]
+        if not any(len(own.slots) for own in found):
+            raise LogitError("The model has no terms left. Add a predictor or an intercept.")
+        return found
+
+    def _index_names(self, variable: Variable, indices: Array) -> list[str]:
+        if variable not in self.factors:
+            return [str(i + 1) for i in indices.tolist()]
+        names = self.factors[variable].names
+        return [names[i] for i in indices.tolist()]
+
+    @cached_property
+    def _labels(self) -> tuple[list[str], list[str | None]]:
+        names: list[str] = []
+        levels: list[str | None] = []
+        for term, contrasts, indices, slots in self.by_term:
+            own = {v: self._index_names(v, at) for v, at in indices.items()}
+            parts = [[f"{v.label}[{name}]" for name in own[v]] if v in own else [v.label] * len(slots) for v in term]
+            names += _joined(parts) if term else [INTERCEPT]
+            levels += _joined([own[v] for v in contrasts]) if contrasts else [None] * len(slots)
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise LogitError(f"Two terms would be named {twice!r}. Rename one of their columns or levels.")
+        return names, levels
+
+    @property
+    def names(self) -> list[str]:
+        """Of each column."""
+        return self._labels[0]
+
+    @property
+    def level_names(self) -> list[str | None]:
+        return self._labels[1]
+
+    @cached_property
+    def term_numbers(self) -> Array:
+        """Each column's position in `terms`."""
+        return np.repeat(np.arange(len(self.terms)), [len(own.slots) for own in self.by_term])
+
     @cached_property
     def columns(self) -> list[DesignColumn]:
-        self.refuse_too_large(1)
-        columns = []
-        for term, contrasts in zip(self.terms, self._contrasts()):
-            options = [
-                [Choice(v, i, contrast) for i in range(len(self.factors[v].levels)) if i != omitted]
-                for v, contrast in contrasts.items()
-                for omitted in [self._common_reference(v) if contrast else None]
-            ]
-            for backwards in product(*reversed(options)):  # the first factor varies fastest
-                choices, slot = backwards[::-1], 0
-                for choice in choices:
-                    slot = slot * len(self.factors[choice.variable].levels) + choice.level
-                names = {c.variable: self.factors[c.variable].names[c.level] for c in choices}
-                name = ":".join(f"{v.label}[{names[v]}]" if v in names else v.label for v in term) or INTERCEPT
-                columns.append(
-                    DesignColumn(
-                        name, term, ":".join(names.values()) if names else None, self.starts[term] + slot, choices
-                    )
-                )
-        for name, count in Counter(column.name for column in columns).items():
-            if count > 1:
-                raise LogitError(f"Two terms would be named {name!r}. Rename one of their columns.")
-        if not columns:
-            raise LogitError("The model has no terms left. Add a predictor or an intercept.")
+        """An object for each column, which is slow for a large factor. A fit needs only the arrays."""
+        columns: list[DesignColumn] = []
+        for term, contrasts, indices, slots in self.by_term:
+            choices = [[Choice(v, i, contrast) for i in indices[v].tolist()] for v, contrast in contrasts.items()]
+            n_cells = math.prod(map(self._size, contrasts))
+            for slot, *own in zip(slots.tolist(), *choices):
+                name, level = self.names[len(columns)], self.level_names[len(columns)]
+                columns.append(DesignColumn(name, term, level, slot, tuple(own), (slot - self.starts[term]) // n_cells))
         return columns
 
     def refuse_too_large(self, n_equations: int) -> None:
-        size = self.layout.width * n_equations
-        if self.spec.options.penalty and size > limits.PARAMETERS:
+        size, n_groups = sum(self.widths.values()) * n_equations, len(self.groups)
+        # A penalised fit holds a Hessian only among the term blocks, and not among a factor's levels.
+        n_blocks = n_equations * sum(math.prod(self._size(v) for v in t if v not in self.factors) for t in self.terms)
+        penalised = self.spec.options.penalty is not None
+        dense = n_blocks if penalised else size
+        most_cells = limits.PENALISED_COEFFICIENTS if penalised else limits.COEFFICIENTS
+        most_groups = min(limits.HESSIAN_CELLS // dense**2, most_cells // size) if size else limits.GROUPS
+        if dense <= limits.PARAMETERS and n_groups <= most_groups:
             return
-        most_groups = min(limits.HESSIAN_CELLS // size**2, limits.COEFFICIENTS // size) if size else limits.GROUPS
-        if size <= limits.PARAMETERS and len(self.groups) <= most_groups:
-            return
-        widest, _ = max(zip(self._terms_in_layout, self.layout.term_blocks), key=lambda pair: pair[1].size)
-        smaller = f"Drop terms or merge levels (the widest term is {term_label(widest)!r})"
-        if size > limits.PARAMETERS:
+        widest = max(self.widths, key=self.widths.__getitem__)
+        smaller = f"Drop terms or merge levels, as min_level_rows does (the widest term is {term_label(widest)!r})"
+        if dense > limits.PARAMETERS:
+            shrink = not penalised and self.spec.options.kind.penalisable and n_blocks <= limits.PARAMETERS
             raise LogitError(
-                f"The model has {size:,} columns, so each copy of its Hessian needs {8 * size**2 / 1e9:,.1f} GB. "
-                f"The limit is {limits.PARAMETERS:,} columns. {smaller}."
+                f"The model has {dense:,} columns, so each copy of its Hessian needs {8 * dense**2 / 1e9:,.1f} GB. "
+                f"The limit is {limits.PARAMETERS:,} columns. {smaller}"
+                + (", or use penalty='ridge', which needs no such Hessian." if shrink else ".")
             )
+        if not most_groups:
+            raise LogitError(f"The model has {size:,} coefficients; the limit is {most_cells:,}. {smaller}.")
         raise LogitError(
-            f"The model has {size:,} columns in each of {len(self.groups):,} groups. At that width the limit is "
+            f"The model has {size:,} columns in each of {n_groups:,} groups. At that width the limit is "
             f"{most_groups:,} groups, which keeps memory under 4 GB. {smaller}, or fit part of the groups at a time "
             "with subset."
         )
 
     @cached_property
     def slots(self) -> Array:
-        return np.array([column.slot for column in self.columns])
+        return np.concatenate([own.slots for own in self.by_term])
 
     @cached_property
     def categorical(self) -> Array:
-        return np.array([len(column.choices) == len(column.term) for column in self.columns])
+        return np.array([len(own.contrasts) == len(own.term) for own in self.by_term])[self.term_numbers]
 
     @cached_property
     def references(self) -> dict[Variable, Array]:
@@ -175,33 +247,47 @@ class Design:
     @cached_property
     def in_group(self) -> Array:
         """(groups, columns): the columns that each group would have if it were fitted alone."""
-        included = np.ones((len(self.groups), len(self.columns)), bool)
-        for j, column in enumerate(self.columns if self.groups.keys else ()):
-            for variable, level, contrast in column.choices:
-                included[:, j] &= self.present[variable][:, level]
-                if contrast:
-                    included[:, j] &= self.references[variable] != level
-        return included
+        if not self.groups.keys:
+            return np.ones((1, len(self.slots)), bool)
+        learned, parts = self.spec.learned, []
+        gap_terms = dict(learned.gap_terms.values()) if learned else {}
+        for term, contrasts, indices, slots in self.by_term:
+            included = np.ones((len(self.groups), len(slots)), bool)
+            for variable in term:
+                if variable in self.factors:
+                    included &= self.present[variable][:, indices[variable]]
+                    included &= (self.references[variable][:, None] != indices[variable]) | (not contrasts[variable])
+                elif variable in gap_terms:
+                    included &= gap_terms[variable][:, None]
+                elif learned and variable in learned.splines:
+                    included &= indices[variable] < learned.splines[variable].n_columns[:, None]
+            parts.append(included)
+        return np.hstack(parts)
 
     @cached_property
     def unseen(self) -> Array:
-        """(groups, layout columns): cells with a level that the group lacks."""
+        """(groups, layout columns): cells with a level that the group lacks. Under a penalty, those have no effect."""
+        if self.spec.options.penalty:
+            return np.zeros((len(self.groups), self.layout.width), bool)
         parts = []
-        for term in self._terms_in_layout:
+        for term, width in self.widths.items():
             seen = np.ones((len(self.groups), 1), bool)
             for has in (self.present[v] for v in term if v in self.factors):
                 seen = (seen[:, :, None] & has[:, None]).reshape(len(seen), -1)
-            parts.append(~seen)
+            parts.append(np.tile(~seen, width // seen.shape[1]))
         return np.hstack(parts)
 
     @cached_property
     def inputs(self) -> tuple[Expr, ...]:
-        """What the engine computes for each row, beside the outcome and weight."""
+        """What the engine computes for each row, beside the outcome and weight. A basis is computed from these."""
         wanted = [*self.spec.numeric.values(), *(f.code for f in self.factors.values()), self.spec.offset]
         return tuple(dict.fromkeys(expr for expr in (*wanted, self.groups.code) if expr not in (None, ZERO) and expr))
 
     def written_out(self, column: DesignColumn) -> Expr:
         """The column as a number, dummies and all."""
         dummies = [indicator(self.factors[c.variable].code.equals(c.level)) for c in column.choices]
-        numbers = [self.spec.numeric[v] for v in column.term if v not in self.factors]
-        return reduce(lambda a, b: a * b, [*dummies, *numbers], ONE)
+        return reduce(lambda a, b: a * b, [*dummies, self.values(column.term)[column.block]])
+
+
+def _joined(parts: list[list[str]]) -> list[str]:
+    return parts[0] if len(parts) == 1 else list(map(":".join, zip(*parts)))

@@ -1,21 +1,40 @@
 """Categorical variables: how their values are compared, ordered and named."""
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from logit_sql.design.bases import bin_number
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.levels import PADDING
-from logit_sql.expr.nodes import NULL, Expr, cell, coalesce, code, integer, is_missing, is_null, number, where
+from logit_sql.expr.nodes import (
+    NULL,
+    Array,
+    Expr,
+    cell,
+    coalesce,
+    code,
+    const,
+    integer,
+    is_missing,
+    is_null,
+    number,
+    pick_by_group,
+    where,
+)
 
 _EPOCH = datetime(1970, 1, 1)
 _CALENDAR = range(-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)  # microseconds since 1970
+OTHER = ...  # the level that rare and unseen values take; None is the one that gaps take
 DTYPES: dict[str, Any] = {
     "text": pl.String,
     "integer": pl.Int64,
@@ -36,6 +55,21 @@ class Key:
     declared: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # the cells that were null in the fit's file, and are text in a table loaded from it
 
+    bins: tuple[str, ...] = ()  # where the values number bins, their names
+    cuts: tuple[float, ...] = ()  # between those bins, unless each group has its own
+
+    @classmethod
+    def of_bins(cls, label: str, x: Expr, cuts: list[Array], group: Expr | None) -> "Key":
+        number_of_bin = bin_number(x, cuts, group)
+        if any(not np.array_equal(own, cuts[0]) for own in cuts):
+            return cls(
+                label, number_of_bin, "number", bins=tuple(f"bin {i + 1}" for i in range(max(map(len, cuts)) + 1))
+            )
+        short = [f"{cut:.10g}" for cut in cuts[0]]  # an interpolated quantile ends in rounding noise
+        ends = ["-inf", *(short if len(set(short)) == len(short) else map(spelled, cuts[0])), "inf"]
+        names = [f"({low}, {high}{')' if high == 'inf' else ']'}" for low, high in pairwise(ends)]
+        return cls(label, number_of_bin, "number", bins=tuple(names), cuts=tuple(cuts[0].tolist()))
+
     @classmethod
     def of(cls, label: str, source: Expr, kind: str, declared: tuple[str, ...] = ()) -> "Key":
         is_column = source.op == "column"
@@ -53,14 +87,14 @@ class Key:
 
     def ordered(self, values: Iterable[Any]) -> list[Any]:
         """Declared order, else code-point or numeric order; null last."""
-        distinct = set(values)
-        known = distinct - {None}
+        known = dict.fromkeys(values)  # values that come in order are quick to sort
+        null = [known.pop(None)] if None in known else []
         if self.kind in ("date", "timestamp") and any(value not in _CALENDAR for value in known):
             raise LogitError(
                 f"{self.label!r} has a date that is infinite, or outside the years 1 to 9999. "
                 "Replace it, or leave its rows out with subset."
             )
-        return ([v for v in self.declared if v in known] or sorted(known)) + [None] * (None in distinct)
+        return ([v for v in self.declared if v in known] or sorted(known)) + null
 
     def typed(self, value: Any) -> Any:
         """The value as its column holds it."""
@@ -72,7 +106,9 @@ class Key:
         return moment.date() if self.kind == "date" else moment
 
     def name(self, value: Any) -> str:
-        return spelled(self.typed(value))
+        if value is None or value is OTHER:
+            return "(missing)" if value is None else "(other)"
+        return self.bins[int(value)] if self.bins else spelled(self.typed(value))
 
     def series(self, values: Sequence[Any]) -> pl.Series:
         huge = self.kind == "integer" and max(map(abs, filter(None, values)), default=0) >= 2**63
@@ -103,23 +139,63 @@ class Factor:
     levels: tuple[Any, ...]
     reference: int = 0
     group_references: tuple[int, ...] = ()  # where the fit found that `reference` does not suit every group
+    keeps_gaps: bool = False  # whether a gap that has no level of its own joins OTHER
+    # Where groups pool different levels: the group, and (groups, levels) the level that stands for each.
+    pooling: tuple[Expr, Array] | None = field(default=None, compare=False)
+
+    @cached_property
+    def values(self) -> tuple[Any, ...]:
+        """The levels that are values of the key. OTHER and None follow them, in that order."""
+        return self.levels[: len(self.levels) - sum(level is None or level is OTHER for level in self.levels[-2:])]
+
+    def _place_of(self, special: object) -> int | None:
+        last = self.levels[len(self.values) :]
+        return len(self.values) + last.index(special) if special in last else None
+
+    @property
+    def other(self) -> int | None:
+        return self._place_of(OTHER)
+
+    @property
+    def missing(self) -> int | None:
+        return self._place_of(None)
 
     @cached_property
     def names(self) -> list[str]:
-        return [self.key.name(level) for level in self.levels]
+        plain = self.key.kind in ("text", "integer")
+        names = list(map(str if plain else self.key.name, self.values))
+        return names + [self.key.name(level) for level in self.levels[len(self.values) :]]
 
     @cached_property
     def code(self) -> Expr:
-        return code(self.key.expr, self.levels)
+        found = code(self.key.expr, self.values) if self.values else NULL
+        if len(self.values) == len(self.levels):
+            return found
+        if self.other is not None:
+            found = coalesce(found, const(self.other))
+        of_gap = self.other if self.missing is None and self.keeps_gaps else self.missing
+        found = integer(where(is_null(self.key.expr), NULL if of_gap is None else of_gap, found))
+        return found if self.pooling is None else integer(pick_by_group(self.pooling[0], found, self.pooling[1]))
+
+    def in_groups(self, group: Expr | None, present: Array) -> "Factor":
+        """With each group's OTHER standing for the levels that the group lacks."""
+        if group is None or self.other is None or not (pooled := ~present & present[:, [self.other]]).any():
+            return self
+        return replace(self, pooling=(group, np.where(pooled, self.other, np.arange(len(self.levels)))))
 
     def position(self, value: Any, option: str) -> int:
         """Where the level that a user named is. A command line gives text, so spellings are compared."""
         wanted = spelled(value)
         if wanted in self.names:
             return self.names.index(wanted)
-        if self.key.kind in ("integer", "number", "boolean"):
+        if self.key.bins:  # a number names the bin that holds it
+            x = to_number(wanted) if self.key.cuts else None
+            near = [
+                i for i, level in enumerate(self.levels) if x is not None and level == bisect_left(self.key.cuts, x)
+            ]
+        elif self.key.kind in ("integer", "number", "boolean"):
             as_number = {"true": 1.0, "false": 0.0}.get(wanted.lower(), to_number(wanted))
-            near = [i for i, level in enumerate(self.levels) if level == as_number]
+            near = [i for i, level in enumerate(self.values) if level == as_number]
         else:
             near = [i for i, name in enumerate(self.names) if loosely(name) == loosely(wanted)]
         if len(near) == 1:

@@ -10,6 +10,7 @@ from logit_sql.design.factors import Factor, Key, loosely, spelled, to_number
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError, listing
 from logit_sql.formula.terms import Variable
+from logit_sql.options import Options
 
 _MANY = 20
 _EVENT_WORDS = ("yes", "y", "true")
@@ -29,17 +30,25 @@ class NotBinary(LogitError):
 
 
 class TooManyLevels(LogitError):
-    def __init__(self, key: Key, levels: Sequence[Any], n_groups: int = 1) -> None:
-        self.key, self.names = key, [key.name(level) for level in levels]
-        if len(levels) > limits.LEVELS:
-            size = f"{len(levels):,} distinct values or more; the limit is {limits.LEVELS:,} levels"
-        else:
+    def __init__(self, key: Key, levels: Sequence[Any], options: Options = Options(), n_groups: int = 1) -> None:  # noqa: B008
+        self.key, self.names = key, [key.name(level) for level in levels[: limits.LEVELS + 1]]
+        remedy = "merge its rare levels"
+        if len(levels) <= options.most_levels:
             size = f"{len(levels):,} levels, which is too many to fit in each of {n_groups:,} groups"
+        else:
+            size = f"{len(levels):,} distinct values or more; the limit is {options.most_levels:,} levels"
+            if options.most_levels < limits.PENALISED_LEVELS:
+                remedy = f"pool its rare levels with min_level_rows{_or_penalty(options)}"
+                remedy += f". The limit is then {limits.PENALISED_LEVELS:,}"
         super().__init__(
             _misread_numbers(key, levels)
             or f"{key.label!r} has {size}. If it identifies rows, leave it out or give it as cluster; "
-            "otherwise merge its rare levels."
+            f"otherwise {remedy}."
         )
+
+
+def _or_penalty(options: Options) -> str:
+    return ", or shrink them with penalty='ridge'" if options.kind.penalisable else ""
 
 
 def _is_number(level: str) -> bool:
@@ -50,6 +59,9 @@ def _misread_numbers(key: Key, levels: Sequence[Any], odd_cell: str | None = Non
     """`odd_cell` is what made a file's column text; it may be in a row that is not used, such as one of units."""
     if key.kind != "text" or key.declared:
         return None
+    if len(levels) > limits.LEVELS:  # some from all over will show what they are, with both ends, where words sort
+        levels = list(dict.fromkeys([*levels[:20], *levels[:: len(levels) // 500], *levels[-20:]]))
+    levels = [level for level in levels if level is not None]
     odd = [level for level in levels if not _is_number(level)]
     n_numbers = len(levels) - len(odd)
     if not odd and odd_cell is not None and odd_cell not in levels:
@@ -69,37 +81,59 @@ def _misread_numbers(key: Key, levels: Sequence[Any], odd_cell: str | None = Non
     return f"{key.label!r} is text, but its values are numbers, {culprits}; or write C({key.label}) if they are codes."
 
 
-def _refuse_near_duplicates(variable: Variable, key: Key, levels: Sequence[Any]) -> None:
+def near_duplicates(variable: Variable, key: Key, levels: Sequence[Any]) -> str | None:
+    """A message, if two levels are likely to be one."""
     if key.kind != "text" or variable.role == "categorical":
-        return
+        return None
+    joined = "\0".join(levels)
+    if joined.isascii() and len(set(joined.lower().split("\0"))) == len(levels):  # much faster than the loop
+        return None
     seen: dict[str, str] = {}
     for level in levels:
         if (twin := seen.setdefault(loosely(level), level)) == level:
             continue
         if twin.lower() != level.lower():
-            raise LogitError(
+            return (
                 f"{key.label!r} has the levels {twin!a} and {level!a}, which spell the same text with other "
                 f"characters. Use one spelling, or write C({variable.source}) to keep them apart."
             )
-        raise LogitError(
+        return (
             f"{key.label!r} has the levels {twin!r} and {level!r}, which differ only by case. "
             f"Write lower({variable.source}) to merge them, or C({variable.source}) to keep them apart."
         )
+    return None
+
+
+def like_identifier(variable: Variable, levels: Sequence[Any], n: float) -> str | None:
+    """The start of a message, if most rows have a level of their own."""
+    if variable.role == "categorical" or (len(levels) <= max(_MANY, 0.9 * n) and len(levels) <= max(100, 0.5 * n)):
+        return None
+    return (
+        f"{variable.label!r} has {len(levels):,} distinct values in {n:,.0f} rows, such as {listing(levels[:3])}, "
+        "so it looks like an identifier."
+    )
+
+
+def refuse_misread(spec: Spec, variable: Variable, levels: Sequence[Any]) -> None:
+    if variable.role != "categorical":
+        odd_cell = spec.schema[variable.columns[0]].odd_cell
+        if message := _misread_numbers(spec.keys[variable], levels, odd_cell):
+            raise LogitError(message)
 
 
 def predictor(spec: Spec, variable: Variable, levels: Sequence[Any], n: float) -> Factor:
-    key = spec.keys[variable]
-    if variable.role != "categorical":
-        if message := _misread_numbers(key, levels, spec.schema[variable.columns[0]].odd_cell):
-            raise LogitError(message)
-        shrunk = spec.options.penalty or spec.options.min_level_rows
-        if not shrunk and (len(levels) > max(_MANY, 0.9 * n) or len(levels) > max(100, 0.5 * n)):
+    """A penalty makes doubtful levels harmless, so that they are only warned of."""
+    options = spec.options
+    factor = Factor(spec.keys[variable], tuple(levels), keeps_gaps=options.missing == "keep")
+    if not options.penalty:
+        if message := like_identifier(variable, factor.values, n):
             raise LogitError(
-                f"{key.label!r} has {len(levels):,} distinct values in {n:,.0f} rows, such as {listing(levels[:3])}, "
-                f"so it looks like an identifier. Leave it out, or write C({variable.source}) to fit it anyway."
+                f"{message} Leave it out, pool its rare levels with min_level_rows{_or_penalty(options)}; or write "
+                f"C({variable.source}) to fit it anyway."
             )
-    _refuse_near_duplicates(variable, key, levels)
-    return _with_reference(Factor(key, tuple(levels)), _labelled(spec, variable, spec.reference(variable)))
+        if message := near_duplicates(variable, factor.key, factor.values):
+            raise LogitError(message)
+    return _with_reference(factor, _labelled(spec, variable, spec.reference(variable)))
 
 
 def _labelled(spec: Spec, variable: Variable, value: Any) -> Any:
@@ -119,7 +153,8 @@ def outcome(spec: Spec, levels: Sequence[Any]) -> Factor:
     """The classes in the model's order. A binary outcome's event comes last."""
     options, variable = spec.options, spec.formula.outcome
     factor = Factor(spec.outcome, tuple(levels))
-    _refuse_near_duplicates(variable, factor.key, levels)
+    if message := near_duplicates(variable, factor.key, levels):
+        raise LogitError(message)
     if options.trials and len(levels) < 2:
         raise LogitError(
             f"{variable.label!r} counts {'only' if levels[0] else 'no'} events, so there is nothing to fit."

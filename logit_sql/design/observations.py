@@ -1,7 +1,7 @@
 """A table's design and classes: everything needed to ask an engine for coded rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from logit_sql.aggregate.rows import Coding
@@ -9,8 +9,11 @@ from logit_sql.design import levels
 from logit_sql.design.census import Census, take_census, usable
 from logit_sql.design.design import Design
 from logit_sql.design.factors import Factor
+from logit_sql.design.learned import as_number
+from logit_sql.design.learning import learn
+from logit_sql.design.pooling import pooled
 from logit_sql.design.sampling import sampling_of
-from logit_sql.design.spec import Spec, as_number
+from logit_sql.design.spec import Spec
 from logit_sql.design.table import Table
 from logit_sql.expr.nodes import ONE, Array, Expr, number
 
@@ -31,14 +34,11 @@ class Observations:
                 raise levels.wrong_class_count(spec, error.names) from None
             raise
         outcome = levels.outcome(spec, found.outcome.levels)
-        return cls(design_of(spec, found), outcome, found, counted)
+        design, found = design_of(table, spec, found, counted, careful)
+        return cls(design, outcome, found, counted)
 
     def used(self, table: Table) -> Table:
-        """The table less its incomplete and weightless rows."""
-        spec = self.design.spec
-        has_gaps = self.census.missing or spec.count(False) * spec.sampling_weight != ONE
-        table = table.unpadded(self.census.unpadded)
-        return table.where(usable(spec, self.counted)) if has_gaps else table
+        return _used(table, self.design.spec, self.census, self.counted)
 
     def _by_class(self, sums: Array) -> Array:
         return sums[:, [self.census.outcome.levels.index(level) for level in self.outcome.levels]]
@@ -75,7 +75,25 @@ def inputs_of(design: Design, outcome: Factor, others: Sequence[Expr]) -> tuple[
     return tuple(dict.fromkeys(expr for expr in (outcome.code, *design.inputs, *others) if expr != ONE))
 
 
-def design_of(spec: Spec, found: Census) -> Design:
-    n = found.outcome.counts.sum()
-    factors = {v: levels.predictor(spec, v, seen.levels, n) for v, seen in found.factors.items()}
-    return Design(spec, factors, found.groups, {v: seen.rows > 0 for v, seen in found.factors.items()})
+def _used(table: Table, spec: Spec, census: Census, counted: bool) -> Table:
+    """The table less its incomplete and weightless rows."""
+    has_gaps = census.missing or spec.count(False) * spec.sampling_weight != ONE
+    table = table.unpadded(census.unpadded)
+    return table.where(usable(spec, counted)) if has_gaps else table
+
+
+def design_of(table: Table, spec: Spec, found: Census, counted: bool, careful: bool) -> tuple[Design, Census]:
+    """The design, once its transforms are learned and its rare levels pooled; and the census of its levels."""
+    for variable, seen in found.factors.items():
+        levels.refuse_misread(spec, variable, seen.levels)
+    if spec.learning:
+        spec = replace(spec, learned=learn(_used(table, spec, found, counted), spec, found, counted))
+        if len(spec.keys) > len(found.factors):  # quantile bins can be counted only now
+            found = take_census(table, spec, counted, careful)
+    found, n = pooled(spec, found), found.outcome.counts.sum()
+    present = {v: seen.rows > 0 for v, seen in found.factors.items()}
+    factors = {
+        v: levels.predictor(spec, v, seen.levels, n).in_groups(found.groups.code, present[v])
+        for v, seen in found.factors.items()
+    }
+    return Design(spec, factors, found.groups, present), found

@@ -1,14 +1,19 @@
-"""A formula and options, bound to a source's columns. No row has been read yet."""
+"""A formula and options, bound to a source's columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from logit_sql.design.factors import Key
+from logit_sql.design.learned import Learned, as_number, transform_name
 from logit_sql.errors import LogitError, listing, suggestion
-from logit_sql.expr.nodes import ONE, Expr, column, fold, is_missing, is_null, number, total, walk, where
+from logit_sql.expr.nodes import NULL, ONE, Expr, column, fold, is_missing, is_null, number, total, walk, where
 from logit_sql.expr.schema import NUMERIC, Schema
+from logit_sql.formula.inputs import inputs_in, kind_of, required_columns, tolerates_gaps
 from logit_sql.formula.parser import parse
-from logit_sql.formula.terms import Formula, Variable, pointing
+from logit_sql.formula.terms import Formula, Term, Variable, pointing
 from logit_sql.options import Options
 
 
@@ -17,11 +22,12 @@ class Spec:
     formula: Formula
     options: Options
     schema: Schema
+    learned: Learned | None = None  # until the rows have been read, a transform stands for its argument
 
     @classmethod
     def bind(cls, text: str, options: Options, schema: Schema) -> "Spec":
         reserved = {schema.resolve(name) for name in options.columns}
-        formula = parse(text, [name for name in schema.types if name not in reserved])
+        formula = parse(text, [name for name in schema.types if name not in reserved], schema)
         for name, position in formula.mentions.items():
             if schema.find(name) is None:
                 raise LogitError(pointing(schema.not_found(name), text, position))
@@ -57,7 +63,8 @@ class Spec:
         outcome_columns = set(map(self.schema.resolve, formula.outcome.columns))
         if outcome_columns & set(map(self.schema.resolve, options.group_by)):
             raise LogitError(f"group_by names the outcome {formula.outcome.label!r}. Group by another column.")
-        allowed = [*self.keys, *[formula.outcome] * (options.kind.equation_per_class)]
+        binned = [v for v in formula.predictors if transform_name(v) == "qcut"]
+        allowed = [*self.keys, *binned, *[formula.outcome] * (options.kind.equation_per_class)]
         for name in options.reference:
             if not any(self._is_called(variable, name) for variable in allowed):
                 labels = [variable.label for variable in allowed]
@@ -78,8 +85,12 @@ class Spec:
         return given.get(variable.label, next((v for k, v in given.items() if self._is_called(variable, k)), None))
 
     def _key(self, variable: Variable) -> Key:
+        if variable.transform and variable.transform.name == "cut":
+            return Key.of_bins(variable.label, variable.expr, [np.array(variable.transform.points)], None)
+        if self.learned and transform_name(variable) == "qcut":
+            return Key.of_bins(variable.label, variable.expr, self.learned.cuts(variable), self.learned.group)
         if variable.expr.op != "column":
-            return Key.of(variable.label, variable.expr, "text" if variable.expr.op in ("lower", "trim") else "number")
+            return Key.of(variable.label, variable.expr, kind_of(variable.expr))
         found = self.schema[variable.expr.value]
         key = Key.of(variable.label, variable.expr, found.kind, found.declared)
         return replace(key, missing=found.spelling.missing)
@@ -88,12 +99,44 @@ class Spec:
     def keys(self) -> dict[Variable, Key]:
         """The categorical predictors."""
         keys = {variable: self._key(variable) for variable in self.formula.predictors}
+        keys = {v: key for v, key in keys.items() if key.bins or not v.transform}
         return {v: key for v, key in keys.items() if key.kind == "text" or v.role == "categorical"}
+
+    def fills(self, variable: Variable) -> bool:
+        """Whether a mean stands in for a predictor's gaps."""
+        return self.options.missing == "keep" and variable not in self.keys and variable.role != "categorical"
+
+    @cached_property
+    def learning(self) -> list[Variable]:
+        """The predictors that take something from the rows."""
+        return [v for v in self.formula.predictors if self.fills(v) or transform_name(v) not in (None, "cut")]
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The formula's terms, and after each number whose gaps were kept, a term that marks them."""
+        if not self.learned or not (marked := self.learned.gap_terms):
+            return self.formula.terms
+        terms: list[Term] = []
+        for term in self.formula.terms:
+            terms += [term, *((marked[v].variable,) for v in term if v in marked)]
+        return tuple(sorted(dict.fromkeys(terms), key=len))
 
     @cached_property
     def numeric(self) -> dict[Variable, Expr]:
-        """The numeric predictors."""
-        return {v: as_number(v.expr) for v in self.formula.predictors if v not in self.keys}
+        """The numeric predictors. A spline or polynomial has its argument here, and its columns in `bases`."""
+        variables = dict.fromkeys(v for term in self.terms for v in term if v not in self.keys)
+        return {v: self.learned.value(v) if self.learned else as_number(v.expr) for v in variables}
+
+    @cached_property
+    def bases(self) -> dict[Variable, list[Expr]]:
+        learned, curved = self.learned, [v for v in self.numeric if transform_name(v) in ("ns", "poly")]
+        return {v: learned.basis(v, self.numeric[v]) for v in curved} if learned else {}
+
+    def _unless_kept(self, value: Expr) -> Expr:
+        """A predictor's value, or zero where it has a gap that the fit keeps."""
+        if self.options.missing != "keep":
+            return value
+        return where(fold("or", [is_missing(part) for part in inputs_in([value])]), 0, value)
 
     @cached_property
     def offset(self) -> Expr:
@@ -103,9 +146,12 @@ class Spec:
     def numbers(self) -> dict[str, Expr]:
         """Everything that must be finite, by its name in messages."""
         options, outcome = self.options, self.formula.outcome
-        named = {variable.label: expr for variable, expr in self.numeric.items()}
+        named = {v.label: self._unless_kept(as_number(v.expr)) for v in self.formula.predictors if v not in self.keys}
         named |= {variable.source: variable.expr for variable in self.formula.offsets}
-        named |= {v.label: as_number(v.expr) for v, key in self.keys.items() if key.kind == "number"}
+        for variable, key in self.keys.items():
+            if key.kind == "number":
+                value = self._unless_kept(as_number(variable.expr))
+                named[variable.label] = where(is_missing(value), NULL, 0) if key.bins else value  # bins take infinity
         if options.trials or self.outcome.kind == "number":
             named[outcome.label] = as_number(outcome.expr)
         weights = (options.weights, options.sampling_weights, options.trials)
@@ -134,13 +180,40 @@ class Spec:
     def cluster(self) -> Expr | None:
         return self._key(Variable.of_column(self.options.cluster)).expr if self.options.cluster else None
 
+    def gaps(self, variables: Iterable[Variable], as_scored: bool = False) -> dict[str, Expr]:
+        """Whatever leaves one of the variables without a value, by its name in messages.
+
+        In rows that are scored, a column of integers may have become one of doubles, with NaN for its gaps.
+        """
+        gaps, with_nan = {}, ("number", "integer") if as_scored else ("number",)
+        for variable in variables:
+            tolerant = tolerates_gaps(variable.expr)
+            names = map(self.schema.resolve, required_columns(variable.expr) if tolerant else variable.columns)
+            for name in names:
+                gaps[name] = is_missing(number(name)) if self.schema[name].kind in with_nan else is_null(column(name))
+            if tolerant and kind_of(variable.expr) == "text":
+                gaps[variable.label] = is_null(variable.expr)
+            elif tolerant:
+                gaps[variable.label] = fold("or", [is_missing(part) for part in inputs_in([variable.expr])])
+        return gaps
+
     @cached_property
     def missing(self) -> dict[str, Expr]:
         """For each column whose gaps drop a row, whether the row has one. A null group key is a group."""
-        options = self.options
+        options, formula = self.options, self.formula
         named = [name for name in (options.weights, options.sampling_weights, options.trials, options.cluster) if name]
-        names = dict.fromkeys(map(self.schema.resolve, (*self.formula.columns, *named)))
-        return {n: is_missing(number(n)) if self.schema[n].kind == "number" else is_null(column(n)) for n in names}
+        predictors = () if options.missing == "keep" else formula.predictors
+        return self.gaps((formula.outcome, *predictors, *formula.offsets, *map(Variable.of_column, named)))
+
+    @cached_property
+    def kept_gaps(self) -> dict[str, Expr]:
+        """For each predictor's column whose gaps do not drop a row, whether the row has one."""
+        kept = self.gaps(self.formula.predictors) if self.options.missing == "keep" else {}
+        return {name: gap for name, gap in kept.items() if name not in self.missing}
+
+    def keeping_would_help(self, name: str) -> bool:
+        """Whether missing="keep" would keep the rows that lack this column."""
+        return name not in replace(self, options=replace(self.options, missing="keep")).missing
 
     @cached_property
     def incomplete(self) -> Expr:
@@ -165,10 +238,6 @@ class Spec:
         return number(self.options.sampling_weights) if self.options.sampling_weights else ONE
 
 
-def as_number(expr: Expr) -> Expr:
-    return number(expr.value) if expr.op == "column" else expr
-
-
 class NotNumeric(LogitError):
     def __init__(self, name: str, schema: Schema, odd_values: str = "") -> None:
         self.column, self.schema = name, schema
@@ -178,7 +247,8 @@ class NotNumeric(LogitError):
             if odd_values
             else "Store it as numbers first."
             if found.kind == "text"
-            else f"Compute a number from it first, such as days since a start, or write C({name}) for a level each."
+            else f"Take a number from it, as year({name}) or days('2020-01-01', {name}) does; write C({name}) for "
+            f"a level each; or leave it out with - {name}."
         )
         holds = f" and holds {odd_values}" if odd_values else ""
         super().__init__(f"The column {name!r} is used as a number, but has the type {found.name}{holds}. {remedy}")

@@ -46,17 +46,11 @@ def _open_questions(design: Design, ranges: Ranges) -> tuple[list[Expr], list[Ex
     return [x for x in values if x not in ranges], within
 
 
-def _derived(design: Design) -> list[Expr]:
-    """The numeric variables that are computed from the engine's inputs, so that no pass has added them up."""
-    return [x for x in dict.fromkeys(design.spec.numeric.values()) if x not in design.inputs]
-
-
 def _wanted(design: Design, family: Family, ranges: Ranges, scores: Sequence[Expr]) -> list[Aggregate]:
     unmeasured, maybe_indicators = _open_questions(design, ranges)
     return [
         Total(is_right(family, scores)),
         Cross(1 + family.outcome, design.layout, magnitudes=True),
-        *map(Total, _derived(design)),
         *map(Range, unmeasured),
         *(Total(indicator(~(x.equals(0) | x.equals(1)))) for x in maybe_indicators),
     ]
@@ -93,14 +87,12 @@ def _closing(design: Design, ranges: Ranges, rows: Rows, sums: list[Array]) -> C
 
 
 def _summary(design: Design, ranges: Ranges, rows: Rows, answers: list[Array]) -> ColumnSummary:
-    (unmeasured, maybe_indicators), derived = _open_questions(design, ranges), _derived(design)
-    totals, answers = answers[: len(derived)], answers[len(derived) :]
+    unmeasured, maybe_indicators = _open_questions(design, ranges)
     ranges = ranges | {x: (ends[:, 0], -ends[:, 1]) for x, ends in zip(unmeasured, answers)}
     indicators = {x: others == 0 for x, others in zip(maybe_indicators, answers[len(unmeasured) :])}
     values, sums = list(design.spec.numeric.values()), rows.input_sums
     assert sums is not None
-    sums = np.column_stack([sums, *totals])
-    position = {expr: i for i, expr in enumerate((*rows.coding.inputs, *derived), 1)}
+    position = {expr: i for i, expr in enumerate(rows.coding.inputs, 1)}
     mean = sums[:, [position[x] for x in values]] / np.maximum(sums[:, :1], 1e-300)
     ends = np.reshape([ranges[x] for x in values], (len(values), 2, len(sums)))
     low, high = np.where(np.isfinite(ends), ends, 0).transpose(1, 2, 0)  # a group may have no rows

@@ -16,9 +16,9 @@ from logit_sql.estimation.closing import closing_pass
 from logit_sql.estimation.null_model import null_log_likelihood
 from logit_sql.estimation.record import Estimation, Penalised
 from logit_sql.estimation.tables import coefficient_table, fit_statistics
-from logit_sql.estimation.warnings import _FAILURES, _missing
+from logit_sql.estimation.warnings import warning_table
 from logit_sql.model.model import OK, Model, family_of, problem_of
-from logit_sql.model.schemas import grid_frame, group_frame, result_frame
+from logit_sql.model.schemas import grid_frame, group_frame
 from logit_sql.options import Options
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
@@ -29,15 +29,6 @@ def penalised_estimate(problem: Problem, rows: Rows, options: Options) -> Steps[
     if options.strength is None:
         raise LogitError("Give the penalty a strength.")
     return shrunken(problem, rows, options.lasso_share, options.strength, Stopping(options.tol, options.max_iter))
-
-
-def _warning_table(model: Model, estimation: Estimation) -> pl.DataFrame:
-    """A penalty is itself the remedy for separation, aliasing, collinearity and few events."""
-    status = estimation.status
-    failures = [(g, status[g], None, _FAILURES[status[g]]) for g in np.flatnonzero(~model.fitted)]
-    findings = sorted([*failures, *_missing(estimation.observations.census)], key=lambda finding: finding[0])
-    group, *texts = map(list, zip(*findings)) if findings else ([], [], [], [])
-    return result_frame("warnings", model.groups, np.array(group, int), dict(zip(("code", "term", "message"), texts)))
 
 
 def _path_table(model: Model, found: Shrunken) -> pl.DataFrame:
@@ -61,7 +52,7 @@ def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Esti
         model = replace(model, signature=sums.signature, summary=sums.summary, penalty_path=_path_table(model, found))
         estimation = Estimation(observations, problem, Penalised((found.logits, value)), null, status, None, none)
         model.tables["coefficients"] = coefficient_table(model, estimation)
-        model.tables["warnings"] = _warning_table(model, estimation)
+        model.tables["warnings"] = warning_table(model, estimation, rows)
         statistics = fit_statistics(model, estimation, sums.weight_predicted, value) | {
             "n_parameters": np.where(model.fitted, np.count_nonzero(found.theta, axis=1), np.nan),
             "iterations": found.iterations,

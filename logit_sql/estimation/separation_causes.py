@@ -104,11 +104,13 @@ def _causes(model: Model, group: int, evidence: dict[Term, Array]) -> list[Cause
 
 
 def _remedy(model: Model, causes: list[Cause]) -> str:
-    last_resort = ", or use firth=True." if model.options.kind.log_odds and not model.options.robust else "."
+    kind = model.options.kind
+    penalties = ["firth=True"] * (kind.log_odds and not model.options.robust) + ["penalty='ridge'"] * kind.penalisable
+    last_resort = f", or use {' or '.join(penalties)}." if penalties else "."
     if causes[0].complete:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"
     if any(variable in model.design.factors for cause in causes for variable in cause.term):
-        return f"Merge levels, drop the term or add data{last_resort}"
+        return f"Merge levels (min_level_rows pools rare ones), drop the term or add data{last_resort}"
     return f"Drop a term or add data{last_resort}"
 
 

@@ -40,7 +40,7 @@ def profiled(model: Model, solution: Solution, parameter: int, value: Array, gro
 
 
 def coefficient_table(model: Model, estimation: Estimation | None = None, rows: Rows | None = None) -> pl.DataFrame:
-    family, parameters = model.family, model.parameters
+    family = model.family
     std_error = (
         np.zeros(model.theta.shape)
         if model.covariance_factor is None
@@ -63,14 +63,12 @@ def coefficient_table(model: Model, estimation: Estimation | None = None, rows: 
     if estimation and not model.fitted.all():
         troubles, numbers = np.unique(estimation.status[~model.fitted], return_inverse=True)
         status[~model.fitted] = 3 + numbers[:, None]
-    names = family.parameter_names([column.name for column in model.design.columns], model.outcome.names)
-    labels = {
-        "term": names if len(names) > 1 else names[0].tolist(),
-        "variable": [p.variable for p in parameters],
-        "level": [p.column.level for p in parameters],
-        "outcome": [p.outcome for p in parameters],
+    labels: dict[str, object] = {
+        **model.labels,
         "status": pl.Series([OK, ALIASED, SEPARATED, *troubles]).gather(status[model.shown]),
     }
+    if family.ordered and not family.present.all():  # a group's thresholds are named after the classes that it has
+        labels["term"] = family.parameter_names(model.design.names, model.outcome.names)
     if estimation:
         columns |= {
             "n": estimation.class_counts.sum(axis=1, keepdims=True),

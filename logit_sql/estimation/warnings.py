@@ -13,6 +13,7 @@ from logit_sql.convert import EVENTS_PER_PARAMETER
 from logit_sql.design.census import Census
 from logit_sql.design.design import term_label
 from logit_sql.design.factors import spelled
+from logit_sql.design.levels import like_identifier, near_duplicates
 from logit_sql.errors import listing, plural
 from logit_sql.estimation.collinearity import inflation, is_high
 from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
@@ -30,22 +31,30 @@ _FAILURES = {
     "too_few_rows": "There are no more rows than parameters, so no model was fitted. Use fewer terms or larger groups.",
     "too_few_clusters": f"There are fewer than {FEWEST_CLUSTERS} clusters or rows of counts, too few for robust "
     "errors, so no estimates are given. Use larger groups.",
+    "too_few_for_folds": "There are too few rows, clusters or events to choose the strength by cross-validation, so "
+    "no model was fitted. Give strength.",
     "not_converged": "The fit did not converge, so no estimates are given. Look for extreme values or a huge offset, "
     "use fewer terms, or raise max_iter.",
 }
 
 
 def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFrame:
-    findings = [
-        *((int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)),
-        *_separation(model, rows),
-        *_aliasing(model, estimation),
-        *_missing(estimation.observations.census),
-        *_doubtful_errors(model, estimation),
-        *_few_events(model, estimation),
-        *_collinearity(model),
-        *_changed_levels(model),
+    findings: list[Finding] = [
+        (int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)
     ]
+    in_data = [*_missing(model, estimation.observations.census), *_tied_knots(model)]
+    if model.options.penalty:  # it is itself the remedy for separation, aliasing, collinearity and few events
+        findings += [*in_data, *_doubtful_levels(model, estimation)]
+    else:
+        findings += [
+            *_separation(model, rows),
+            *_aliasing(model, estimation),
+            *in_data,
+            *_doubtful_errors(model, estimation),
+            *_few_events(model, estimation),
+            *_collinearity(model),
+            *_changed_levels(model),
+        ]
     findings.sort(key=lambda finding: finding[0])
     group, code, term, message = map(list, zip(*findings)) if findings else ([], [], [], [])
     return result_frame(
@@ -91,12 +100,9 @@ def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
             cause = "is the same in every row" if partners else "is zero in every row"
         else:
             cause = f"is an exact combination of {listing([column.name for column in partners], 6)}"
-        yield (
-            g,
-            "aliased",
-            columns[j].name,
-            f"{columns[j].name} {cause}, so it was set aside. Drop it from the formula.",
-        )
+        # The term that marks a number's gaps is not in the formula, and the terms that it repeats do its work.
+        remedy = "" if columns[j].name.endswith("[(missing)]") else " Drop it from the formula."
+        yield g, "aliased", columns[j].name, f"{columns[j].name} {cause}, so it was set aside.{remedy}"
     for variable, has in model.design.present.items():
         if has.shape[1] == 1 and not any(column.term == (variable,) for column in columns):
             level = model.design.factors[variable].names[0]
@@ -104,10 +110,35 @@ def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
             yield from ((g, "aliased", variable.label, message) for g in range(len(has)))
 
 
-def _missing(census: Census) -> Iterator[Finding]:
+def _missing(model: Model, census: Census) -> Iterator[Finding]:
     for name, counts in census.missing.items():
+        remedy = " missing='keep' would keep them." if model.spec.keeping_would_help(name) else ""
         for g in np.flatnonzero(counts):
-            yield (g, "missing", name, f"{name} is missing in {plural(counts[g], 'row')}, which the fit leaves out.")
+            message = f"{name} is missing in {plural(counts[g], 'row')}, which the fit leaves out.{remedy}"
+            yield g, "missing", name, message
+
+
+def _tied_knots(model: Model) -> Iterator[Finding]:
+    learned = model.spec.learned
+    for variable, spline in learned.splines.items() if learned else ():
+        asked = learned.constants[variable].shape[1] - 1 if learned else 0
+        for g in np.flatnonzero(model.fitted & (spline.n_columns < asked)):
+            knots = ", ".join(f"{knot:.6g}" for knot in spline.knots[g] if np.isfinite(knot))
+            message = (
+                f"Some knots of {variable.label} fall on each other or on a boundary, so it has "
+                f"{plural(spline.n_columns[g], 'column')} in place of {asked}. With the boundaries, they are {knots}. "
+                "Place them yourself with knots=[...]."
+            )
+            yield g, "tied_knots", variable.label, message
+
+
+def _doubtful_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    """What an unpenalised fit would refuse. It concerns the rows of all groups, so the first one carries it."""
+    for variable, factor in model.design.factors.items():
+        if message := like_identifier(variable, factor.values, estimation.class_counts.sum()):
+            yield 0, "identifier", variable.label, f"{message} If it is one, leave it out with - {variable.source}."
+        if message := near_duplicates(variable, factor.key, factor.values):
+            yield 0, "similar_levels", variable.label, f"{message} The fit keeps them apart."
 
 
 def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
@@ -147,9 +178,10 @@ def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
 
 def _collinearity(model: Model) -> Iterator[Finding]:
     # A square or an interaction is bound to be correlated with its parts, and that does no harm.
-    uses = Counter(name for term in model.of_term for name in {c for v in term for c in v.columns})
+    written = set(model.spec.formula.terms)
+    uses = Counter(name for term in written for name in {c for v in term for c in v.columns})
     terms = list(model.of_term)
-    own = np.array([all(uses[name] == 1 for v in term for name in v.columns) for term in terms], bool)
+    own = np.array([term in written and all(uses[c] == 1 for v in term for c in v.columns) for term in terms], bool)
     if len(terms) < 2 or not own.any() or not model.family.intercept:
         return
     vif, df = inflation(model)

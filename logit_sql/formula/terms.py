@@ -32,8 +32,6 @@ class Variable:
     role: str  # categorical (inside C()), offset, or empty
     source: str = field(compare=False)  # as formula text
     transform: Transform | None = None  # `expr` is then its argument
-    # Where this is one of several columns that stand for a variable, as a spline's do: that variable.
-    whole: "Variable | None" = None
 
     @classmethod
     def of_column(cls, name: str) -> "Variable":

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from logit_sql.design.spec import as_number
+from logit_sql.design.learned import as_number
 from logit_sql.expr.nodes import (
     ONE,
     ZERO,

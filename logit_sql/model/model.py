@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -42,7 +42,7 @@ def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: 
         design.groups.code,
         class_weights,
         outcome.reference,
-        n_columns or len(design.columns),
+        n_columns or len(design.slots),
         spec.formula.intercept,
         spec.options.kind.link,
     )
@@ -115,7 +115,7 @@ class Model:
             types[name] = replace(types[name], spelling=replace(types[name].spelling, code_decimals=None))
         if self.options.decimal == ",":  # all that a model of format version 1 knows of its file
             types = {n: replace(t, spelling=replace(t.spelling, decimal_comma=True)) for n, t in types.items()}
-        known = [(factor.key, factor.levels) for factor in (self.outcome, *self.design.factors.values())]
+        known = [(factor.key, factor.values) for factor in (self.outcome, *self.design.factors.values())]
         for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
             for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
                 types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
@@ -143,14 +143,24 @@ class Model:
         return self.outcome.key.label if self.options.trials else self.outcome.names[1]
 
     @cached_property
-    def parameters(self) -> list[Parameter]:
-        family, classes = self.family, self.outcome.names
-        columns = [self.design.columns[j] for j in family.columns]
-        outcomes = [classes[k] for k in family.classes] if family.equation_per_class else [None] * len(columns)
-        parameters = [Parameter(c.name, term_label(c.term), outcome, c) for c, outcome in zip(columns, outcomes)]
+    def labels(self) -> dict[str, list[Any]]:
+        """The `term`, `variable`, `level` and `outcome` of each parameter."""
+        design, family, classes = self.design, self.family, self.outcome.names
+
+        def of_parameters(values: list[Any], at: Array = family.columns) -> list[Any]:
+            return np.array(values, object)[at].tolist()
+
+        terms, variables = of_parameters(design.names), list(map(term_label, design.terms))
+        variables = of_parameters(variables, design.term_numbers[family.columns])
         for j in np.flatnonzero(family.thresholds):
-            parameters[j] = Parameter(f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label, None, columns[j])
-        return parameters
+            terms[j], variables[j] = f"{classes[j]}|{classes[j + 1]}", self.outcome.key.label
+        outcomes = of_parameters(classes, family.classes) if family.equation_per_class else [None] * len(terms)
+        return {"term": terms, "variable": variables, "level": of_parameters(design.level_names), "outcome": outcomes}
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        columns = [self.design.columns[j] for j in self.family.columns]
+        return list(map(Parameter, self.labels["term"], self.labels["variable"], self.labels["outcome"], columns))
 
     @cached_property
     def shown(self) -> Array:
@@ -165,10 +175,10 @@ class Model:
     @cached_property
     def of_term(self) -> dict[Term, Array]:
         """The positions of each formula term's parameters."""
-        positions: dict[Term, list[int]] = {term: [] for term in self.design.terms}
-        for i, parameter in enumerate(self.parameters):
-            positions[parameter.column.term].append(i)
-        return {term: np.array(found, int) for term, found in positions.items() if term}
+        numbers = self.design.term_numbers[self.family.columns]
+        order = np.argsort(numbers, kind="stable")
+        positions = np.split(order, np.searchsorted(numbers[order], np.arange(1, len(self.design.terms))))
+        return {term: found for term, found in zip(self.design.terms, positions) if term}
 
     def spread(self, theta: Array) -> list[Array]:
         """The layout's coefficients in each of the family's scoring predictors."""

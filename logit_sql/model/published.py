@@ -12,6 +12,7 @@ from logit_sql.design.factors import Factor, Groups, spelled, to_number
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.schema import ColumnType, Schema
+from logit_sql.formula.inputs import kinds_used
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Formula, Variable
 from logit_sql.model.model import Model
@@ -44,7 +45,8 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
     if formula.has_dot or not isinstance(coefficients, Mapping):
         raise LogitError("from_coefficients takes a formula without a dot, and {term: value}.")
     levels = _named_levels(formula, [str(name) for name in coefficients])
-    types = dict.fromkeys(formula.mentions, ColumnType("number", "number"))
+    kinds = kinds_used(variable.expr for variable in (*formula.predictors, *formula.offsets))
+    types = {name: ColumnType(kinds.get(name, "number"), kinds.get(name, "number")) for name in formula.mentions}
     for variable in (formula.outcome, *levels):
         are_codes = variable.role == "categorical" and all(map(_is_plain_number, levels.get(variable, "?")))
         # Beside 10 and 11, only the reference 01 shows that the codes are text.
@@ -53,6 +55,11 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
         if not are_codes and variable.expr.op in ("column", "lower", "trim"):
             types[variable.columns[0]] = ColumnType("text", "text")
     spec = Spec.bind(text, options, Schema(types))
+    if spec.learning:
+        raise LogitError(
+            f"{spec.learning[0].label} is learned from the rows of a fit, which from_coefficients lacks. "
+            "Write its columns out inside I(), or its bins with cut()."
+        )
     factors: dict[Variable, Factor] = {}
     for variable, key in spec.keys.items():
         reference, named = spec.reference(variable), levels.get(variable, [])
@@ -62,7 +69,8 @@ def published_model(text: str, coefficients: Mapping[str, float], options: Optio
                 "so that it can be told from an unknown level."
             )
         spellings = dict.fromkeys(named if reference is None else [spelled(reference), *named])
-        values: list[Any] = [v if key.kind == "text" else to_number(v) for v in spellings]
+        by_name = {name: float(i) for i, name in enumerate(key.bins)} | {"false": 0.0, "true": 1.0}
+        values: list[Any] = [v if key.kind == "text" else by_name.get(v, to_number(v)) for v in spellings]
         if None in values:
             raise LogitError(f"The levels of {variable.label!r} are numbers, but its reference is {reference!r}.")
         factors[variable] = Factor(key, tuple(values))

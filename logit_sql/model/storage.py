@@ -6,19 +6,22 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from logit_sql import limits
 from logit_sql.design.design import Design
-from logit_sql.design.factors import Factor, Groups, spelled
+from logit_sql.design.factors import OTHER, Factor, Groups, spelled
+from logit_sql.design.learned import Filling, Learned, inputs_of_variable
 from logit_sql.design.spec import Spec
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array
 from logit_sql.expr.schema import ColumnType, Schema, Spelling
+from logit_sql.formula.terms import Variable
 from logit_sql.model.migrations import VERSION, migrated
 from logit_sql.model.model import ColumnSummary, Model, family_of
 from logit_sql.model.packing import packed_array, packed_table, unpacked_array, unpacked_table
@@ -91,12 +94,23 @@ def _stored_table(model: Model, frame: pl.DataFrame) -> dict[str, Any]:
     return packed_table(frame[:, n_keys:].with_columns(group=group))
 
 
+def _stored_learning(learned: Learned, variable: Variable) -> dict[str, Any]:
+    filling = learned.fillings.get(variable)
+    return {
+        "variable": variable.source,
+        "constants": packed_array(learned.constants.get(variable)),
+        "filling": filling and {name: packed_array(part) for name, part in filling._asdict().items()},
+    }
+
+
 def _body(model: Model) -> dict[str, Any]:
     spec, design = model.spec, model.design
     factors = [
         {
             "variable": variable.source,
-            "levels": factor.levels,
+            "levels": factor.values,
+            "other": factor.other is not None,
+            "missing": factor.missing is not None,
             "reference": factor.reference,
             "group_references": factor.group_references or None,
             "present": packed_array(design.present[variable]),
@@ -123,7 +137,8 @@ def _body(model: Model) -> dict[str, Any]:
         "groups": model.groups.values,
         "factors": factors,
         "outcome": {"levels": model.outcome.levels, "reference": model.outcome.reference},
-        "parameters": [parameter.name for parameter in model.parameters],
+        "learned": [_stored_learning(spec.learned, variable) for variable in spec.learning] if spec.learned else [],
+        "parameters": model.labels["term"] if model.theta.shape[1] <= limits.PARAMETERS else None,  # for readers
         "separating_directions": [packed_array(direction) for direction in model.separating_directions],
         "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
         "tables": {name: _stored_table(model, model.tables[name]) for name in STORED_TABLES},
@@ -195,9 +210,10 @@ def _from_document(document: Any, origin: str) -> Model:
 
 
 def _factor(key: Any, stored: Mapping[str, Any]) -> Factor:
-    factor = Factor(key, tuple(stored["levels"]), int(stored["reference"]), tuple(stored.get("group_references") or ()))
+    levels = (*stored["levels"], *[OTHER] * bool(stored.get("other")), *[None] * bool(stored.get("missing")))
+    factor = Factor(key, levels, int(stored["reference"]), tuple(stored.get("group_references") or ()))
     wanted = str if key.kind == "text" else (int, float)
-    if not all(isinstance(level, wanted) for level in factor.levels) or len(set(factor.names)) < len(factor.levels):
+    if not all(isinstance(level, wanted) for level in stored["levels"]) or len(set(factor.names)) < len(factor.levels):
         raise ValueError(f"the levels of {key.label!r} are not distinct {key.kind} values")
     if not all(0 <= i < len(factor.levels) for i in (factor.reference, *factor.group_references)):
         raise ValueError(f"the reference level of {key.label!r} is not among its levels")
@@ -222,11 +238,15 @@ def _restored(body: Mapping[str, Any]) -> Model:
     for key, values in zip(groups.keys, zip(*groups.values)):
         if any(value is not None and isinstance(value, str) != (key.kind == "text") for value in values):
             raise ValueError(f"the groups of {key.label!r} are not {key.kind} values")
+    if spec.learning:
+        spec = replace(spec, learned=_restored_learning(body["learned"], spec, groups))
     stored = {entry["variable"]: entry for entry in body["factors"]}
     factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
     present = {
         v: unpacked_array(stored[v.source]["present"], bool, n_groups, len(f.levels)) for v, f in factors.items()
     }
+    keeps_gaps = spec.options.missing == "keep"
+    factors = {v: replace(f, keeps_gaps=keeps_gaps).in_groups(groups.code, present[v]) for v, f in factors.items()}
     design, outcome = Design(spec, factors, groups, present), _factor(spec.outcome, body["outcome"])
     if len(outcome.levels) < 2 or (spec.options.kind.binary and len(outcome.levels) > 2):
         raise ValueError("its outcome has the wrong number of classes")
@@ -247,12 +267,25 @@ def _restored(body: Mapping[str, Any]) -> Model:
         unpacked_array(body["aliased"], bool, *shape),
         unpacked_array(body["separated"], bool, *shape),
         optional("information_root", *shape, shape[1]),
-        optional("row_signature", n_groups, len(design.columns)),
+        optional("row_signature", n_groups, len(design.slots)),
         {name: _restored_table(name, body["tables"][name], groups) for name in STORED_TABLES},
         optional("n_clusters", n_groups),
         body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
         _restored_table("penalty_path", body["penalty_path"], groups) if body.get("penalty_path") else None,
     )
+
+
+def _restored_learning(entries: list[Mapping[str, Any]], spec: Spec, groups: Groups) -> Learned:
+    stored, constants, fillings = {entry["variable"]: entry for entry in entries}, {}, {}
+    for variable in spec.learning:
+        entry, shape = stored[variable.source], (len(groups), len(inputs_of_variable(variable)))
+        if variable.transform:
+            constants[variable] = unpacked_array(entry["constants"], float, len(groups), -1)
+        if spec.fills(variable):
+            mean = unpacked_array(entry["filling"]["mean"], float, len(groups))
+            by_input = (unpacked_array(entry["filling"][name], float, *shape) for name in ("input_means", "input_gaps"))
+            fillings[variable] = Filling(mean, *by_input)
+    return Learned(groups.code, constants, fillings)
 
 
 def _restored_summary(stored: Mapping[str, Any], n_groups: int, n_variables: int) -> ColumnSummary:

@@ -1,5 +1,6 @@
 """Why a row scores null."""
 
+import re
 from collections.abc import Iterator
 
 from logit_sql.design.table import Grouping, Table
@@ -8,14 +9,10 @@ from logit_sql.expr.nodes import (
     NULL,
     ONE,
     Expr,
-    column,
-    columns_in,
     fold,
     integer,
     is_finite,
-    is_missing,
     is_null,
-    number,
     pick,
     pick_by_group,
     where,
@@ -23,6 +20,11 @@ from logit_sql.expr.nodes import (
 from logit_sql.model.model import Model
 
 _MOST_CAUSES_SHOWN = 5
+_REMEDIES = {
+    r"is missing \(": "A fit with missing='keep' scores rows whose predictors have gaps.",
+    "has a level|never was": "A fit with min_level_rows or a penalty scores levels that it did not see.",
+    "separation predicts": "separated='limit' scores perfectly predicted rows as 0 or 1.",
+}
 
 
 def _causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
@@ -30,18 +32,21 @@ def _causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
     spec, design, group = model.spec, model.design, model.groups.code
     numbers = {variable.label: value for variable, value in spec.numeric.items()}
     numbers |= {variable.source: variable.expr for variable in spec.formula.offsets}
-    for name in columns_in([*numbers.values(), *(factor.key.expr for factor in design.factors.values())]):
-        is_number = spec.schema.kind(name) in ("number", "integer")
-        yield f"{name!r} is missing", is_missing(number(name)) if is_number else is_null(column(name))
+    dropping = () if spec.options.missing == "keep" else spec.formula.predictors
+    for name, gap in spec.gaps([*dropping, *spec.formula.offsets], as_scored=True).items():
+        yield f"{name!r} is missing", gap
     for name, value in numbers.items():
         yield f"{name!r} is infinite or undefined", ~is_finite(value)
     for variable, factor in design.factors.items():
+        if factor.keeps_gaps:
+            new_gap = is_null(factor.code) & is_null(factor.key.expr)
+            yield f"{variable.label!r} is missing, as it never was in the fit", new_gap
         yield f"{variable.label!r} has a level that the fit did not see", is_null(factor.code)
     if group is not None:
         keys = " and ".join(repr(key.label) for key in model.groups.keys)
         yield f"{keys} has a group that the fit did not see", is_null(group)
         for variable, has in design.present.items():
-            if not has.all():
+            if not has.all() and not spec.options.penalty:
                 lacks = pick_by_group(group, design.factors[variable].code, has) < 0.5
                 yield f"{variable.label!r} has a level that the row's group lacks", lacks
     if not model.fitted.all():
@@ -70,5 +75,5 @@ def unscored_message(counts: dict[str | None, int]) -> str | None:
         return None
     total, more = sum(counts.values()), len(causes) - _MOST_CAUSES_SHOWN
     listed = "; ".join(causes[:_MOST_CAUSES_SHOWN]) + (f"; and {plural(more, 'other cause')}" if more > 0 else "")
-    advice = " separated='limit' scores perfectly predicted rows as 0 or 1." if "separation predicts" in listed else ""
+    advice = "".join(f" {remedy}" for pattern, remedy in _REMEDIES.items() if re.search(pattern, listed))
     return f"{total - counts.get(None, 0):,} of {plural(total, 'row')} could not be scored: {listed}.{advice}"
