@@ -38,7 +38,7 @@ def required_columns(expr: Expr) -> set[str]:
     required: dict[Expr, set[str]] = {}
     for node in walk([expr]):
         parts = [required[arg] for arg in node.args]
-        if node.op in ("filled", "filled_text", "and", "or"):
+        if node.op in ("filled", "filled_text", "coalesce", "and", "or"):
             required[node] = set.intersection(*parts)
         elif node.op in ("is_null", "is_missing"):
             required[node] = set()
@@ -67,7 +67,7 @@ def _down_to_inputs(exprs: Iterable[Expr]) -> list[Expr]:
 
 
 def inputs_in(exprs: Iterable[Expr]) -> list[Expr]:
-    """From left to right. None is null in a row where the expressions have values."""
+    """Each once. None is null in a row where the expressions have values."""
     return list(filter(_is_input, _down_to_inputs(exprs)))
 
 

@@ -22,8 +22,10 @@ _OVERRIDES = {
     "trim": "btrim({0}, ' \\t\\n\\r\\u00a0')",
     "lower": "replace(replace(lower({0}), 'i\\u0307', 'i'), '\\u03c2', '\\u03c3')",
     # Only a zoned timestamp is an instant; casting between the two kinds would apply the session's zone.
+    # So would timestampdiff, which moves a time that the zone skips in spring.
     "epoch": "(CASE WHEN typeof({0}) = 'timestamp' THEN unix_micros(CAST({0} AS TIMESTAMP)) "
-    "ELSE timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ)) END)",
+    "ELSE CAST(CAST(CAST({0} AS TIMESTAMP_NTZ) - TIMESTAMP_NTZ '1970-01-01' AS DECIMAL(20, 6)) * 1000000 AS BIGINT) "
+    "END)",
     "uniform": "(CAST(shiftrightunsigned(xxhash64({0}), 11) AS DOUBLE) / 9007199254740992e0)",
 }
 
