@@ -10,6 +10,7 @@ from logit_sql.expr.levels import PADDING
 from logit_sql.expr.schema import UNREAD
 from logit_sql.expr.to_polars import named
 from logit_sql.io.needs import Needs, matching
+from logit_sql.io.spool import Spool
 
 # Each spelling's pattern, and its format once every separator is a hyphen.
 _SPELLINGS = {
@@ -34,38 +35,64 @@ def with_dates(table: PolarsTable, needs: Needs) -> PolarsTable:
     """Text becomes dates or timestamps where the formula needs those, or the fit had them."""
     names = list(table.schema.types)
     required, possible = matching(needs.dates, names), matching(needs.ordered, names)
+    readers = []
     for name in (name for name in needs.used(names) if table.schema[name].kind == "text"):
         fitted = (needs.as_fitted(name) or UNREAD).kind
         if fitted in ("date", "timestamp") or name in required or (name in possible and _starts_with_date(table, name)):
-            lazy = table.lazy.with_columns(_moments(table.lazy, name, fitted).alias(name))
-            table = replace(table, lazy=lazy).describing({name: column_type(lazy.collect_schema()[name])})
-    return table
+            readers.append(_DateReader(table.lazy, name, fitted))
+    if not readers:
+        return table
+
+    def converted(batch: pl.DataFrame) -> pl.DataFrame:
+        return batch.with_columns(reader.read(batch[reader.name]) for reader in readers)
+
+    # The rows are kept as they are read, so that no pass parses them again.
+    empty = converted(table.lazy.clear().collect())
+    lazy = Spool.of(map(converted, table.lazy.collect_batches()), empty).lazy()
+    return replace(table, lazy=lazy).describing({r.name: column_type(empty.schema[r.name]) for r in readers})
 
 
 def _starts_with_date(table: PolarsTable, name: str) -> bool:
     first = table.lazy.select(named(name).drop_nulls()).head(1).collect().to_series()
-    return bool(first.str.contains(_MOMENT).any())
+    return _parts(first)["day"].is_not_null().any()
 
 
-def _moments(rows: pl.LazyFrame, name: str, fitted: str) -> pl.Expr:
-    cells = named(name).str.strip_chars(PADDING)
-    parts = cells.str.extract_groups(_MOMENT)
-    day, minute, second, zone = (parts.struct.field(part) for part in ("day", "minute", "second", "zone"))
-    # There are few distinct days, so each is read once, and the rows look them up.
-    summary = rows.select(day=day, has_time=minute.is_not_null(), has_zone=zone.is_not_null()).unique()
-    found = summary.collect(engine="streaming")
-    days = found["day"].drop_nulls().unique().sort()
-    iso = day.replace_strict(days, _dates(days, name).cast(pl.String), default=None, return_dtype=pl.String)
-    offset = zone.fill_null("Z").str.replace("Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0")
-    whole = pl.concat_str(iso, pl.lit(" "), minute.fill_null("00:00").str.zfill(5), second.fill_null(":00"), offset)
-    moments = whole.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", time_zone="UTC", strict=False)
-    odd = rows.filter(moments.is_null() & (cells != "")).select(cells).head(1).collect(engine="streaming")
-    if odd.height:
-        use = "is used as a date" if fitted == UNREAD.kind else f"held {fitted} values when the model was fitted"
-        raise LogitError(f"The column {name!r} {use}, but {odd.item()[:60]!r} is not one in ISO form. {_REMEDY}")
-    if found["has_zone"].any():
-        return moments
-    return moments.dt.replace_time_zone(None) if found["has_time"].any() or fitted == "timestamp" else moments.dt.date()
+def _parts(cells: pl.Series) -> pl.DataFrame:
+    """Each distinct cell, with its day, minute, second and zone."""
+    cell = pl.col("cell").str.strip_chars(PADDING)
+    distinct = cells.cast(pl.String).unique(maintain_order=True).to_frame("cell").filter(cell != "")
+    return distinct.with_columns(cell.str.extract_groups(_MOMENT).struct.unnest())
+
+
+class _DateReader:
+    """Every row has a say in the order of day and month, and in whether the column holds times."""
+
+    def __init__(self, rows: pl.LazyFrame, name: str, fitted: str) -> None:
+        self.name, self._fitted = name, fitted
+        days: set[str] = set()
+        self._has_time, self._has_zone = fitted == "timestamp", False
+        for batch in rows.select(named(name)).collect_batches():
+            parts = _parts(batch.to_series())
+            days.update(parts["day"].drop_nulls().unique())
+            self._has_time |= parts["minute"].is_not_null().any()
+            self._has_zone |= parts["zone"].is_not_null().any()
+        self._days = pl.Series(sorted(days), dtype=pl.String)
+        self._iso_days = _dates(self._days, name).cast(pl.String)
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        parts = _parts(cells)
+        day = pl.col("day").replace_strict(self._days, self._iso_days, default=None, return_dtype=pl.String)
+        minute, second = pl.col("minute").fill_null("00:00").str.zfill(5), pl.col("second").fill_null(":00")
+        offset = pl.col("zone").fill_null("Z").str.replace("Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0")
+        whole = parts.select(pl.concat_str(day, pl.lit(" "), minute, second, offset)).to_series()
+        moments = whole.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", time_zone="UTC", strict=False)
+        if len(odd := parts["cell"].filter(moments.is_null())):
+            was_fitted = self._fitted != UNREAD.kind
+            use = f"held {self._fitted} values when the model was fitted" if was_fitted else "is used as a date"
+            raise LogitError(f"The column {self.name!r} {use}, but {odd[0][:60]!r} is not one in ISO form. {_REMEDY}")
+        if not self._has_zone:
+            moments = moments.dt.replace_time_zone(None) if self._has_time else moments.dt.date()
+        return cells.cast(pl.String).replace_strict(parts["cell"], moments, default=None, return_dtype=moments.dtype)
 
 
 def _dates(days: pl.Series, name: str) -> pl.Series:
