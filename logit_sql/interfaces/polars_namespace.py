@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 import polars as pl
 
@@ -116,12 +116,14 @@ class LogitNamespace(Generic[Frame]):
         outcome: bool = False,
         reference: Mapping[str, Value] | None = None,
         subset: str | pl.Expr | None = None,
+        missing: Literal["drop", "keep"] = "drop",
+        min_level_rows: int | None = None,
     ) -> pl.LazyFrame:
         """The dummy-coded predictors of the rows of this frame that a fit would use.
 
         Parameters
         ----------
-        formula, outcome, reference, subset
+        formula, outcome, reference, subset, missing, min_level_rows
             As in `logit_sql.design_matrix`.
 
         Returns
@@ -135,4 +137,12 @@ class LogitNamespace(Generic[Frame]):
         >>> students.logit.design_matrix("result ~ gender", outcome=True).collect().columns
         ['result', '(Intercept)', 'gender[Male]']
         """
-        return design_matrix(self._frame, formula, outcome=outcome, reference=reference, subset=subset)
+        return design_matrix(
+            self._frame,
+            formula,
+            outcome=outcome,
+            reference=reference,
+            subset=subset,
+            missing=missing,
+            min_level_rows=min_level_rows,
+        )

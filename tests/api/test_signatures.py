@@ -38,8 +38,11 @@ DECLARED = {
     "fit": (OPTIONS, "data formula con"),
     "logit.fit": (OPTIONS, "formula"),
     "from_coefficients": (only("model", "event", "reference"), "formula coefficients"),
-    "design_matrix": (only("reference", "subset") | FILE_OPTIONS, "data formula con outcome"),
-    "logit.design_matrix": (only("reference", "subset"), "formula outcome"),
+    "design_matrix": (
+        only("reference", "subset", "missing", "min_level_rows") | FILE_OPTIONS,
+        "data formula con outcome",
+    ),
+    "logit.design_matrix": (only("reference", "subset", "missing", "min_level_rows"), "formula outcome"),
     "Fit.predict": (PREDICT_ARGUMENTS | FILE_OPTIONS, "data con"),
     "logit.predict": (PREDICT_ARGUMENTS, "fit"),
     "Fit.expr": (PREDICT_ARGUMENTS, ""),

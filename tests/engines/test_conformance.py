@@ -80,6 +80,17 @@ FITS = {
     "trials": ("y ~ epoch + z", {"trials": "trials", "group_by": ["code"]}),
     "separated": ("split ~ x + kind + I(2 * x)", {}),
     "firth": ("split ~ kind", {"firth": True, "ci": "wald"}),
+    "learned": ("y ~ ns(z, 3) * flag + poly(x, 2) + qcut(log(survey), 3) + cut(count, [1])", {"weights": "trials"}),
+    "kept and pooled": (
+        "y ~ ns(z, 2) + scale(x) + region + C(household)",
+        {"missing": "keep", "min_level_rows": 5, "group_by": ["flag"]},
+    ),
+    "cross-validated ridge": ("y ~ x + ns(z, 2) + region + many", {"penalty": "ridge", "missing": "keep"}),
+    "lasso": ("choice ~ x + epoch + kind", {"model": "multinomial", "penalty": "lasso", "strength": 0.01}),
+    "elastic net": (
+        "y ~ z + many + offset(x)",
+        {"penalty": "elastic_net", "strength": 0.01, "trials": "trials", "group_by": ["flag"]},
+    ),
 }
 
 
@@ -89,7 +100,8 @@ def test_fit_and_score(engine, rows, case):
     fit, expected = engine.fit(formula, **options), logit_sql.fit(rows, formula, **options)
     assert_same_fit(fit, expected)
     assert_same(fit.warnings, expected.warnings)
-    requests = [{}, {"kind": "class"}] + [{"interval": True}, {"kind": "residuals"}] * fit.model.options.kind.binary
+    has_intervals = fit.model.options.kind.binary and "penalty" not in options
+    requests = [{}, {"kind": "class"}] + [{"interval": True}, {"kind": "residuals"}] * has_intervals
     for arguments in requests:
         scored, wanted = (
             t.sort("x")[:, rows.width :]
