@@ -3,10 +3,13 @@
 import math
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
-from helpers import AWKWARD_TEXT, put_duckdb, put_postgres
+from helpers import AWKWARD_TEXT, column, generated, put_duckdb, put_postgres
+from numpy.testing import assert_allclose
 
+import logit_sql
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
 from logit_sql.expr.to_polars import to_one_polars, to_polars
@@ -140,3 +143,60 @@ def test_the_ends_of_the_calendar(con):
         (N,),
     ]
     assert rows.pl().select(to_polars([EXPRS["year(t)"]])).to_series().to_list() == [9999, N, N]
+
+
+FORMULA = (
+    "I(y = 1) ~ coalesce(x, 0) + I(x is null) + I((z > 5) * z) + I(region = 'west' or flag) + coalesce(kind, 'none')"
+    " + C(weekday(d)) + days('2024-01-01', d) + I(d > '2024-03-01'):z"
+)
+
+
+@pytest.fixture(scope="module")
+def raw():
+    row = pl.int_range(pl.len())
+    return generated()["y", "x", "z", "kind", "region", "flag"].with_columns(
+        id=row,
+        x=pl.when(row % 9 == 0).then(math.nan).when(row % 9 > 1).then("x"),
+        kind=pl.when(row % 5 > 0).then("kind"),
+        d=pl.when(row > 2).then(pl.date(2024, 1, 1) + pl.duration(days=row * 7 % 121)),
+    )
+
+
+@pytest.fixture(scope="module")
+def by_hand(raw):
+    x, z, d = pl.col("x").fill_nan(None), pl.col("z"), pl.col("d")
+    rows = raw.with_columns(
+        pl.col("kind").fill_null("none"),
+        x=x.fill_null(0),
+        gap=x.is_null(),
+        hinge=(z > 5) * z,
+        either=(pl.col("region") == "west") | pl.col("flag"),
+        weekday=d.dt.weekday(),
+        days=(d - date(2024, 1, 1)).dt.total_days(),
+        late=d > date(2024, 3, 1),
+    )
+    fit = logit_sql.fit(rows, "y ~ x + gap + hinge + either + kind + C(weekday) + days + late:z")
+    return column(fit.coefficients, "estimate"), fit.predict(rows)["probability"].to_numpy()
+
+
+@pytest.mark.parametrize("engine", ["polars", "csv", "duckdb", "pushdown", "postgres", "spark"])
+def test_a_fit_equals_that_of_columns_made_by_hand(request, tmp_path, raw, by_hand, engine):
+    source, where, options = raw, {}, {"pushdown": True} if engine == "pushdown" else {}
+    if engine == "csv":
+        raw.write_csv(source := tmp_path / "raw.csv", date_format="%d.%m.%Y")
+    elif engine == "spark":
+        source = request.getfixturevalue("spark").createDataFrame(raw.to_arrow())
+    elif engine != "polars":
+        source, where = "raw", {"con": request.getfixturevalue("postgres" if engine == "postgres" else "con")}
+        (put_postgres if engine == "postgres" else put_duckdb)(where["con"], source, raw)
+    fit = logit_sql.fit(source, FORMULA, **where, **options)
+    assert_allclose(column(fit.coefficients, "estimate"), by_hand[0], rtol=1e-7)
+    saved = logit_sql.from_json(fit.to_json())
+    if where:
+        sql = saved.to_sql(dialect="postgres" if engine == "postgres" else "duckdb")
+        scores = [score for (score,) in where["con"].execute(f"SELECT {sql} FROM raw ORDER BY id").fetchall()]
+    elif engine == "spark":
+        scores = [row[0] for row in source.orderBy("id").selectExpr(saved.to_sql(dialect="spark")).collect()]
+    else:
+        scores = pl.DataFrame(saved.predict(source).lazy().collect())["probability"].to_list()
+    assert_allclose(np.array(scores, float), by_hand[1], rtol=1e-7)
