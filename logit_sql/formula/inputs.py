@@ -33,6 +33,12 @@ def kinds_used(exprs: Iterable[Expr]) -> dict[str, str]:
     return {node.args[0].value: _READ_AS[node.op] for node in walk(exprs) if node.op in _READ_AS}
 
 
+def texts_compared(exprs: Iterable[Expr], name: str) -> list[str]:
+    """The quoted texts that a column is matched with. Like levels, they must be spelled the same in scoring."""
+    tests = [node for node in walk(exprs) if node.op == "has_code" and name in columns_in([node])]
+    return list(dict.fromkeys(text for test in tests for text in test.args[1].value))
+
+
 def required_columns(expr: Expr) -> set[str]:
     """The columns in which a gap always leaves the expression without a value."""
     required: dict[Expr, set[str]] = {}

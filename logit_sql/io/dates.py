@@ -111,6 +111,9 @@ def _dates(days: pl.Series, name: str) -> pl.Series:
             f"{only_month_first[0]!r}. {_REMEDY}"
         )
     if not len(only_day_first) + len(only_month_first) and len(doubtful := days.filter(day_first != month_first)):
-        raise LogitError(f"In the column {name!r}, {doubtful[0]!r} could have the day or the month first. {_REMEDY}")
+        raise LogitError(
+            f"The column {name!r} holds dates, but {doubtful[0]!r} is not one in ISO form, and could have the day or "
+            f"the month first. {_REMEDY}"
+        )
     readings = [read(*spelling) for spelling in _SPELLINGS.items()]
     return pl.select(pl.coalesce(*readings, day_first if len(only_day_first) else month_first)).to_series()

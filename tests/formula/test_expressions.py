@@ -16,7 +16,15 @@ from logit_sql.expr.operations import OPERATIONS
 from logit_sql.expr.rewrite import substitute
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.expr.to_sql import to_sql
-from logit_sql.formula.inputs import filled, input_name, inputs_in, kind_of, required_columns, tolerates_gaps
+from logit_sql.formula.inputs import (
+    filled,
+    input_name,
+    inputs_in,
+    kind_of,
+    required_columns,
+    texts_compared,
+    tolerates_gaps,
+)
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Transform
 
@@ -141,6 +149,11 @@ def test_inputs(term, kind, inputs, required):
     assert (kind_of(found.expr), list(map(input_name, inputs_in([found.expr])))) == (kind, inputs)
     assert required_columns(found.expr) == set(required.split())
     assert tolerates_gaps(found.expr) == (set(required.split()) != set(found.columns))
+
+
+def test_the_texts_that_a_column_is_matched_with():
+    expr = variable("I(kind in ('042', 'a') or 'b' != kind or grade = 'low')").expr
+    assert texts_compared([expr], "kind") == ["042", "a", "b"]
 
 
 def test_a_step_has_no_slope_and_an_input_is_opaque():

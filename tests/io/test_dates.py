@@ -52,7 +52,7 @@ def test_times_and_zones(cells):
 @pytest.mark.parametrize(
     ("written", "words"),
     [
-        (["01/02/2024", "03/03/2024"], "'01/02/2024' could have the day or the month first"),
+        (["01/02/2024", "03/03/2024"], "'01/02/2024' .* could have the day or the month first"),
         (["13/02/2024", "02/13/2024"], "day first in '13/02/2024', but the month first in '02/13/2024'"),
         (["2024-01-31", "2024-02-30"], "used as a date, but '2024-02-30' is not"),
         (["31/01/24", "01/02/24"], "'31/01/24' is not"),
