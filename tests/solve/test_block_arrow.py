@@ -121,7 +121,7 @@ def test_the_minimiser_meets_the_conditions_for_an_optimum(name, n_predictors, n
     free[:, :, 5] = False
     penalty = PenaltyWeights(l1 * penalised, l2 * penalised, free)
     b, gradient = np.zeros(free.shape), case.gradient
-    for _ in range(2 if holding == "direct" else 6):  # an iterative solve leaves the last digits to the next step
+    for _ in range(3 if holding == "direct" else 6):  # a step that gains much leaves the last digits to the next step
         b = case.rows.run(curvature.minimiser(b, gradient, penalty, np.ones(n_groups, bool)))
         gradient = case.gradient - (case.hessian @ b.reshape(n_groups, -1, 1)).reshape(b.shape)
     downhill = gradient - penalty.l2 * b

@@ -69,6 +69,13 @@ def test_the_arrow_gives_the_dense_fit(name, penalty, strength, held, monkeypatc
     )
 
 
+def test_a_weak_lasso_moves_whole_factors_against_the_intercept_in_few_passes(by_passes, monkeypatch):
+    data, options = shops(3_000, 80), {"formula": "y ~ x + shop + postcode", "penalty": "lasso", "strength": 1e-6}
+    arrow, dense = (fit_with(large, monkeypatch, data, **options) for large in (True, False))
+    assert_same(arrow.coefficients, dense.coefficients, 1e-5)
+    assert row(arrow.statistics)["passes"] < 250
+
+
 @pytest.mark.parametrize("penalty", ["ridge", "lasso"])
 def test_levels_past_any_dense_hessian_reach_the_optimum_in_little_memory(penalty, executing):
     executing(kernel="numpy")
