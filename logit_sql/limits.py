@@ -9,6 +9,7 @@ BINS = 1_000
 PARAMETERS = 5_000
 LEVELS = 5_000
 PENALISED_LEVELS = 1_000_000
+SQL_LEVELS = 100_000  # of a factor, within the expression that to_sql writes
 CLASSES = 50
 GROUPS = 1_000_000
 COEFFICIENTS = 2_000_000  # groups times columns

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from logit_sql.estimation import collinearity
+from logit_sql.model.level_effects import level_effects
 from logit_sql.options import Argument
 from logit_sql.postestimation import assumptions, brant, effects, nested, odds, performance, publication, validation
 from logit_sql.report import interpretation
@@ -53,6 +54,7 @@ CHECKS = {
     ),
     "cross_validation": Check(validation.cross_validation, {"folds": Argument("count", "the number of folds")}),
     "penalty_path": Check(validation.penalty_path, {}, True),
+    "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True),
     "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
     "correlations": Check(assumptions.correlations, {}, True),
     "outliers": Check(assumptions.outliers, {}, True),

@@ -28,6 +28,7 @@ SCHEMAS = {
             passes:count status:text n_clusters:count wald_statistic wald_df:count wald_p_value
             penalty:text strength""",
         "warnings": "code:text term:text message:text",
+        "level_effects": "variable:text level:text estimate outcome:text",
         "penalty_path": "strength n_nonzero:count log_loss log_loss_std_error chosen:flag",
         "term_tests": "variable:text statistic df:count p_value test:text",
         "omnibus_tests": "test:text statistic df:count p_value",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from logit_sql import limits
 from logit_sql.design.factors import to_number
 from logit_sql.design.spec import NotNumeric
 from logit_sql.errors import LogitError, listing
@@ -26,6 +27,7 @@ from logit_sql.expr.to_sql import to_one_sql
 from logit_sql.families.base import FAR, predicted_class
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
+from logit_sql.model.levels_table import LevelsTable
 from logit_sql.model.model import Model
 from logit_sql.model.unscored import reason
 from logit_sql.options import Argument, Options, checked_arguments
@@ -155,14 +157,35 @@ def _respelled_as(kind: str, levels: Sequence[str]) -> list[str]:
 
 def _needs_text(level: str) -> bool:
     """Whether a database that loads the level from a file may give it a type, and then spell it otherwise."""
+    if level[:1].isalpha():  # as most of a million levels do; inf and nan have no digits
+        return False
     if re.fullmatch(rf"{ISO_DATE}|(?:{ISO_DATE} )?[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}|{_INTEGER.pattern}", level):
         return False
     return bool(_MOMENT.fullmatch(level)) or (to_number(level) is not None and any(map(str.isdigit, level)))
 
 
-def scoring_sql(model: Model, expr: Expr, dialect: Dialect) -> str:
+def _refuse_too_many_levels(model: Model, expr: Expr, has_table: bool) -> None:
+    used = {node.args[0]: len(node.value) for node in walk([expr]) if node.op == "code"}
+    for factor in model.design.factors.values():
+        if used.get(factor.key.expr, 0) > limits.SQL_LEVELS:
+            remedy = (
+                "levels_table serves only text or whole numbers, in terms with no other factor or spline. Use predict()"
+                if has_table
+                else "Load level_effects() into a table and name it with levels_table=, or use predict()"
+            )
+            raise LogitError(
+                f"{factor.key.label!r} has {used[factor.key.expr]:,} levels, and an expression may hold at most "
+                f"{limits.SQL_LEVELS:,}. {remedy}."
+            )
+
+
+def scoring_sql(model: Model, expr: Expr, dialect: Dialect, levels_table: str | None = None) -> str:
     """Its table is not known yet, so the SQL itself refuses a column that could only score null."""
-    sql, guards = to_one_sql(expr, dialect, model.assumed_schema), []
+    table = None if levels_table is None else LevelsTable(model, levels_table, dialect)
+    written = table.reading(expr) if table else expr
+    _refuse_too_many_levels(model, written, table is not None)
+    sql = table.sql(written) if table else to_one_sql(written, dialect, model.assumed_schema)
+    guards = table.guards() if table else []
     for name in map(model.spec.schema.resolve, columns_in([expr]) if dialect.name in _TEXT_OR_ERROR else ()):
         if (level := next(filter(_needs_text, _known_levels(model, name)), None)) is not None:
             message = dialect.text(f"The column {name!r} held text such as {level!r} in the fit. Load it as text.")

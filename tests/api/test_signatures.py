@@ -46,7 +46,7 @@ DECLARED = {
     "Fit.predict": (PREDICT_ARGUMENTS | FILE_OPTIONS, "data con"),
     "logit.predict": (PREDICT_ARGUMENTS, "fit"),
     "Fit.expr": (PREDICT_ARGUMENTS, ""),
-    "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect"),
+    "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect levels_table"),
     "Fit.summary": ({"scale": SCALE}, ""),
     "Fit.plot": ({"kind": KIND}, "path variable group data con"),
     "Fit.publication_table": (CHECKS["publication_table"].arguments | {"format": TABLE_FORMAT}, "data con"),

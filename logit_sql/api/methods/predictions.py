@@ -171,6 +171,7 @@ class PredictionMethods(FitBase):
         name: str | None = None,
         reason: bool = False,
         separated: Separated | None = None,
+        levels_table: str | None = None,
     ) -> str:
         """The prediction as one scalar SQL expression, which needs no Python to run.
 
@@ -181,6 +182,9 @@ class PredictionMethods(FitBase):
         kind, threshold, interval, outcome, name, reason, separated : optional
             As in `predict`. They must ask for one column, so a model with several classes needs `outcome` or
             kind="class".
+        levels_table : str, optional
+            The name of your copy of `level_effects`, such as "models.effects". The expression then reads the effects
+            of the largest factor from it, and of any other with over 5,000 levels. Past 100,000 levels it is needed.
 
         Returns
         -------
@@ -201,7 +205,35 @@ class PredictionMethods(FitBase):
                 f"One expression gives one column, and this asks for {listing(columns)}. "
                 "Name a class with outcome=, or use predict()."
             )
-        return scoring_sql(self.model, next(iter(columns.values())), SCORING_DIALECTS[dialect])
+        if levels_table is not None:
+            Argument("text", "").checked("levels_table", levels_table)
+        return scoring_sql(self.model, next(iter(columns.values())), SCORING_DIALECTS[dialect], levels_table)
+
+    @suggests_keywords
+    def level_effects(self, data: Data | None = None, *, con: Connection | None = None) -> pa.Table:
+        """The effect of each level of each factor, as the table that `to_sql(levels_table=)` reads.
+
+        Parameters
+        ----------
+        data, con : optional
+            Not read, since this needs no rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each level of each term that has one factor and no spline or polynomial.
+
+            - `variable`, `level`: the term, and the level as text
+            - `estimate`: the level's coefficient: 0 for a reference or aliased level, and null for a separated one
+            - `outcome`: the class whose equation it is in, for a multinomial model
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ hours + gender", event="Passed")
+        >>> fit.level_effects()["level"].to_pylist()
+        ['Female', 'Male']
+        """
+        return self.table("level_effects", data, con)
 
     @overload
     def residuals(self, data: None = None, *, con: None = None, name: str | None = None) -> Rows: ...
