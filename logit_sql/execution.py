@@ -23,6 +23,7 @@ class Execution:
     probe_rows: int = 16_384  # a table with fewer is fetched whole
     sample_from: float = 150_000  # rows below which starting from a sample saves no time
     sample_rows: int = 400_000  # the most in that sample
+    anchors_from: float = 50_000  # observations from which the folds of a penalty's path share their Hessians
     wide_terms: int = 100  # from here, a Hessian costs as much as dozens of gradients
     merge_equal_rows: bool = True  # where a table looks discrete
     file_chunk: int = 4_000_000  # characters of a text file, or cells of a Stata, SPSS or SAS file, read at once

@@ -73,7 +73,8 @@ class Kernel:
                 if op == "output":
                     outputs.append(values)
                 elif op == "gram":
-                    args[0].add_gram(states[detail], values)
+                    if values[0] or values.any():
+                        args[0].add_gram(states[detail], values)
                 elif op in ("cross", "magnitudes"):
                     args[0].add_cross(states[detail], values, op == "magnitudes")
                 elif op == "range":

@@ -67,6 +67,9 @@ class Rows(ABC):
         """A weighted sample that stands for all rows. It may change a fit's time, never its answer."""
         return None
 
+    def arrange(self, by: Expr) -> None:  # noqa: B027
+        """A hint that sums will weight rows by `by`, a small whole number, so that equal ones had best adjoin."""
+
     def close(self) -> None:  # noqa: B027
         """Release what the engine holds for these rows."""
 

@@ -1,15 +1,17 @@
 """From a table to a model with a ridge, lasso or elastic-net penalty, which has estimates and no inference."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from logit_sql.aggregate.aggregates import Total
+from logit_sql.aggregate.passes import one_blas_thread
 from logit_sql.aggregate.rows import Rows, Steps, ask, together
 from logit_sql.design.observations import Observations
 from logit_sql.design.table import Table
+from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError
 from logit_sql.estimation.assembly import group_status
 from logit_sql.estimation.closing import closing_pass
@@ -23,17 +25,29 @@ from logit_sql.options import Options
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.shrinkage.fit import Shrunken, shrunken
+from logit_sql.solve.shrinkage.path import N_FOLDS
+
+_WORTH_THREADS = 1_000  # terms
 
 
-def penalised_estimate(problem: Problem, rows: Rows, options: Options) -> Steps[Shrunken]:
-    if options.strength is None:
-        raise LogitError("Give the penalty a strength.")
-    return shrunken(problem, rows, options.lasso_share, options.strength, Stopping(options.tol, options.max_iter))
+def penalised_estimate(problem: Problem, rows: Rows, options: Options, units: Units | None) -> Steps[Shrunken]:
+    strength = options.strength or units
+    assert strength is not None
+    return shrunken(problem, rows, options.lasso_share, strength, Stopping(options.tol, options.max_iter))
+
+
+def _too_few_for_folds(options: Options) -> LogitError:
+    return LogitError(
+        f"There are too few {'clusters' if options.cluster else 'rows'} with each outcome to choose the penalty's "
+        f"strength by {N_FOLDS}-fold cross-validation. Give strength, such as strength=0.01."
+    )
 
 
 def _path_table(model: Model, found: Shrunken) -> pl.DataFrame:
-    columns = {"strength": found.strength[:, None], "chosen": True}
-    return grid_frame("penalty_path", model.groups, model.fitted[:, None], columns)
+    path = found.path
+    columns = {name: getattr(path, name) for name in ("strength", "n_nonzero", "log_loss", "log_loss_std_error")}
+    columns["chosen"] = np.arange(path.strength.shape[1]) == path.chosen[:, None]
+    return grid_frame("penalty_path", model.groups, model.fitted[:, None] & np.isfinite(path.strength), columns)
 
 
 def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
@@ -41,9 +55,16 @@ def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Esti
     family = family_of(design, observations.outcome, observations.class_weights)
     status = group_status(observations, family)
     problem = problem_of(design, family, status == OK)
-    with closing(observations.used(table).rows(observations.coding())) as rows:
-        main = penalised_estimate(problem, rows, options)
-        found, null = rows.run(together([main, null_log_likelihood(observations, problem, rows)]))
+    table = observations.used(table)
+    units = None if options.strength else units_of(table, observations)
+    with closing((units.table if units else table).rows(observations.coding(units.inputs if units else ()))) as rows:
+        main = penalised_estimate(problem, rows, options, units)
+        # A path solves thousands of small systems, between which BLAS's threads only spin.
+        with one_blas_thread() if len(design.layout.term_blocks) < _WORTH_THREADS else nullcontext():
+            found, null = rows.run(together([main, null_log_likelihood(observations, problem, rows)]))
+        if not design.groups.keys and not found.path.enough_rows[0]:
+            raise _too_few_for_folds(options)
+        status[(status == OK) & ~found.path.enough_rows] = "too_few_for_folds"
         status[(status == OK) & ~found.converged] = "not_converged"
         none = np.zeros(problem.free.shape, bool)
         model = Model(design, observations.outcome, family.counts, found.theta, None, [], status == OK, none, none)
@@ -58,7 +79,7 @@ def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Esti
             "iterations": found.iterations,
             "passes": rows.passes,
             "penalty": options.penalty,
-            "strength": np.where(model.fitted, found.strength, np.nan),
+            "strength": np.where(model.fitted, found.path.strength[np.arange(len(status)), found.path.chosen], np.nan),
         }
         model.tables["statistics"] = group_frame("statistics", model.groups, statistics)
     return model, estimation

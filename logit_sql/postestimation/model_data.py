@@ -14,16 +14,16 @@ from logit_sql.design.factors import Groups
 from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
+from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
 from logit_sql.estimation.record import Estimation
-from logit_sql.expr.nodes import ONE, Expr, columns_in, is_null, walk, where
+from logit_sql.expr.nodes import ONE, Expr, is_null, walk, where
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
 from logit_sql.model.model import Model
 from logit_sql.model.scoring import check_columns
 from logit_sql.options import Options
-from logit_sql.postestimation.folds import row_draw
 
 NEEDS_DATA = "This needs data, which a loaded or published model does not hold. Pass it as data=."
 CHANGED = (
@@ -53,7 +53,8 @@ class ModelData:
         self.model, self._estimation, self._source, self._cleanup = model, estimation, source, cleanup
         self._verified = estimation is None
         self._spec = model.spec  # how this source's rows are weighted
-        self._draw: Expr | None = None
+        self._wants_units = False
+        self._units: Units | None = None
         self.unscored = np.zeros(len(model.groups))  # the held-out rows that were left out, once they are read
         self._n_unscored = 0.0  # with those of groups that the model lacks
 
@@ -83,14 +84,12 @@ class ModelData:
         """The column that weights these rows, once they are opened."""
         return self._spec.options.sampling_weights
 
-    @property
-    def _row_number(self) -> str:
-        return self.model.spec.schema.prefix + "row"
-
-    def with_draws(self) -> Expr:
-        """Give each row a uniform number, for drawing folds. Call it before the rows are opened."""
-        self._draw = row_draw(self.model.design, self._row_number)
-        return self._draw
+    def units(self) -> Units:
+        """The units that folds are made of. Call it before the rows are opened."""
+        self._wants_units = True
+        self.rows  # noqa: B018
+        assert self._units is not None
+        return self._units
 
     @cached_property
     def rows(self) -> Rows:
@@ -104,12 +103,9 @@ class ModelData:
         table, counted = self._held_out(table) if held_out else self._own(table)
         # Effects need the columns that transforms are made of.
         extra = [node for node in walk([*spec.numeric.values(), spec.offset]) if node.op == "number"]
-        if self._draw is not None:
-            extra.append(self._draw)
-            if self._row_number in columns_in([self._draw]):
-                table = table.numbered(
-                    self._row_number, [*spec.columns, *[spec.side_column] * bool(spec.options.trials)]
-                )
+        if self._wants_units:
+            self._units = units_of(table, replace(self.estimation.observations, counted=counted))
+            table, extra = self._units.table, [*extra, *self._units.inputs]
         if not held_out and counted == self.estimation.observations.counted:
             coding = self.estimation.observations.coding(extra)
         else:
@@ -120,7 +116,7 @@ class ModelData:
         observations, spec = self.estimation.observations, self.model.spec
         if any(table.schema.kind(name) != spec.schema.kind(name) for name in spec.columns):
             raise SourceChanged
-        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted and self._draw is None)
+        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted)
         return replace(observations, counted=counted).used(table), counted
 
     def _held_out(self, table: Table) -> tuple[Table, bool]:

@@ -3,36 +3,30 @@
 import numpy as np
 import polars as pl
 import pytest
+from by_hand import folds_of
 from helpers import MODELS, assert_same, column, frame, generated, put_postgres, relation, row
 
 import logit_sql
 from logit_sql import LogitError, LogitWarning
 from logit_sql.aggregate.kernel import evaluated
-from logit_sql.expr.nodes import column as column_named
-from logit_sql.expr.nodes import const, uniform
-from logit_sql.expr.to_polars import to_polars
-from logit_sql.postestimation.folds import Folds
-
-
-def even_folds(keys, n_folds):
-    """Units in order of their draws, cut into equal parts."""
-    draws = pl.DataFrame({"key": keys}).select(to_polars([uniform(column_named("key"))])).to_series()
-    rank, n_units = draws.rank("dense").to_numpy() - 1, draws.n_unique()
-    return np.searchsorted(n_units * np.arange(1, n_folds) // n_folds, rank, "right")
+from logit_sql.design.folds import Folds
+from logit_sql.expr.nodes import const
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("options", [{}, {"cluster": "site"}, {"sampling_weights": "survey"}])
 def test_cross_validation_equals_refitting_by_hand(data, model, options):
     rows, formula = data.with_columns(site=pl.col("household") % 5), f"{MODELS[model]} ~ x + kind"
-    fold = even_folds(rows["site"] if "cluster" in options else np.arange(len(rows)), 5)
+    fit = logit_sql.fit(rows, formula, model=model, **options)
+    fold = folds_of(fit)
+    assert np.ptp(np.bincount(fold)) <= 1 or rows.select("site", fold=fold).n_unique() == 5
     weights = {name: value for name, value in options.items() if name != "cluster"}
     weight, expected = rows["survey"].to_numpy() if weights else np.ones(len(rows)), np.zeros(3)
     for k in range(5):
         trained = logit_sql.fit(rows.filter(fold != k), formula, model=model, **weights)
         held_out = frame(trained.classification(data=rows.filter(fold == k)))["log_loss", "brier", "accuracy"]
         expected += np.array(held_out.row(0)) * weight[fold == k].sum() / weight.sum()
-    found = row(logit_sql.fit(rows, formula, model=model, **options).cross_validation())
+    found = row(fit.cross_validation())
     assert [found[f"test_{name}"] for name in ("log_loss", "brier", "accuracy")] == pytest.approx(expected)
     assert found["n_unscored"] == 0
 

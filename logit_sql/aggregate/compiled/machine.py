@@ -129,6 +129,16 @@ def _find_runs(groups: int, n: int, runs: Array) -> int:
 
 
 @compiled
+def _has_weight(weight: int, n: int) -> bool:
+    w, count = doubles_at(weight, 0), 0
+    if w[0] != 0:
+        return True
+    for i in range(n):  # counting vectorises
+        count += w[i] != 0
+    return count > 0
+
+
+@compiled
 def run(
     program: Array, matrices: Array, term_blocks: Array, starts: Array, strides: Array, group: int, n_rows: int
 ) -> None:
@@ -154,7 +164,7 @@ def run(
                 _range(runs, groups, n, a, result)
             elif op < Op.LINEAR:
                 _reduce(op, runs, groups, n, a, result)
-            else:
+            elif op < Op.CROSS or _has_weight(a, n):
                 matrix = matrices[program[k, MATRIX]]
                 table = tables[: 3 * (matrix[END] - matrix[FIRST])].reshape(3, matrix[END] - matrix[FIRST])
                 for j in range(table.shape[1]):

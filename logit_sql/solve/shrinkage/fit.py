@@ -1,12 +1,13 @@
 """A penalised fit from end to end."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Rows, Steps, ask, together
+from logit_sql.design.folds import deal
+from logit_sql.design.units import Units
 from logit_sql.expr.nodes import ONE, Array, Expr, indicator
 from logit_sql.families.base import Family
 from logit_sql.solve.basis import Ranges
@@ -15,19 +16,11 @@ from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.shrinkage.columns import measured
 from logit_sql.solve.shrinkage.likelihood import Likelihood
+from logit_sql.solve.shrinkage.path import N_FOLDS, Path, cross_validated
 from logit_sql.solve.shrinkage.proximal_newton import minimise
 
 _TOLERANCE = 1e-5  # of the last step, which is taken too and leaves an error of about its square
 _ROUGH, _ROUGH_STEPS = 0.05, 30  # for the fit to a sample
-
-
-class Path(NamedTuple):
-    """The strengths that were tried, strongest first. Each array is (groups, strengths), and NaN past a group's end."""
-
-    strength: Array
-    n_nonzero: Array
-    log_loss: Array
-    log_loss_std_error: Array
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,7 @@ class Shrunken:
     logits: list[Expr]
     converged: Array
     iterations: Array
-    strength: Array
+    path: Path
     ranges: Ranges
 
 
@@ -54,25 +47,37 @@ def _start(likelihood: Likelihood, rows: Rows, strength: Array, lasso_share: flo
     if sample is None:
         return null
     penalty, start = likelihood.penalty(strength, lasso_share), _start(likelihood, sample, strength, lasso_share)
-    found = sample.run(minimise(likelihood, penalty, start, lambda step: step.reach < _ROUGH, _ROUGH_STEPS))
+    found = sample.run(minimise(likelihood, penalty, start, lambda reach, _: reach < _ROUGH, _ROUGH_STEPS))
     return np.where(found.converged[:, None, None], found.theta, null)
 
 
-def _as_parameters(problem: Problem, likelihood: Likelihood, theta: Array) -> Array:
-    family, theta = problem.family, likelihood.columns.uncentred(theta)[:, :, problem.slots]
-    if family.equation_per_class:
-        theta = theta[:, family.equations] - theta[np.arange(len(theta)), family.baselines][:, None]
-    return np.where(problem.free, theta.reshape(len(theta), -1), 0)
+def _given(likelihood: Likelihood, rows: Rows, strength: float, lasso_share: float) -> Path:
+    strengths = np.full((len(likelihood.fittable), 1), float(strength))
+    start, unknown = _start(likelihood, rows, strengths[:, 0], lasso_share), np.full(strengths.shape, np.nan)
+    return Path(strengths, unknown.copy(), unknown, unknown, np.zeros(len(start), int), start, likelihood.fittable)
 
 
-def shrunken(problem: Problem, rows: Rows, lasso_share: float, strength: float, stopping: Stopping) -> Steps[Shrunken]:
-    columns, family = yield from together([measured(problem), _with_own_counts(problem)])
+def shrunken(
+    problem: Problem, rows: Rows, lasso_share: float, strength: float | Units, stopping: Stopping
+) -> Steps[Shrunken]:
+    """The strength is given, or else chosen by cross-validation among some units."""
+    dealing = [deal(strength, problem.family.group, N_FOLDS, problem.share)] if isinstance(strength, Units) else []
+    columns, family, *folds = yield from together([measured(problem), _with_own_counts(problem), *dealing])
     fittable = any_of(problem.free) & (family.present.sum(axis=1) > 1)
     likelihood = Likelihood(family, columns, problem.offset, problem.share, fittable, rows.coding.n_rows)
-    strengths, tolerance = np.full(len(fittable), strength), stopping.tolerance or _TOLERANCE
-    start = _start(likelihood, rows, strengths, lasso_share)
-    penalty = likelihood.penalty(strengths, lasso_share)
-    found = yield from minimise(likelihood, penalty, start, lambda step: step.reach <= tolerance, stopping.max_steps)
+    if isinstance(strength, Units):
+        path = yield from cross_validated(likelihood, rows, folds[0], strength, lasso_share, stopping.max_steps)
+    else:
+        path = _given(likelihood, rows, strength, lasso_share)
+    chosen, tolerance = (np.arange(len(fittable)), path.chosen), stopping.tolerance or _TOLERANCE
+    active = np.isfinite(path.strength[chosen]) & path.enough_rows
+    penalty = likelihood.penalty(np.where(active, path.strength[chosen], 1), lasso_share)
+    found = yield from minimise(
+        likelihood, penalty, path.start, lambda reach, _: reach <= tolerance, stopping.max_steps, active
+    )
     theta = np.where(found.converged[:, None, None], found.theta, 0)
-    parameters = _as_parameters(problem, likelihood, theta)
-    return Shrunken(parameters, likelihood.logits(theta), found.converged, found.iterations, strengths, columns.ranges)
+    path.n_nonzero[chosen] = likelihood.n_nonzero(theta)
+    # A share of the rows may lack the baseline class, and so have another.
+    own = replace(likelihood, family=problem.family).in_design(theta)[:, :, problem.slots].reshape(len(theta), -1)
+    parameters = np.where(problem.free, own, 0)
+    return Shrunken(parameters, likelihood.logits(theta), found.converged, found.iterations, path, columns.ranges)

@@ -3,14 +3,13 @@
 A multinomial model has a predictor for every class, so that the penalty treats the baseline like any other.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Total
+from logit_sql.aggregate.aggregates import Cross, Gram, Total
 from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.expr.nodes import Array, Expr, linear, total
 from logit_sql.families.base import Family, RowTerms
@@ -29,7 +28,6 @@ class Expansion(NamedTuple):
     value: Array
     gradient: Array
     curvature: Curvature
-    watched: list[Array]  # other sums from the same pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +84,17 @@ class Likelihood:
             theta[:, family.equations if family.equation_per_class else [0], self.columns.intercept] = intercepts
         return theta * self.free
 
+    def in_design(self, theta: Array) -> Array:
+        """(groups, equations, columns): as a model holds them, uncentred and against the baseline."""
+        family, theta = self.family, self.columns.uncentred(theta)
+        if not family.equation_per_class:
+            return theta
+        baseline = theta[np.arange(len(theta)), family.baselines][:, None]
+        return (theta - baseline)[:, family.equations] * family.present[:, family.equations, None]
+
+    def n_nonzero(self, theta: Array) -> Array:
+        return np.count_nonzero(self.in_design(theta) * self.scale[:, :1], axis=(1, 2))
+
     def logits(self, theta: Array) -> list[Expr]:
         own = (self.contrasts @ theta).swapaxes(0, 1)
         return self.family.logits([linear(self.columns.layout, b, self.family.group) for b in own], (), self.offset)
@@ -93,15 +102,15 @@ class Likelihood:
     def row(self, theta: Array) -> RowTerms:
         return self.family.row(self.logits(theta))
 
-    def expansion(self, row: RowTerms, active: Array | None, watched: Sequence[Aggregate] = ()) -> Steps[Expansion]:
+    def expansion(self, row: RowTerms, active: Array | None) -> Steps[Expansion]:
         """One pass."""
         crosses = [Cross(score * self.share, self.columns.layout) for score in row.scores]
-        sums = ask([Total(row.log_likelihood * self.share), *crosses, *watched], active)
+        sums = ask([Total(row.log_likelihood * self.share), *crosses], active)
         curving = self._large_curvature(row) if self.is_large else self._dense_curvature(row, active)
         (value, *found), curvature = yield from together([sums, curving])
         with np.errstate(invalid="ignore"):  # a step that overflowed is rejected, not reported
-            gradient = self.contrasts.T @ np.stack(found[: len(crosses)], axis=1)
-        return Expansion(value, gradient, curvature, found[len(crosses) :])
+            gradient = self.contrasts.T @ np.stack(found, axis=1)
+        return Expansion(value, gradient, curvature)
 
     def _dense_curvature(self, row: RowTerms, active: Array | None) -> Steps[Curvature]:
         grams = yield from ask([Gram(c * self.share, self.columns.layout) for c in row.curvatures.values()], active)

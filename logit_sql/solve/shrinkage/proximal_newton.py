@@ -1,14 +1,12 @@
 """Damped proximal Newton. Groups move through the same passes, each at its own pace."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from logit_sql.aggregate.aggregates import Aggregate
 from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array
-from logit_sql.families.base import RowTerms
 from logit_sql.solve.newton import trace
 from logit_sql.solve.shrinkage.curvature import PenaltyWeights
 from logit_sql.solve.shrinkage.likelihood import Expansion, Likelihood
@@ -29,8 +27,6 @@ class Minimum(NamedTuple):
     theta: Array  # with the last, negligible step taken
     converged: Array
     iterations: Array
-    step: Array
-    watched: list[Array]  # from before that step
 
 
 def summed(values: Array) -> Array:
@@ -57,22 +53,23 @@ def minimise(
     likelihood: Likelihood,
     penalty: PenaltyWeights,
     theta: Array,
-    settled: Callable[[Proposal], Array],
+    settled: Callable[[Array, Array], Array],
     max_steps: int,
-    watch: Callable[[RowTerms], Sequence[Aggregate]] = lambda row: (),
+    active: Array | None = None,
 ) -> Steps[Minimum]:
-    """The least of the penalty minus the log-likelihood. A group stops once its next step is `settled`."""
-    active = likelihood.fittable.copy()
+    """The least of the penalty minus the log-likelihood.
+
+    A group stops once it is `settled`, given its next step's reach and the share of the objective that it would gain.
+    """
+    active = likelihood.fittable & (True if active is None else active)
     theta, step = theta * penalty.free, np.zeros(theta.shape)
     converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
     objective, gain, length = np.full(len(active), np.inf), np.zeros(len(active)), np.ones(len(active))
-    watched: list[Array] = []
     for n_tried in range(max_steps + 1):
         if not active.any():
             break
         trial = theta + step * (length * active)[:, None, None]
-        row = likelihood.row(trial)
-        point = yield from likelihood.expansion(row, active, watch(row))
+        point = yield from likelihood.expansion(likelihood.row(trial), active)
         with np.errstate(all="ignore"):
             reached = cost(trial, penalty) - point.value
             rounding = 1e-11 * (1 + np.abs(objective)) + 1e-15 * likelihood.weight
@@ -81,16 +78,14 @@ def minimise(
             parabola = 0.5 * length * gain / (length * gain + reached - objective)
         length = np.where(moved, 1, length * np.clip(np.nan_to_num(parabola), 0.1, 0.5))
         theta[moved], objective[moved] = trial[moved], reached[moved]
-        watched = watched or point.watched
-        for kept, new in zip(watched, point.watched):
-            kept[moved] = new[moved]
         if moved.any():
             proposal = yield from _proposal(likelihood, penalty, theta, point, moved)
             step[moved], gain[moved] = proposal.step[moved], proposal.gain[moved]
             iterations += moved
-            noise = (proposal.reach < _NOISE_REACH) & (gain <= _NOISE_GAIN * np.abs(objective))
-            converged |= moved & (settled(proposal) | noise)
+            share = gain / np.maximum(objective, 1e-300)
+            noise = (proposal.reach < _NOISE_REACH) & (share <= _NOISE_GAIN)
+            converged |= moved & (settled(proposal.reach, share) | noise)
         active &= ~converged & np.isfinite(objective + gain) & (length > 1e-150)
         trace.debug("Proximal Newton, step %d: objective %.12g, %d moving", n_tried, objective.sum(), active.sum())
     step[~converged] = 0
-    return Minimum(theta + step, converged, iterations, step, watched)
+    return Minimum(theta + step, converged, iterations)

@@ -7,13 +7,11 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Tally
 from logit_sql.aggregate.rows import Steps, ask
-from logit_sql.design.design import Design
-from logit_sql.design.observations import counts_kept_whole
+from logit_sql.design.units import KEY_STEPS, Units, fraction
 from logit_sql.expr.nodes import (
     ONE,
     Array,
     Expr,
-    column,
     exp,
     floor,
     greatest,
@@ -23,7 +21,6 @@ from logit_sql.expr.nodes import (
     pick,
     sqrt,
     total,
-    uniform,
     where,
 )
 
@@ -34,14 +31,12 @@ _SHAPE = 0.135
 _SPREAD = math.sqrt(2 / (1 + 2 * _SHAPE) - 2 * math.gamma(1 + _SHAPE) ** 2 / math.gamma(2 + 2 * _SHAPE))
 
 
-def row_draw(design: Design, row_number: str) -> Expr:
-    """A uniform number for each row. Rows that must stay together share theirs."""
-    spec = design.spec
-    if spec.cluster is not None:
-        return uniform(spec.cluster)
-    if counts := counts_kept_whole(spec):  # such a row is read as two, which share only their values
-        return uniform(total(value * math.sqrt(i + 2.5) for i, value in enumerate((*counts, *design.inputs))))
-    return uniform(column(row_number))
+def draw_of(key: Expr, seed: int = 0) -> Expr:
+    """A uniform number from a key. Its two halves stir each other in turn, so that near keys have unrelated draws."""
+    high, low = fraction(key / KEY_STEPS), fraction(key / 2**19)
+    for turn in range(4):
+        high, low = low, fraction(high + low * (low + math.sqrt(turn + 4 * seed + math.pi)) * 1_000_003)
+    return (floor(high * 2**26) + floor(low * 2**26) / 2**26) / 2**26
 
 
 def _binomial(n: Expr, chance: float, draws: list[Expr]) -> Expr:
@@ -66,24 +61,34 @@ class Folds:
         if self.count == ONE:
             return first
         # A row's other observations are divided between two halves of the folds, and so on down to one.
-        others, low, high = floor(self.count - 0.5), 0, self.bounds.shape[1] - 1
+        others, low, high = greatest(floor(self.count - 0.5), 0), 0, self.bounds.shape[1] - 1
+        count = others + 1
         while high - low > 1:
             middle = (low + high) // 2
             lower = _binomial(others, (middle - low) / (high - low), self._further_draws(middle))
             others, low, high = (lower, low, middle) if fold < middle else (others - lower, middle, high)
-        return (first + others) / floor(self.count + 0.5)
+        return (first + others) / count
+
+    @property
+    def number(self) -> Expr:
+        """The fold of a row's first observation."""
+        return total(indicator(~(self.draw < pick(self.group, start))) for start in self.bounds.T[1:-1])
 
     def _further_draws(self, seed: int) -> list[Expr]:
         """The fractional parts of unrelated large multiples of a uniform number are as good as independent."""
-        multiples = [self.draw * int(m) for m in np.random.RandomState(seed).randint(2**20, 2**28, _DRAWN_SINGLY)]
-        return [multiple - floor(multiple) for multiple in multiples]
+        return [fraction(self.draw * int(m)) for m in np.random.RandomState(seed).randint(2**20, 2**28, _DRAWN_SINGLY)]
 
 
-def deal(draw: Expr, group: Expr | None, count: Expr, n_units: Array, n_folds: int) -> Steps[Folds]:
-    """A group with few units is cut at the quantiles of its draws, so that its folds are even."""
+def deal(units: Units, group: Expr | None, n_folds: int, share: Expr = ONE) -> Steps[Folds]:
+    """Deal the units, or a share of them that earlier folds left.
+
+    A group with few units is cut at the quantiles of its draws, so that its folds are even.
+    """
+    draw, n_units = draw_of(units.key, seed=share != ONE), units.n_units
+    count = ONE if units.count == ONE else units.count * share
     bounds = np.tile(np.arange(n_folds + 1) / n_folds, (len(n_units), 1))
     if (few := n_units <= _FEW_UNITS * n_folds).any():
-        (seen,) = yield from ask([Tally(draw, (ONE,), pick(group, few) > 0)])
+        (seen,) = yield from ask([Tally(draw, (ONE,), pick(group, few) * share > 0)])
         starts = np.searchsorted(seen.group, np.arange(len(few) + 1))
         sizes = np.diff(starts)
         cut = sizes >= n_folds

@@ -1,0 +1,143 @@
+"""A whole path in a few passes, where there are many rows for each coefficient.
+
+Leaving out a fold then moves a fit so little that one quadratic serves every fold, and often several strengths. An
+anchor is a point at which a pass gives each fold's value, gradient and Hessian. The anchors start at the null model,
+and each round puts new ones, closer together, where the last round's quadratics say that the path lies.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from logit_sql.aggregate.rows import Steps, together
+from logit_sql.expr.nodes import Array
+from logit_sql.solve.linalg import times
+from logit_sql.solve.newton import trace
+from logit_sql.solve.shrinkage.curvature import PenaltyWeights
+from logit_sql.solve.shrinkage.dense import DenseCurvature
+from logit_sql.solve.shrinkage.likelihood import Expansion
+from logit_sql.solve.shrinkage.splits import Fits, Splits
+
+# Distances are typical changes in a row's linear predictor. A quadratic's answer errs by about half their square.
+_NEAR = 0.01
+_MOST_ROUNDS = 8
+_LOSS_ERROR = 2e-6  # in a mean held-out loss
+_EXCESS_ERROR = 1e-3  # the further error that is allowed, as a share of how far a loss is above the least
+
+
+class _Quadratics:
+    """Expansions about one anchor, with a leading axis for the parts of the rows that they cover."""
+
+    def __init__(self, anchor: Array, value: Array, gradient: Array, hessian: Array) -> None:
+        self.anchor, self.value, self.gradient, self.hessian = anchor, value, gradient, hessian
+
+    @classmethod
+    def of(cls, anchor: Array, parts: list[Expansion]) -> "_Quadratics":
+        hessians = [part.curvature.hessian for part in parts if isinstance(part.curvature, DenseCurvature)]
+        gradient = np.array([part.gradient.reshape(len(anchor), -1) for part in parts])
+        return cls(anchor, np.array([part.value for part in parts]), gradient, np.array(hessians))
+
+    def together(self) -> "_Quadratics":
+        return _Quadratics(self.anchor, *(a.sum(axis=0)[None] for a in (self.value, self.gradient, self.hessian)))
+
+    def others(self) -> "_Quadratics":
+        return _Quadratics(self.anchor, *(a.sum(axis=0) - a for a in (self.value, self.gradient, self.hessian)))
+
+    def _move(self, theta: Array) -> Array:
+        return (theta - self.anchor).reshape(*theta.shape[:-2], -1)
+
+    def at(self, theta: Array) -> Array:
+        move = self._move(theta)
+        return self.value + (move * (self.gradient - times(self.hessian, move) / 2)).sum(axis=-1)
+
+    def distance(self, a: Array, b: Array, active: Array) -> float:
+        """The largest of the groups'. A row's curvature is about a third of its loss."""
+        move = (a - b).reshape(len(a), -1)
+        with np.errstate(all="ignore"):
+            squares = 3 * (move * times(self.hessian[0], move)).sum(axis=1) / -self.value[0]
+        return float(np.sqrt(np.abs(squares[active]).max()))
+
+    def minimisers(self, start: Array, penalties: list[PenaltyWeights], active: Array) -> Array:
+        n_parts, size = len(penalties), self.hessian.shape[-1]
+        theta = np.concatenate([start] * n_parts)
+        gradient = (self.gradient - times(self.hessian, self._move(start))).reshape(theta.shape)
+        penalty = PenaltyWeights(*map(np.concatenate, zip(*penalties)))
+        curvature = DenseCurvature(self.hessian.reshape(-1, size, size))
+        return curvature.solved(theta, gradient, penalty, np.tile(active, n_parts)).reshape(n_parts, *start.shape)
+
+
+class _Search:
+    def __init__(self, splits: Splits, strengths: Array, null: Array, active: Array) -> None:
+        self.splits, self.strengths, self.active = splits, strengths, active
+        self.guesses = [null] * len(strengths)
+        self.errors = np.full(len(strengths), np.inf)  # how far each guess may be from the fit to all rows
+        self.fits: dict[int, Fits] = {}
+        self.metric: _Quadratics | None = None
+
+    def _runs(self) -> Iterator[list[int]]:
+        """Neighbouring strengths that are still open, and whose guesses are close enough to share an anchor."""
+        run: list[int] = []
+        for j in (j for j in range(len(self.strengths)) if j not in self.fits):
+            if run and self.metric:
+                apart = self.metric.distance(self.guesses[j], self.guesses[run[0]], self.active)
+                if apart > max(_NEAR / 2, min(self.errors[j], 0.5)):
+                    yield run
+                    run = []
+            run.append(j)
+        yield from [run] if run else []
+
+    def _anchor(self, run: list[int]) -> Steps[None]:
+        splits, whole, share = self.splits, self.splits.whole, self.splits.lasso_share
+        anchor, by_fold = self.guesses[run[len(run) // 2]], self.errors[run].min() < _NEAR
+        parts = [replace(whole, share=whole.share * held_out) for held_out in splits.held_out] if by_fold else [whole]
+        row = whole.row(anchor)
+        folds = _Quadratics.of(anchor, (yield from together([part.expansion(row, self.active) for part in parts])))
+        if not all(np.isfinite(sums[:, self.active]).all() for sums in (folds.value, folds.hessian)):
+            self.errors[run] = np.nan
+            return
+        theta, training = self.guesses[run[0]], folds.others()
+        everything = self.metric = folds.together()
+        for j in run:
+            strength = self.strengths[j]
+            (theta,) = everything.minimisers(theta, [whole.penalty(strength, share)], self.active)
+            distance = everything.distance(theta, anchor, self.active)
+            self.guesses[j], self.errors[j] = theta, distance**2 / 2
+            if by_fold and distance <= _NEAR:
+                penalties = [part.penalty(strength, share) for part in splits.training]
+                found = training.minimisers(theta, penalties, self.active)
+                self.fits[j] = Fits(np.array([*found, theta]), self.active, -folds.at(found))
+
+    def rounds(self) -> Steps[None]:
+        at_once = max(self.splits.hessians_at_once // len(self.splits.held_out), 1)
+        for _ in range(_MOST_ROUNDS):
+            runs = list(self._runs())
+            trace.debug("%d anchors, with %d strengths done", len(runs), len(self.fits))
+            yield from together([self._anchor(run) for run in runs], at_once)
+            if np.isnan(self.errors).any():  # these steps are not damped, and one has overshot
+                break
+
+
+def _verified(splits: Splits, fits: dict[int, Fits], active: Array) -> Steps[dict[int, Fits]]:
+    """Without the losses that the rows do not bear out, as where a fold holds most of a rare level or a far row."""
+    weight = splits.weights.sum(axis=0)[active]
+    means = {j: fit.losses.sum(axis=0)[active] / weight for j, fit in fits.items() if fit.losses is not None}
+    least = np.min(list(means.values()), axis=0)
+
+    def holds(j: int) -> Steps[bool]:
+        exact = (yield from splits.losses(fits[j].theta, active)).sum(axis=0)[active] / weight
+        return bool((np.abs(exact - means[j]) <= _LOSS_ERROR + _EXCESS_ERROR * (means[j] - least)).all())
+
+    # The folds' fits differ most where the penalty is weakest, and matter most where the loss is least.
+    telling = {max(means), min(means, key=lambda j: means[j].sum())}
+    if all((yield from together([holds(j) for j in sorted(telling)]))):
+        return fits
+    sound = yield from together([holds(j) for j in fits])
+    return {j: fit if held else fit._replace(losses=None) for (j, fit), held in zip(fits.items(), sound)}
+
+
+def anchored(splits: Splits, strengths: Array, null: Array, active: Array) -> Steps[dict[int, Fits]]:
+    """The fits at those of the strengths (the first axis) that anchors reach. One without losses is only a start."""
+    search = _Search(splits, strengths, null, active)
+    yield from search.rounds()
+    return (yield from _verified(splits, search.fits, active)) if search.fits else {}
