@@ -35,7 +35,8 @@ def draw_of(key: Expr, seed: int = 0) -> Expr:
     """A uniform number from a key. Its two halves stir each other in turn, so that near keys have unrelated draws."""
     high, low = fraction(key / KEY_STEPS), fraction(key / 2**19)
     for turn in range(4):
-        high, low = low, fraction(high + low * (low + math.sqrt(turn + 4 * seed + math.pi)) * 1_000_003)
+        shifted = low + math.sqrt(turn + 4 * seed + math.pi)
+        high, low = low, fraction(high + shifted * shifted * 100_003)
     return (floor(high * 2**26) + floor(low * 2**26) / 2**26) / 2**26
 
 
