@@ -16,8 +16,9 @@ import polars as pl
 
 from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect
 from logit_sql.expr.dialects.base import without_nul
+from logit_sql.expr.levels import PADDING
 from logit_sql.expr.lookups import holding_large, is_large
-from logit_sql.expr.nodes import Expr, column, walk
+from logit_sql.expr.nodes import Expr, column, const, is_code, pick, walk
 from logit_sql.expr.rewrite import lowered, transformed
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_sql import to_sql
@@ -74,16 +75,47 @@ def whole_number(key: str, sql_type: str = "BIGINT") -> str:
     return f"(CASE WHEN {key} = floor({key}) THEN TRY_CAST({key} AS {sql_type}) END)"
 
 
+def join_key(key: Expr, dialect: Dialect, schema: Schema) -> str:
+    """DuckDB trims text more slowly than it joins it, so there only text with padding in it is trimmed."""
+    (sql,) = to_sql([key], dialect, schema)
+    if dialect is not DUCKDB or key.op != "text":
+        return sql
+    (verbatim,) = to_sql([Expr("verbatim", *key.args)], dialect, schema)
+    padded = " OR ".join(f"contains({verbatim}, chr({ord(letter)}))" for letter in PADDING)
+    return sql if sql == verbatim else f"(CASE WHEN {padded} THEN {sql} ELSE {verbatim} END)"
+
+
+def _picked_by_branch(node: Expr, done: dict[Expr, Expr]) -> Expr | None:
+    """Where gaps or unseen levels get fixed codes, their values are constants, and one join serves the rest."""
+
+    def picked(index: Expr) -> Expr | None:
+        if index.op in ("null", "code"):
+            return index if index.op == "null" else pick(index, node.value.array)
+        if index.op == "const":
+            return const(node.value.array[int(index.value)])
+        if index.op not in ("integer", "where", "coalesce"):
+            return None
+        conditions = index.args[: index.op == "where"]
+        branches = [branch for arg in index.args[len(conditions) :] if (branch := picked(arg))]
+        if len(conditions) + len(branches) < len(index.args):
+            return None
+        return branches[0] if index.op == "integer" else Expr(index.op, *conditions, *branches)
+
+    return picked(done[node.args[0]]) if node.op == "pick" and is_large(node) else None
+
+
 def joins(roots: Sequence[Expr], dialect: Dialect, schema: Schema, prefix: str, in_order: bool) -> Joins:
     """Keys are distinct in every table, so no row is lost or repeated. New names start with `prefix`."""
     spelling, result = _SPELLINGS.get(dialect.name), Joins([], [], lowered(roots))
+    if spelling:
+        result.exprs[:] = transformed(result.exprs, _picked_by_branch)
     while spelling and (ready := _next_lookups(result.exprs)):
         found: dict[Expr, Expr] = {}
         for index, lookups in ready.items():
             name = f"{prefix}levels{len(result.wrappers)}"
             key, table = _table(index, lookups, name)
-            (key_sql,) = to_sql([key], dialect, schema)
-            if table.dtypes[0].is_integer():
+            key_sql = join_key(key, dialect, schema)
+            if table.dtypes[0].is_integer() and not is_code(key):
                 key_sql = whole_number(key_sql, _type_of(table.to_series(), dialect))
             joined = f" LEFT JOIN ({spelling.table(table)}) AS {name} ON {key_sql} = {table.columns[0]}"
             result.wrappers.append((f"SELECT{spelling.hint.format(name)} * FROM", joined))

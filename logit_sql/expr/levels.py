@@ -102,6 +102,10 @@ def spelled_out(roots: Sequence[Expr], schema: Schema | None, exact_first: bool)
             return verbatim if found and not found.padded else Expr("trim", verbatim)
         if node.op == "trim":
             return done[first]  # text is trimmed already
+        if node.op == "is_null" and first.op in ("text", "lower"):  # neither makes or hides a null
+            while first.op in ("text", "lower", "trim"):
+                first = first.args[0]
+            return Expr("is_null", done[first])
         if is_text_code(node):
             return by_level(done[first], node.value, None)
         if node.op == "pick" and is_text_code(first):

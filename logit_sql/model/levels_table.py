@@ -6,7 +6,7 @@ from logit_sql import execution
 from logit_sql.design.design import term_label
 from logit_sql.errors import LogitError
 from logit_sql.expr.dialects import Dialect
-from logit_sql.expr.joins import whole_number
+from logit_sql.expr.joins import join_key, whole_number
 from logit_sql.expr.levels import are_plain
 from logit_sql.expr.nodes import (
     Array,
@@ -141,7 +141,7 @@ class LevelsTable:
 
     def _level(self, effects: LevelEffects, as_text: str) -> str:
         key, in_postgres = effects.factor.key, self._dialect.name == "PostgreSQL"
-        (sql,) = to_sql([key.expr], self._dialect, self._model.assumed_schema)
+        sql = join_key(key.expr, self._dialect, self._model.assumed_schema)
         if key.kind != "text":
             return as_text.format(f"trim_scale(CAST({sql} AS numeric))" if in_postgres else whole_number(sql))
         return f'({sql} COLLATE "default")' if in_postgres else sql  # that of the user's index

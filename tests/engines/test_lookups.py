@@ -79,6 +79,7 @@ def test_every_engine_finds_the_same_levels(opened, frame):
     late = integer(where(number("id") < 100, 0, 1))
     pooled_at = [n if text is None else n + 1 if i is None else i for text, i in zip(frame["text"], expected["text"])]
     codes |= {"own": pick(codes["text"], values[:n]), "cell": pick(cell([late, pooled], [2, n + 2]), values)}
+    codes["pooled"], expected["pooled"] = pick(pooled, values[: n + 2]), list(values[pooled_at])
     expected["own"] = [None if i is None else values[i] for i in expected["text"]]
     expected["cell"] = [values[(row >= 100) * (n + 2) + i] for row, i in enumerate(pooled_at)]
 

@@ -1,5 +1,7 @@
 """`to_sql(levels_table=)` scores as `predict` does."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -68,7 +70,11 @@ def database(request):
 
 
 @pytest.mark.filterwarnings("ignore::logit_sql.LogitWarning")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "database"),
+    [*product(CASES, ["duckdb", "postgres"]), ("slopes by integer", "spark"), ("pooled", "spark")],
+    indirect=["database"],
+)
 def test_scores_are_those_of_predict(case, database, rows, new):
     (dialect, store, fetch), (formula, options, arguments) = database, CASES[case]
     fit = logit_sql.fit(rows, formula, **options)
