@@ -48,7 +48,9 @@ def are_plain(levels: Levels, key: Expr) -> bool:
     name = "lowered" if key.op == "lower" else "trimmed"
     if name not in levels.derived:
         same_case = key.op != "lower" or lower_case(letters := levels.series.str.join("").item()) == letters
-        levels.derived[name] = same_case and levels.series.str.strip_chars(PADDING).equals(levels.series)
+        texts = levels.series
+        distinct = (texts[:-1] < texts[1:]).all() or texts.n_unique() == len(texts)
+        levels.derived[name] = same_case and distinct and texts.str.strip_chars(PADDING).equals(texts)
     return levels.derived[name] and not truth_positions(levels)
 
 
