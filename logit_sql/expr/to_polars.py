@@ -108,6 +108,17 @@ def to_polars(
         positions = _code(declared.str.strip_chars(PADDING) if key.op == "trim" else declared, levels, None)
         return pl.lit(pl.select(positions).to_series()).gather(render(origin).to_physical())
 
+    def as_code(node: Expr) -> pl.Expr | None:
+        """A choice among codes and constants, without a detour through doubles."""
+        if node.op in ("const", "null"):
+            return pl.lit(node.value and int(node.value), pl.Int32) if abs(node.value or 0) < 2**31 else None
+        if node.op not in ("where", "coalesce"):
+            return render(node) if node.op == "code" else None
+        first, second = map(as_code, node.args[-2:])
+        if first is None or second is None:
+            return None
+        return _applied(OPERATIONS[node.op], [*map(render, node.args[:-2]), first, second])
+
     def build(node: Expr, args: list[pl.Expr]) -> pl.Expr:
         match node.op:
             case "column":
@@ -118,6 +129,8 @@ def to_polars(
                 return pl.lit(node.value, pl.String)
             case "code":
                 return coded(node.args[0], node.value)
+            case "integer" if (whole := as_code(node.args[0])) is not None:
+                return whole
             case "pick":
                 return pl.lit(pl.Series(node.value.array)).gather(args[0])
             case "label":

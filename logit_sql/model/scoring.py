@@ -25,6 +25,7 @@ from logit_sql.expr.nodes import (
 from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.expr.to_sql import to_one_sql
 from logit_sql.families.base import FAR, predicted_class
+from logit_sql.formula.inputs import texts_compared
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
 from logit_sql.model.levels_table import LevelsTable
@@ -144,7 +145,12 @@ def _on_link_scale(model: Model, separating: list[list[Expr]], kind: str, interv
 
 
 def _known_levels(model: Model, name: str) -> Sequence[str]:
-    return model.column_types[model.spec.schema.resolve(name)].declared
+    """The column's levels, and the texts that the formula compares it with."""
+    spec = model.spec
+    used = [*spec.numeric.values(), *(factor.key.expr for factor in model.design.factors.values()), spec.offset]
+    spellings = [own for own in columns_in(used) if spec.schema.find(own) == spec.schema.resolve(name)]
+    compared = [text for own in spellings for text in texts_compared(used, own)]
+    return (*model.column_types[spec.schema.resolve(name)].declared, *compared)
 
 
 def _respelled_as(kind: str, levels: Sequence[str]) -> list[str]:

@@ -192,3 +192,12 @@ def test_logit_predict_names_a_missing_column(con, source):
     written("s.csv", "z,w\n1,2\n")
     with pytest.raises(duckdb.Error, match="There is no column 'x'"):
         con.sql(f"FROM {call('logit_predict', 'm.json', source)}").fetchall()
+
+
+def test_text_that_a_formula_compares_must_still_be_text(con):
+    rows = pl.DataFrame({"zip": ["042", "042", "042", "7", "7", "7"], "y": [1, 1, 0, 1, 0, 0]})
+    fit = logit_sql.fit(rows, "y ~ I(zip = '042')")
+    with pytest.raises(LogitError, match="held text such as '042'"):
+        fit.predict(pl.DataFrame({"zip": [42]}))
+    with pytest.raises(duckdb.Error, match="held text such as '042'"):
+        con.sql(f"SELECT {fit.to_sql()} FROM (SELECT 42 AS zip)").fetchall()
