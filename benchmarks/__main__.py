@@ -2,9 +2,10 @@
 
 import argparse
 import re
+from dataclasses import replace
 
-from benchmarks import limits, matrix, targets, warehouse
-from benchmarks.harness import HEADER, run_case
+from benchmarks import accuracy, limits, matrix, penalties, targets, warehouse
+from benchmarks.harness import HEADER, Line, run_case
 
 SUITES = {
     suite.__name__: suite
@@ -13,6 +14,8 @@ SUITES = {
         targets.sql,
         targets.models,
         targets.checks,
+        penalties.penalties,
+        accuracy.accuracy,
         warehouse.warehouse,
         limits.limits,
         matrix.shapes,
@@ -20,14 +23,23 @@ SUITES = {
         matrix.matrix,
     )
 }
+WITH_OWN_HEADER = ("accuracy", "matrix")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--only", default="", help="a pattern that the names of the cases must match")
+    parser.add_argument("--peers", default="", help="a pattern that the names of the peers must match")
     args = parser.parse_args()
     for name in args.suites or SUITES:
-        print(f"\n### {name}\n" + ("" if name == "matrix" else f"\n{HEADER}"), flush=True)
+        print(f"\n### {name}\n" + ("" if name in WITH_OWN_HEADER else f"\n{HEADER}"), flush=True)
         for case in SUITES[name]():
-            if isinstance(case, str) or re.search(args.only, case.name):
-                print(case if isinstance(case, str) else run_case(case), flush=True)
+            if isinstance(case, str):
+                print(case, flush=True)
+            elif not re.search(args.only, case.name):
+                continue
+            elif isinstance(case, Line):
+                print(case.write(), flush=True)
+            else:
+                peers = {peer: contender for peer, contender in case.peers.items() if re.search(args.peers, peer)}
+                print(run_case(replace(case, peers=peers)), flush=True)

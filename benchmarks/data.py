@@ -47,6 +47,25 @@ def generate(
     return pl.DataFrame({"y": y, **columns})
 
 
+def skewed(n_rows: int, n_numeric: int, factors: Sequence[int]) -> pl.DataFrame:
+    """Data for a penalty: correlated numbers in unlike units, of which every other one has no effect, and text factors.
+
+    Every level has a row, and the other rows fall on the kth commonest in proportion to 1 / (k + 10).
+    """
+    rng = np.random.default_rng(0)
+    eta, columns, common = np.full(n_rows, -1.0), {}, rng.standard_normal(n_rows)
+    for j, name in enumerate(names(n_numeric)):
+        x = 0.8 * rng.standard_normal(n_rows) + 0.6 * common
+        eta += (j % 2 == 0) * rng.normal(0, 1.5 / np.sqrt(n_numeric)) * x
+        columns[name] = (x + j % 3) * (1 + j % 5)
+    for i, size in enumerate(factors):
+        shares = rng.permutation(1 / (np.arange(size) + 10))
+        codes = rng.permutation(np.r_[np.arange(size), rng.choice(size, n_rows - size, p=shares / shares.sum())])
+        eta += rng.normal(0, 0.3, size)[codes]
+        columns[f"f{i}"] = pl.Series([f"level {k:06}" for k in range(size)]).gather(codes)
+    return pl.DataFrame({"y": (eta + rng.logistic(size=n_rows) > 0).astype(int), **columns})
+
+
 def grouped(n_groups: int, rows_each: int, n_numeric: int, shuffled: bool = False) -> pl.DataFrame:
     frame = generate(n_groups * rows_each, n_numeric).with_columns(g=pl.int_range(pl.len()) // rows_each)
     return frame.sample(fraction=1, shuffle=True, seed=0) if shuffled else frame

@@ -25,6 +25,18 @@ class Case:
     target: str = ""
     yardstick: bool = False  # whether the peers are units of work to count in, rather than rivals
     files: Callable[[], Any] | None = None  # writes generated files first, so that no contender's memory counts that
+    tolerance: float | None = None  # if given, a peer whose slopes are further than this from ours stops the run
+
+
+class Line(NamedTuple):
+    """A row of a table that has columns of its own."""
+
+    name: str
+    write: Callable[[], str]
+
+
+class NotInstalled(Exception):
+    """Raised by a contender, which is then skipped."""
 
 
 class Answer(NamedTuple):
@@ -32,6 +44,7 @@ class Answer(NamedTuple):
 
     slopes: Any = None
     note: str = ""
+    seconds: float | None = None  # from work that times itself in another program, to leave out loading its input
 
 
 class Timing(NamedTuple):
@@ -67,8 +80,9 @@ def _measure(contender: Contender) -> Timing:
     ):
         start = time.perf_counter()
         result = work()
-        times.append(time.perf_counter() - start)
+        elapsed = time.perf_counter() - start
         answer = result if isinstance(result, Answer) else Answer()
+        times.append(answer.seconds or elapsed)
         del result
     return Timing(times[0], min(times), _memory_mb("VmHWM"), _memory_mb("VmHWM") - before, answer)
 
@@ -88,15 +102,38 @@ HEADER = (
 )
 
 
+def table_row(*cells: str) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def _difference(ours: Timing, peer: Timing) -> float:
+    return np.nanmax(np.abs(ours.answer.slopes - np.ravel(peer.answer.slopes)))
+
+
+def _timed_peers(case: Case, ours: Timing) -> tuple[dict[str, Timing], list[str]]:
+    """The timings, and the names of the peers that are not installed."""
+    peers, skipped = {}, []
+    for name, contender in case.peers.items():
+        try:
+            peers[name] = peer = isolated(_measure, contender)
+        except (NotInstalled, ModuleNotFoundError):
+            skipped.append(name)
+            continue
+        if case.tolerance is not None and not (gap := _difference(ours, peer)) <= case.tolerance:
+            raise AssertionError(f"{case.name}: {name} ({seconds(peer.best)}) differs from logit_sql by {gap:.1e}")
+    return peers, skipped
+
+
 def run_case(case: Case) -> str:
     if case.files:
         isolated(case.files)
     ours = isolated(_measure, case.ours)
-    peers = {name: isolated(_measure, contender) for name, contender in case.peers.items()}
-    others = ", ".join(
+    peers, skipped = _timed_peers(case, ours)
+    others = [
         f"{name} {seconds(t.best)}" + (f" ({t.answer.note})" if t.answer.note else "")
         for name, t in sorted(peers.items(), key=lambda item: item[1].best)
-    )
+    ]
+    others += [f"{name} skipped (not installed)" for name in skipped]
     result, difference = "", ""
     if peers:
         name, fastest = min(peers.items(), key=lambda item: item[1].best)
@@ -104,15 +141,15 @@ def run_case(case: Case) -> str:
             f"{ours.best / fastest.best:.2f} × {name}" if case.yardstick else f"{fastest.best / ours.best:.1f}× faster"
         )
         if ours.answer.slopes is not None and fastest.answer.slopes is not None:
-            difference = f"{np.nanmax(np.abs(ours.answer.slopes - np.ravel(fastest.answer.slopes))):.0e}"
+            difference = f"{_difference(ours, fastest):.0e}"
     own = seconds(ours.best) + (f", {ours.answer.note}" if ours.answer.note else "")
     cells = [
         case.name,
         own,
         seconds(ours.first),
         f"{ours.peak_mb:,.0f} ({ours.added_mb:,.0f})",
-        others,
+        ", ".join(others),
         result,
         difference,
     ]
-    return "| " + " | ".join([*cells, case.target]) + " |"
+    return table_row(*cells, case.target)

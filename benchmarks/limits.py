@@ -1,6 +1,7 @@
 """Fit, save, load and score at each stated limit."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import polars as pl
 
 import logit_sql
 from benchmarks import data
-from benchmarks.harness import Answer, Case
+from benchmarks.harness import Answer, Case, seconds
 from benchmarks.peers import Work
 from logit_sql import limits as stated
 
@@ -21,9 +22,16 @@ def whole_life(make: Callable[[], pl.DataFrame], formula: str = "y ~ .", **optio
 
     def work() -> Answer:
         path = Path(folder.name, "model.json")
-        logit_sql.fit(frame, formula, **options).save(path)
-        logit_sql.load(path).predict(frame)
-        return Answer(note=f"saved in {path.stat().st_size / 1e6:.3g} MB")
+        clock = [time.perf_counter()]
+
+        def timed(result: Any) -> Any:
+            clock.append(time.perf_counter())
+            return result
+
+        timed(timed(logit_sql.fit(frame, formula, **options)).save(path))
+        timed(timed(logit_sql.load(path)).predict(frame))
+        stages = [f"{stage} {seconds(t)}" for stage, t in zip(("fit", "save", "load", "score"), np.diff(clock))]
+        return Answer(note=f"saved in {path.stat().st_size / 1e6:.3g} MB ({', '.join(stages)})")
 
     return work
 
@@ -39,6 +47,14 @@ def limits() -> Iterator[Case]:
     cases: dict[str, tuple[Callable[[], pl.DataFrame], dict[str, Any]]] = {
         f"a factor of {levels:,} levels": (factor, {}),
         "the same, with robust errors": (factor, {"vcov": "HC1"}),
+        f"ridge, a factor of {stated.PENALISED_LEVELS:,} levels, 5M rows": (
+            partial(data.skewed, 5_000_000, 2, (stated.PENALISED_LEVELS,)),
+            {"penalty": "ridge", "strength": 2e-6},
+        ),
+        "the same ridge, cross-validated": (
+            partial(data.skewed, 5_000_000, 2, (stated.PENALISED_LEVELS,)),
+            {"penalty": "ridge"},
+        ),
         f"{stated.PARAMETERS - 1:,} numeric columns, 20,000 rows": (
             partial(data.generate, 20_000, stated.PARAMETERS - 1),
             {},
