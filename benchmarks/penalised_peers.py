@@ -45,7 +45,7 @@ def coded(frame: pl.DataFrame) -> Coded:
 
 
 def _our_path(frame: pl.DataFrame) -> tuple[list[float], int]:
-    path = pl.DataFrame(logit_sql.fit(frame, "y ~ .", penalty="lasso").penalty_path())
+    path = logit_sql.fit(frame, "y ~ .", penalty="lasso").frame("penalty_path")
     return path["strength"].to_list(), path["chosen"].to_list().index(True)
 
 

@@ -34,7 +34,7 @@ def penalised(make: Make, **options: Any) -> Work:
         slopes = fit.frame("coefficients").filter(variable != "(Intercept)").select(about_mean).to_series()
         note = f"{fit.frame('statistics')['passes'][0]} passes"
         if "strength" not in options:
-            path = pl.DataFrame(fit.penalty_path())
+            path = fit.frame("penalty_path")
             note += f", {len(path)} strengths, loss {path['log_loss'].min():.4f}"
         return Answer(slopes.to_numpy(), note)
 
@@ -43,7 +43,7 @@ def penalised(make: Make, **options: Any) -> Work:
 
 def precomputed(make: Make) -> pl.DataFrame:
     frame = make()
-    columns = logit_sql.fit(frame, SPLINES).design_matrix(frame).drop("(Intercept)")
+    columns = logit_sql.design_matrix(frame, SPLINES).drop("(Intercept)", strict=False).collect()
     return pl.DataFrame([frame["y"], *(c.alias(name) for c, name in zip(columns, data.names(columns.width)))]).rechunk()
 
 
@@ -56,6 +56,7 @@ def scoring(make: Make, way: str) -> Work:
     first, *slopes = table.filter(pl.col("variable") != "f0")["estimate"]
     effects = table.filter(variable="f0").select(f0=pl.col("term").str.extract(r"\[(.*)\]"), effect="estimate")
     con.register("arrow_effects", effects).execute("CREATE TABLE effects AS FROM arrow_effects")
+    con.register("arrow_levels", fit.level_effects()).execute("CREATE TABLE levels AS FROM arrow_levels")
     eta = sum((b * pl.col(f"x{j}") for j, b in enumerate(slopes)), first + pl.col("effect").fill_null(0))
     joined = frame.lazy().join(effects.lazy(), on="f0", how="left", maintain_order="left")
     eta_sql = f"{first:e} + coalesce(effect, 0) + " + " + ".join(f"{b:e} * x{j}" for j, b in enumerate(slopes))
@@ -67,6 +68,7 @@ def scoring(make: Make, way: str) -> Work:
         "predict": lambda: Answer(fit.predict(frame)["probability"][:1000].to_numpy()),
         "a Polars join": lambda: Answer(joined.with_columns(p=1 / (1 + (-eta).exp())).collect()["p"][:1000].to_numpy()),
         "to_sql": lambda: mean(f"SELECT avg({fit.to_sql()}) AS p FROM t"),
+        "levels_table": lambda: mean(f"SELECT avg({fit.to_sql(levels_table='levels')}) AS p FROM t"),
         "logit_predict": lambda: mean("SELECT avg(probability) AS p FROM logit_predict('models', 't')"),
         "a SQL join": lambda: mean(f"SELECT avg(1 / (1 + exp(-({eta_sql})))) AS p FROM t LEFT JOIN effects USING (f0)"),
     }[way]
@@ -93,6 +95,7 @@ def penalties() -> Iterator[Case]:
     plain = {"precomputed": partial(ours.fit, partial(precomputed, CURVED))}
     yield Case("5M × 8, three as splines", partial(ours.fit, CURVED, SPLINES), plain, "1.5", True, tolerance=1e-6)
 
-    for way, by_hand in (("predict", "a Polars join"), ("to_sql", "a SQL join"), ("logit_predict", "a SQL join")):
+    for way in ("predict", "to_sql", "levels_table", "logit_predict"):
+        by_hand = "a Polars join" if way == "predict" else "a SQL join"
         name, join = f"scoring 2M rows, 50,000 levels, `{way}`", {by_hand: partial(scoring, MANY_LEVELS, by_hand)}
         yield Case(name, partial(scoring, MANY_LEVELS, way), join, yardstick=True, tolerance=1e-6)

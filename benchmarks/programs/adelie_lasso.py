@@ -7,13 +7,16 @@ from pathlib import Path
 
 import adelie
 import numpy as np
+from scipy import sparse
 
 folder = Path(sys.argv[1])
 task = json.loads((folder / "task.json").read_text())
 n_numeric, strengths, threads = task["n_numeric"], np.array(task["strengths"]), task["threads"]
 columns = np.fromfile(folder / "columns").reshape(-1, task["n_rows"]).T
 numbers = adelie.matrix.dense(columns[:, 1 : 1 + n_numeric], n_threads=threads)
-factors = adelie.matrix.one_hot(columns[:, 1 + n_numeric :], np.array(task["n_levels"]), n_threads=threads)
+# Its one_hot matrix is only for a group lasso, in which a factor's levels enter together.
+dummies = [sparse.identity(k, format="csr")[c.astype(int)] for k, c in zip(task["n_levels"], columns.T[1 + n_numeric :])]
+factors = adelie.matrix.sparse(sparse.hstack(dummies, format="csc"), n_threads=threads)
 x = adelie.matrix.concatenate([numbers, factors], axis=1, n_threads=threads)
 family = adelie.glm.binomial(columns[:, 0].copy())
 
