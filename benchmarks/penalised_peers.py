@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,7 +87,7 @@ def glmnet(make: Make, threads: int) -> Work:
 def glum(make: Make, threads: int) -> Work:
     import pandas as pd
     from glum import GeneralizedLinearRegressorCV
-    from joblib import parallel_config
+    from joblib.externals.loky import get_reusable_executor
 
     frame = make()
     rows, (strengths, chosen) = coded(frame), _our_path(frame)
@@ -95,10 +96,12 @@ def glum(make: Make, threads: int) -> Work:
 
     def work() -> Answer:
         model = GeneralizedLinearRegressorCV(family="binomial", l1_ratio=1, alphas=strengths, cv=5, n_jobs=threads)
-        with parallel_config(backend="multiprocessing"):  # the default's idle workers would outlive the run
-            model.fit(x, rows.y)
+        start = time.perf_counter()
+        model.fit(x, rows.y)
+        seconds = time.perf_counter() - start
+        get_reusable_executor().shutdown()  # idle workers would keep this process from ending
         loss = model.deviance_path_.mean(axis=0).min() / 2
-        return Answer(rows.slopes(model._refit_coef_path[chosen]), f"loss {loss:.4f}")
+        return Answer(rows.slopes(model._refit_coef_path[chosen]), f"loss {loss:.4f}", seconds)
 
     return work
 
