@@ -15,7 +15,9 @@ n_numeric, strengths, threads = task["n_numeric"], np.array(task["strengths"]), 
 columns = np.fromfile(folder / "columns").reshape(-1, task["n_rows"]).T
 numbers = adelie.matrix.dense(columns[:, 1 : 1 + n_numeric], n_threads=threads)
 # Its one_hot matrix is only for a group lasso, in which a factor's levels enter together.
-dummies = [sparse.identity(k, format="csr")[c.astype(int)] for k, c in zip(task["n_levels"], columns.T[1 + n_numeric :])]
+dummies = [
+    sparse.identity(k, format="csr")[c.astype(int)] for k, c in zip(task["n_levels"], columns.T[1 + n_numeric :])
+]
 factors = adelie.matrix.sparse(sparse.hstack(dummies, format="csc"), n_threads=threads)
 x = adelie.matrix.concatenate([numbers, factors], axis=1, n_threads=threads)
 family = adelie.glm.binomial(columns[:, 0].copy())
