@@ -8,11 +8,27 @@ import polars as pl
 from logit_sql.estimation import collinearity
 from logit_sql.model.level_effects import level_effects
 from logit_sql.options import Argument
-from logit_sql.postestimation import assumptions, brant, effects, nested, odds, performance, publication, validation
+from logit_sql.postestimation import (
+    assumptions,
+    bends,
+    brant,
+    effects,
+    learned,
+    nested,
+    odds,
+    odds_curve,
+    performance,
+    publication,
+    validation,
+)
+from logit_sql.postestimation.model_data import ModelData, refuse_penalty
 from logit_sql.report import interpretation
 
 _AT = {"at": Argument("mapping", "values at which to hold predictors")}
 _VARIABLE = {"variable": Argument("text", "a predictor")}
+_TEST = {"test": Argument("text", "the kind of test", ("likelihood_ratio", "wald"))}
+_AGAINST = {"against": Argument("mapping", "the value of a predictor that its others are compared with")}
+_POINTS = {"points": Argument("count", "the most points on a curve")}
 _BINS = {"bins": Argument("count", "the number of parts to cut the rows into")}
 
 
@@ -22,18 +38,24 @@ class Check(NamedTuple):
     other_rows: bool = False  # whether data= may be rows that the model has not seen
 
 
+def _collinearity(analysis: ModelData) -> pl.DataFrame:
+    refuse_penalty(analysis.model, "collinearity")
+    return collinearity.collinearity(analysis.model)
+
+
 CHECKS = {
-    "term_tests": Check(
-        nested.term_tests, {"test": Argument("text", "the kind of test", ("likelihood_ratio", "wald"))}
-    ),
+    "term_tests": Check(nested.term_tests, _TEST),
+    "nonlinearity": Check(bends.nonlinearity, _TEST),
     "compare": Check(nested.compare_with, {"smaller": Argument("text", "the formula of a nested model")}),
     "omnibus_tests": Check(nested.omnibus_tests),
     "marginal_effects": Check(effects.marginal_effects, _AT, True),
     "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),
     "risk_contrasts": Check(effects.risk_contrasts, _AT, True),
     "odds_ratios": Check(
-        odds.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT, True
+        odds.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT | _AGAINST, True
     ),
+    "odds_ratio_curve": Check(odds_curve.odds_ratio_curve, _VARIABLE | _AGAINST | _AT | _POINTS, True),
+    "learned": Check(learned.learned, {}, True),
     "effective_level": Check(
         effects.effective_level,
         _VARIABLE | {"probability": Argument("fraction", "the probability to reach")} | _AT,
@@ -41,7 +63,7 @@ CHECKS = {
     ),
     "hosmer_lemeshow": Check(performance.hosmer_lemeshow, _BINS, True),
     "calibration": Check(performance.calibration, _BINS, True),
-    "roc": Check(performance.roc, {"points": Argument("count", "the most points on a curve")}, True),
+    "roc": Check(performance.roc, _POINTS, True),
     "classification": Check(
         performance.classification,
         {"threshold": Argument("share", "the probability above which an event is predicted")},
@@ -55,7 +77,7 @@ CHECKS = {
     "cross_validation": Check(validation.cross_validation, {"folds": Argument("count", "the number of folds")}),
     "penalty_path": Check(validation.penalty_path, {}, True),
     "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True),
-    "collinearity": Check(lambda analysis: collinearity.collinearity(analysis.model), {}, True),
+    "collinearity": Check(_collinearity, {}, True),
     "correlations": Check(assumptions.correlations, {}, True),
     "outliers": Check(assumptions.outliers, {}, True),
     "linearity": Check(assumptions.linearity),

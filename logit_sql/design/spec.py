@@ -132,6 +132,11 @@ class Spec:
         learned, curved = self.learned, [v for v in self.numeric if transform_name(v) in ("ns", "poly")]
         return {v: learned.basis(v, self.numeric[v]) for v in curved} if learned else {}
 
+    def observed(self, variable: Variable) -> Expr:
+        """1 in the rows where a numeric variable has a value of its own, and 0 where a mean stands in."""
+        marked = self.learned.gap_terms if self.learned else {}
+        return 1 - self.numeric[marked[variable].variable] if variable in marked else ONE
+
     def _unless_kept(self, value: Expr) -> Expr:
         """A predictor's value, or zero where it has a gap that the fit keeps."""
         if self.options.missing != "keep":

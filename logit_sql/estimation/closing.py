@@ -8,7 +8,7 @@ import numpy as np
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Least, Range, Total
 from logit_sql.aggregate.rows import Rows, Steps, ask
 from logit_sql.design.design import Design
-from logit_sql.expr.nodes import Array, Expr, fold, indicator, where
+from logit_sql.expr.nodes import ONE, Array, Expr, fold, indicator, where
 from logit_sql.families.base import FAR, TIE, Family, most_likely
 from logit_sql.model.model import ColumnSummary, Model
 from logit_sql.solve.basis import Basis, Ranges
@@ -48,11 +48,12 @@ def _open_questions(design: Design, ranges: Ranges) -> tuple[list[Expr], list[Ex
 
 def _wanted(design: Design, family: Family, ranges: Ranges, scores: Sequence[Expr]) -> list[Aggregate]:
     unmeasured, maybe_indicators = _open_questions(design, ranges)
+    observed = {x: design.spec.observed(variable) for variable, x in design.spec.numeric.items()}
     return [
         Total(is_right(family, scores)),
         Cross(1 + family.outcome, design.layout, magnitudes=True),
         *map(Range, unmeasured),
-        *(Total(indicator(~(x.equals(0) | x.equals(1)))) for x in maybe_indicators),
+        *(Total(indicator(~(x.equals(0) | x.equals(1))) * observed.get(x, ONE)) for x in maybe_indicators),
     ]
 
 

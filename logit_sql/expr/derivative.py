@@ -1,15 +1,21 @@
 """Derivatives of a formula's arithmetic, by the chain rule."""
 
-from logit_sql.expr.nodes import ONE, ZERO, Expr, total
+from collections.abc import Container
+
+from logit_sql.expr.nodes import ONE, ZERO, Expr, total, where
 from logit_sql.expr.operations import OPERATIONS
 
 
-def derivative(expr: Expr, variable: Expr) -> Expr:
+def derivative(expr: Expr, variable: Expr, held: Container[Expr] = ()) -> Expr:
+    """The `held` parts are constants, whatever they are made from."""
     if expr == variable:
         return ONE
-    if expr.op in OPERATIONS and OPERATIONS[expr.op].opaque:
+    if expr in held or (expr.op in OPERATIONS and OPERATIONS[expr.op].opaque):
         return ZERO
-    inner = [derivative(arg, variable) for arg in expr.args]
+    if expr.op == "where":
+        then, otherwise = (derivative(arg, variable, held) for arg in expr.args[1:])
+        return ZERO if then == otherwise == ZERO else where(expr.args[0], then, otherwise)
+    inner = [derivative(arg, variable, held) for arg in expr.args]
     if all(rate == ZERO for rate in inner):
         return ZERO
     partials = OPERATIONS[expr.op].partials

@@ -37,6 +37,10 @@ SCHEMAS = {
         "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text n_unscored:count",
         "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text n_unscored:count",
         "odds_ratios": "term:text at:text per odds_ratio odds_ratio_low odds_ratio_high p_value outcome:text",
+        "odds_ratio_curve": """variable:text value against at:text odds_ratio odds_ratio_low odds_ratio_high
+            outcome:text""",
+        "nonlinearity": "variable:text statistic df:count p_value test:text",
+        "learned": "variable:text kind:text position:count value",
         "effective_level": """variable:text at:text probability estimate std_error conf_low conf_high slope
             n_unscored:count""",
         "hosmer_lemeshow": "statistic df:count p_value n:count n_unscored:count",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from logit_sql import limits
 from logit_sql.aggregate.aggregates import Cross, Gram, Least, Total
 from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.convert import minimum_sample_size
@@ -18,8 +19,8 @@ from logit_sql.estimation.warnings import limiting_count
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, indicator, log, pick
 from logit_sql.model.model import Model, family_of
 from logit_sql.model.schemas import grid_frame, group_frame
-from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import indicator_groups, indicator_levels
+from logit_sql.postestimation.model_data import ModelData, refuse_penalty
+from logit_sql.postestimation.predictors import indicator_groups, indicator_levels
 from logit_sql.solve.linalg import any_of, diagonal
 from logit_sql.solve.problem import Problem
 
@@ -28,6 +29,7 @@ HIGH_CORRELATION, FAR_Z, SIGNIFICANT = 0.9, 3.29, 0.05
 
 def sample_size(analysis: ModelData) -> pl.DataFrame:
     model, statistics = analysis.model, analysis.model.tables["statistics"]
+    refuse_penalty(model, "sample_size")
     if model.covariance_factor is None:
         raise LogitError("A published model has no rows. Use logit_sql.minimum_sample_size(predictors, rate).")
     n = statistics["n"].to_numpy()
@@ -46,6 +48,11 @@ def sample_size(analysis: ModelData) -> pl.DataFrame:
 def correlations(analysis: ModelData) -> pl.DataFrame:
     design, group = analysis.model.design, analysis.groups.code
     layout = design.layout
+    if layout.width > limits.PARAMETERS or len(design.groups) * layout.width**2 > limits.HESSIAN_CELLS:
+        raise LogitError(
+            f"correlations has a row for each pair of columns, and the model's {layout.width:,} are too many; the "
+            f"limit is {limits.PARAMETERS:,}, or fewer with groups. Check a model without its large factors."
+        )
 
     def moments(layout: Layout) -> Steps[tuple[Array, Array, Array]]:
         weight, sums, gram = yield from ask([Total(ONE), Cross(ONE, layout), Gram(ONE, layout)])
@@ -64,11 +71,11 @@ def correlations(analysis: ModelData) -> pl.DataFrame:
         ]
         _, products, squares = analysis.run(moments(Layout(tuple(centred))))
     spread = np.sqrt(np.where(diagonal(products) > 1e-13 * squares, diagonal(products), np.nan))
-    term = np.array([design.terms.index(column.term) if column.term else -1 for column in design.columns])
+    term = design.term_numbers - design.spec.formula.intercept
     a, b = np.nonzero((term[:, None] >= 0) & (term[:, None] < term))
     left, right = design.slots[a], design.slots[b]
     r = np.clip(products[:, left, right] / (spread[:, left] * spread[:, right]), -1, 1)
-    names = np.array([column.name for column in design.columns], object)
+    names = np.array(design.names, object)
     columns = {
         "term": names[a],
         "other_term": names[b],
@@ -89,22 +96,23 @@ def standardised(analysis: ModelData) -> tuple[dict[str, Expr], Array, Array]:
     """Each numeric predictor's z-score, and the means and standard deviations (groups, predictors)."""
     model, group = analysis.model, analysis.groups.code
     numeric = {v.label: e for v, e in model.spec.numeric.items() if not indicator_levels(model, v)}
+    # A mean that stands in for a gap is no observation, and would make the spread look smaller than it is.
+    has_value = [model.spec.observed(v) for v in model.spec.numeric if not indicator_levels(model, v)]
     centre = np.zeros((len(model.groups), len(numeric)))
     for _ in range(2):  # the second time about the means, if the sums have cancelled
         values = [expr - pick(group, c) if c.any() else expr for expr, c in zip(numeric.values(), centre.T)]
-        n, weight, *sums = analysis.run(
-            ask([Total(e) for e in (analysis.per_weight, ONE, *values, *(v * v for v in values))])
-        )
-        first, second = ratio(np.reshape(sums, (2, len(numeric), len(n))), weight).transpose(0, 2, 1)
+        wanted = [Total(e * has) for v, has in zip(values, has_value) for e in (analysis.per_weight, ONE, v, v * v)]
+        n, weight, *sums = np.reshape(analysis.run(ask(wanted)), (len(values), 4, len(centre))).transpose(1, 2, 0)
+        first, second = (ratio(total, weight) for total in sums)
         centre, variance = centre + np.nan_to_num(first), second - first**2
         if not (variance < 1e-6 * second).any():
             break
-    spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n[:, None], n[:, None] - 1))
+    spread = np.sqrt(ratio(np.where(variance > 1e-13 * second, variance, 0) * n, n - 1))
     scales = np.nan_to_num(ratio(np.ones(1), spread)) * _is_continuous(model)
     scores = {
         name: (e - pick(group, c)) * pick(group, s) for (name, e), c, s in zip(numeric.items(), centre.T, scales.T)
     }
-    return scores, np.where(n[:, None] > 0, centre, np.nan), spread
+    return scores, np.where(n > 0, centre, np.nan), spread
 
 
 def outliers(analysis: ModelData) -> pl.DataFrame:
@@ -127,11 +135,13 @@ def outliers(analysis: ModelData) -> pl.DataFrame:
 
 def linearity(analysis: ModelData) -> pl.DataFrame:
     """Box and Tidwell's test: one refit with x log x added for each numeric predictor."""
+    refuse_penalty(analysis.model, "linearity")
     model, group, problem = analysis.model, analysis.groups.code, analysis.estimation.problem
     numeric = {
         term[0].label: model.spec.numeric[term[0]]
         for term in model.of_term
-        if len(term) == 1 and term[0] in model.spec.numeric
+        if len(term) == 1 and term[0] in model.spec.numeric and term[0] not in model.spec.bases
+        if not indicator_levels(model, term[0])
     }
     shape, size = (len(model.groups), len(numeric)), len(model.design.columns)
     ends = np.reshape(

@@ -4,7 +4,6 @@ The coefficient itself is the effect where those are zero, which may be far from
 values inside an interaction, and where another term is made from the same column, as I(age^2) is from age.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -16,24 +15,18 @@ from logit_sql.aggregate.rows import ask
 from logit_sql.design.design import DesignColumn
 from logit_sql.design.factors import spelled
 from logit_sql.expr.derivative import derivative
-from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, fold, pick, walk
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, const, fold, pick, walk
 from logit_sql.expr.rewrite import substitute
+from logit_sql.formula.inputs import input_name
 from logit_sql.formula.terms import Term, Variable
 from logit_sql.model.model import ALIASED, SEPARATED, Model, coefficient_grid
 from logit_sql.postestimation.contrasts import inferred
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import Measure, indicator_groups, indicator_levels, without_rows
+from logit_sql.postestimation.predictors import indicator_groups, indicator_levels, model_inputs
+from logit_sql.postestimation.scenarios import Measure, without_rows
+from logit_sql.postestimation.typical import argument_label, rounded
 
 NUMBERS = ("estimate", "conf_low", "conf_high", "p_value")
-
-
-def _rounded(mean: float, low: float, high: float, whole: bool) -> float:
-    """To about a hundredth of the range, or of the way to its nearer end where the values are skewed."""
-    reach = min(high - low, 10 * min(mean - low, high - mean))
-    if reach <= 0:
-        return mean
-    decimals = 1 - math.floor(math.log10(reach))
-    return round(mean, min(decimals, 0) if whole else decimals) + 0.0
 
 
 class _Part(NamedTuple):
@@ -55,19 +48,32 @@ class ConditionalEffects:
         """For each predictor, the numeric variables that share a column with it. A numeric one is its own kin."""
         spec = self.model.spec
         of_column: dict[str, list[Variable]] = {}
-        for variable in spec.numeric:
+        gaps = [v for v in spec.numeric if v.role == "gap"]
+        for variable in (v for v in spec.numeric if v.role != "gap"):
             for name in variable.columns:
                 of_column.setdefault(name, []).append(variable)
         return {
             v: list(dict.fromkeys(other for name in v.columns for other in of_column.get(name, ())))
             for v in spec.formula.predictors
-        }
+        } | {v: [v] for v in gaps}
+
+    @cached_property
+    def _straight(self) -> dict[Variable, Expr]:
+        """The numeric variables that have one column. The columns of a basis are matched up as levels are."""
+        return {v: expr for v, expr in self.model.spec.numeric.items() if v not in self.model.spec.bases}
+
+    @cached_property
+    def _leaves(self) -> set[Expr]:
+        return set(model_inputs(self.model))
 
     @cached_property
     def _parts(self) -> dict[Term, list[_Part]]:
-        model, numeric = self.model, self.model.spec.numeric
+        model, numeric = self.model, self._straight
         carriers = {
-            v: {v, *(other for other in kin if v in numeric and numeric[v] in walk([numeric[other]]))}
+            v: {
+                v,
+                *(other for other in kin if v in numeric and other in numeric and numeric[v] in walk([numeric[other]])),
+            }
             for v, kin in self.kin.items()
         }
         parts: dict[Term, list[_Part]] = {term: [] for term in model.of_term}
@@ -81,7 +87,7 @@ class ConditionalEffects:
 
     def _rates(self, term: Term, other: Term) -> list[tuple[Expr, Array]]:
         """A slope in each of the term's numeric variables, or a step in the groups where it is an indicator."""
-        model, numeric = self.model, self.model.spec.numeric
+        model, numeric = self.model, self._straight
         own, every = [v for v in term if v in numeric], np.ones(len(model.groups), bool)
         if set(term) < set(other) and all(len(self.kin[v]) == 1 for v in own):
             return [(fold("mul", [numeric[v] for v in other if v in numeric and v not in term] or [ONE]), every)]
@@ -89,7 +95,7 @@ class ConditionalEffects:
         for variable in own:
             x, is_step = numeric[variable], indicator_groups(model, variable)
             steps = [(substitute(r, {x: ONE}) - substitute(r, {x: ZERO}), groups & is_step) for r, groups in rates]
-            slopes = [(derivative(r, x), groups & ~is_step) for r, groups in rates]
+            slopes = [(derivative(r, x, self._leaves), groups & ~is_step) for r, groups in rates]
             rates = [(rate, groups) for rate, groups in (*steps, *slopes) if rate != ZERO and groups.any()]
         return rates
 
@@ -97,16 +103,18 @@ class ConditionalEffects:
     def _stated(self) -> dict[Expr, Variable]:
         """The variables that get a value. A transform of columns that are in the model follows from theirs."""
         numeric = self.model.spec.numeric
-        plain = {expr for expr in numeric.values() if expr.op == "number"}
+        plain = {expr for expr in numeric.values() if expr in self._leaves}
 
         def follows(expr: Expr) -> bool:
-            inside = {node for node in walk([expr]) if node.op == "number"}
+            inside = {leaf for leaf in model_inputs(self.model, [expr]) if leaf.op != "indicator"}
             return bool(self.model.summary and inside and inside <= plain and expr not in plain)
 
         return {expr: variable for variable, expr in numeric.items() if not follows(expr)}
 
     def _inputs(self, expr: Expr) -> list[Expr]:
-        if expr in self._stated or expr.op == "number":
+        if expr == self.model.groups.code:
+            return []
+        if expr in self._stated or expr in self._leaves:
             return [expr]
         return list(dict.fromkeys(found for arg in expr.args for found in self._inputs(arg)))
 
@@ -115,10 +123,10 @@ class ConditionalEffects:
         model, summary, variable = self.model, self.model.summary, self._stated.get(expr)
         if summary is None or variable is None:
             return np.zeros(len(model.groups))
-        i, whole = list(model.spec.numeric).index(variable), model.spec.schema.kind(variable.label) == "integer"
+        i, whole = list(model.spec.numeric).index(variable), model.spec.schema.kind(self._name(expr)) == "integer"
         facts = zip(*(values[:, i].tolist() for values in (summary.mean, summary.low, summary.high)))
-        rounded = [_rounded(mean, low, high, whole) for mean, low, high in facts]
-        return np.where(indicator_groups(model, variable), 0.0, rounded)
+        values = [rounded(mean, low, high, whole) for mean, low, high in facts]
+        return np.where(indicator_groups(model, variable), 0.0, values)
 
     def _value(self, expr: Expr) -> Array:
         """In each group, at the typical values."""
@@ -128,20 +136,29 @@ class ConditionalEffects:
                 self._values[expr] = self._typical(expr)
             else:
                 settings = {x: pick(model.groups.code, self._value(x)) for x in inputs}
+                settings |= {group: group} if (group := model.groups.code) else {}
                 self._values[expr] = without_rows(model, ask([Total(substitute(expr, settings))]))[0]
         return self._values[expr]
+
+    def _name(self, expr: Expr) -> str:
+        if (variable := self._stated.get(expr)) is None:
+            return input_name(expr)
+        return argument_label(variable) if variable in self.model.spec.bases else variable.label
 
     def _setting(self, expr: Expr, group: int) -> str:
         variable = self._stated.get(expr)
         levels = variable and indicator_levels(self.model, variable, group)
-        name = variable.label if variable else expr.args[0].value
-        return f"{name} = {levels[0] if levels else spelled(self._value(expr)[group])}"
+        return f"{self._name(expr)} = {levels[0] if levels else spelled(self._value(expr)[group])}"
+
+    def _marks_gap(self, expr: Expr) -> bool:
+        return expr.op == "indicator" and (expr not in self._stated or self._stated[expr].role == "gap")
 
     def conditions(self, term: Term, group: int) -> list[str]:
         """Where the term's reported effect holds, such as "age = 44"."""
         design, numeric, stated = self.model.design, self.model.spec.numeric, []
         for other, rate, _ in (part for part in self._parts[term] if part.in_use[group]):
-            inputs = self._inputs(rate)
+            curves = [numeric[v] for v in other if v in design.spec.bases and v not in term]
+            inputs = [x for expr in (rate, *curves) for x in self._inputs(expr) if not self._marks_gap(x)]
             for variable in other:
                 if variable in numeric:
                     own = walk([numeric[variable]])
@@ -180,7 +197,33 @@ class ConditionalEffects:
             at_reference = (levels == design.references[variable][:, None]) * 1.0
             choice = chosen.get(variable)
             share *= at_reference if choice is None else (levels == choice.level) - at_reference * choice.contrast
+        mine, theirs = self.functions(own), [self.functions(other) for other in others]
+        for variable in theirs[0]:
+            at = [functions[variable] for functions in theirs]
+            if variable in mine:
+                share *= np.array(at) == mine[variable]
+            else:
+                share *= np.column_stack([self._value(x) for x in design.spec.bases[variable]])[:, at]
         return share
+
+    def functions(self, column: DesignColumn) -> dict[Variable, int]:
+        """Which function of each of its term's bases a column holds."""
+        sizes = {v: len(self.model.spec.bases[v]) for v in column.term if v in self.model.spec.bases}
+        return dict(zip(sizes, map(int, np.unravel_index(column.block, list(sizes.values()))))) if sizes else {}
+
+    def between(self, at: list[int], ends: dict[Variable, tuple[float, float]]) -> Measure:
+        """The effect of one curve, whose parameters are `at`, from each argument's first value to its second."""
+        model, learned = self.model, self.model.spec.learned
+        assert learned
+        changes = {}
+        for variable, values in ends.items():
+            low, high = (learned.basis(variable, const(value)) for value in values)
+            changes[variable] = without_rows(model, ask([Total(b - a) for a, b in zip(low, high)]))
+        gradient = np.zeros(model.theta.shape)
+        for j in at:
+            own = [changes[v][k] for v, k in self.functions(model.parameters[j].column).items()]
+            gradient += np.prod(own, axis=0)[:, None] * self._gradient(j)
+        return self._measure(at[0], gradient)
 
     def _gradient(self, j: int) -> Array:
         """(groups, parameters): a parameter's effect, as a sum of coefficients."""
@@ -210,7 +253,10 @@ class ConditionalEffects:
                 yield from (
                     (j, self._measure(j, self._gradient(j) - bases[parameters[j].outcome])) for j in own.tolist()
                 )
-            elif any(part.rate != ONE or not set(term) < set(part.term) for part in self._parts[term]):
+            elif any(
+                rate != ONE or not set(term) < set(other) or (set(other) - set(term)) & model.spec.bases.keys()
+                for other, rate, _ in self._parts[term]
+            ):
                 for j in own.tolist():
                     if np.count_nonzero(gradient := self._gradient(j), axis=1).max() > 1:
                         yield j, self._measure(j, gradient)

@@ -8,19 +8,19 @@ from logit_sql.aggregate.aggregates import Cross, Least
 from logit_sql.aggregate.rows import ask
 from logit_sql.errors import LogitError
 from logit_sql.estimation.distributions import ratio
-from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, floor, greatest, indicator, integer, least
+from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock, floor, fold, greatest, indicator, integer, least
 from logit_sql.model.model import Model
 from logit_sql.postestimation.effects import probability_with_interval
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import (
+from logit_sql.postestimation.predictors import (
     Predictor,
-    Scenario,
-    averaged,
     find_predictor,
+    gap_markers,
     is_indicator,
+    model_inputs,
     predictors_of,
-    reported_classes,
 )
+from logit_sql.postestimation.scenarios import Scenario, averaged, refuse_large_factor, reported_classes
 
 _BINS, _POINTS = 14, 25
 
@@ -46,6 +46,10 @@ def _default_predictor(model: Model) -> Predictor:
 def curve(analysis: ModelData, variable: str | None = None) -> Curve:
     model = analysis.model
     predictor = find_predictor(model, variable) if variable else _default_predictor(model)
+    refuse_large_factor(model, predictor)
+    if not predictor.factor and not set(model_inputs(model, [predictor.expr])) <= set(model_inputs(model)):
+        raise LogitError(f"{predictor.name!r} enters only through bins or conditions. Plot along one of those.")
+    gaps = [] if predictor.factor else gap_markers(model, predictor)
     levels: list[str] | None
     if is_indicator(model, predictor):
         levels = ["false", "true"] if model.spec.schema.kind(predictor.name) == "boolean" else ["0", "1"]
@@ -59,7 +63,7 @@ def curve(analysis: ModelData, variable: str | None = None) -> Curve:
     else:
         levels = model.design.factors[predictor.factor].names
         in_bin, x, n_bins = predictor.expr, np.arange(len(levels)), len(levels)
-    layout = Layout((TermBlock(ONE, in_bin, n_bins),))
+    layout = Layout((TermBlock(1 - fold("greatest", gaps) if gaps else ONE, in_bin, n_bins),))
     values = [ONE, analysis.per_weight, predictor.expr]
     values += [indicator(model.outcome.code.equals(k)) for k in reported_classes(model)]
     weight, n, x_sums, *events = analysis.run(ask([Cross(value, layout) for value in values]))

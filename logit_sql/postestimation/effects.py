@@ -14,23 +14,24 @@ from logit_sql.estimation.distributions import exponentiated, ratio, stacked
 from logit_sql.estimation.wald import wald
 from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import Array, Expr, walk
-from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import SCHEMAS, grid_frame
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import (
-    Measure,
+from logit_sql.postestimation.predictors import (
     Predictor,
-    Scenario,
-    averaged,
-    class_labels,
     find_predictor,
     indicator_levels,
+    involved_columns,
+    involves,
+    is_curved,
     is_indicator,
+    jumps,
+    model_inputs,
     predictors_of,
-    scenarios,
     stepping_groups,
+    unfilled,
 )
+from logit_sql.postestimation.scenarios import Measure, Scenario, averaged, class_labels, refuse_large_factor, scenarios
 
 At = Mapping[str, Any] | None
 Item = tuple[dict[str, Any], dict[str, Array]]  # a row's labels, and its numbers in each group
@@ -70,20 +71,16 @@ def _as_ratio(model: Model, log_ratio: Measure) -> dict[str, Array]:
     return columns | {"std_error": columns["std_error"] * columns["estimate"]}
 
 
-def involves(model: Model, term: Term, predictor: Predictor) -> bool:
-    if predictor.factor is not None:
-        return predictor.factor in term
-    return predictor.expr in walk(model.spec.numeric[v] for v in term if v in model.spec.numeric)
-
-
 def _determined(model: Model, predictor: Predictor, level: int | None = None) -> Array:
     """The groups in which no coefficient of the predictor, or of its level, was set aside."""
-    own = [
-        involves(model, p.column.term, predictor)
-        and all(c.level == level for c in p.column.choices if c.variable == predictor.factor)
-        for p in model.parameters
-    ]
-    return ~((model.separated | model.aliased) & own).any(axis=1)
+    own = involved_columns(model, predictor)
+    if predictor.factor:
+        at = [term.indices.get(predictor.factor, term.slots) for term in model.design.by_term]
+        own &= np.concatenate(at) == level
+    elif jumps(model, predictor):  # bins have no slope, and their level for gaps may repeat the column's marker
+        numbers = [tuple(v for v in term if v not in model.design.factors) for term in model.design.terms]
+        own = np.array([involves(model, term, predictor) for term in numbers])[model.design.term_numbers]
+    return ~((model.separated | model.aliased) & own[model.family.columns]).any(axis=1)
 
 
 def level_changes(
@@ -91,6 +88,7 @@ def level_changes(
 ) -> tuple[Scenario, list[tuple[str, Scenario, Array]]]:
     """The reference scenario, and for each other level its name, its scenario and the groups that have it."""
     assert predictor.factor is not None
+    refuse_large_factor(model, predictor)
     references, has = model.design.references[predictor.factor], model.design.present[predictor.factor]
     others = [
         (f"{predictor.name}[{name}]", base.setting(predictor, level), has[:, level] & (references != level))
@@ -186,18 +184,22 @@ def risk_contrasts(analysis: ModelData, at: At = None) -> pl.DataFrame:
 
 
 def is_linear_in(model: Model, predictor: Predictor) -> bool:
-    slopes = [derivative(term_block.value, predictor.expr) for term_block in model.design.layout.term_blocks]
-    return predictor.expr not in walk([*slopes, model.spec.offset])
+    if is_curved(model, predictor) or jumps(model, predictor):
+        return False
+    held = set(model_inputs(model))
+    slopes = [derivative(term_block.value, predictor.expr, held) for term_block in model.design.layout.term_blocks]
+    return predictor.expr not in walk(slopes) and unfilled(predictor.expr) not in walk([model.spec.offset])
 
 
-def _columns_of(expr: Expr) -> set[Expr]:
-    return {node for node in walk([expr]) if node.op == "number"}
+def _columns_of(model: Model, expr: Expr) -> set[Expr]:
+    return {unfilled(leaf) for leaf in model_inputs(model, [expr]) if leaf.op != "indicator"}
 
 
 def _is_solvable(model: Model, predictor: Predictor) -> bool:
     """A transform can be set only where nothing else is made from its columns."""
     others = [e for e in (*model.spec.numeric.values(), model.spec.offset) if e != predictor.expr]
-    tied = predictor.expr.op != "number" and any(_columns_of(predictor.expr) & _columns_of(e) for e in others)
+    own = _columns_of(model, predictor.expr)
+    tied = not predictor.column and any(own & _columns_of(model, e) for e in others)
     return not predictor.factor and not tied and is_linear_in(model, predictor)
 
 
@@ -206,7 +208,8 @@ def effective_level(
 ) -> pl.DataFrame:
     analysis.model.options.require("binary", "effective_level")
     model, family = analysis.model, analysis.model.family
-    numeric = [v.label for v in model.spec.numeric if not indicator_levels(model, v)]
+    continuous = [v for v in model.spec.numeric if not indicator_levels(model, v)]
+    numeric = [v.columns[0] if v in model.spec.bases else v.label for v in continuous]
     if variable is None and len(numeric) != 1:
         raise LogitError(f"Name a numeric predictor with variable=; the model has {listing(numeric) or 'none'}.")
     predictor = find_predictor(model, variable or numeric[0])
@@ -216,7 +219,7 @@ def effective_level(
         others = [name for name in numeric if _is_solvable(model, find_predictor(model, name))]
         remedy = f"Name a term that it is linear in ({listing(others)}), or try" if others else "Try"
         problem = f"The model is not a straight line in {predictor.name!r}"
-        if _columns_of(predictor.expr) & _columns_of(model.spec.offset):
+        if _columns_of(model, predictor.expr) & _columns_of(model, model.spec.offset):
             problem = f"The offset also moves with {predictor.name!r}"
         raise LogitError(f"{problem}, so no single value is found. {remedy} values with adjusted_probabilities().")
     bases, target = list(scenarios(model, at)), float(family.link.quantile(np.array(probability)))
@@ -225,7 +228,7 @@ def effective_level(
     ends = [base.setting(predictor, x) for base in bases for x in (0.0, 1.0)]
     rows, items = averaged(analysis, ends, [end.mean_row() for end in ends]), []
     for base, (at_zero, offset), (at_one, _) in zip(bases, rows[::2], rows[1::2]):
-        rate = np.where([involves(model, c.term, predictor) for c in model.design.columns], at_one - at_zero, 0)
+        rate = np.where(involved_columns(model, predictor), at_one - at_zero, 0)
         slope = (rate * model.theta).sum(axis=1)
         x = ratio(target - offset - (at_zero * model.theta).sum(axis=1), slope)
         gradient = -ratio(at_zero + x[:, None] * rate, slope[:, None])

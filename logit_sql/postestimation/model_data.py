@@ -18,12 +18,13 @@ from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
 from logit_sql.estimation.record import Estimation
-from logit_sql.expr.nodes import ONE, Expr, is_null, walk, where
+from logit_sql.expr.nodes import ONE, Expr, is_null, where
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
 from logit_sql.model.model import Model
 from logit_sql.model.scoring import check_columns
 from logit_sql.options import Options
+from logit_sql.postestimation.predictors import model_inputs
 
 NEEDS_DATA = "This needs data, which a loaded or published model does not hold. Pass it as data=."
 CHANGED = (
@@ -43,6 +44,14 @@ def design_option(options: Options) -> str | None:
     """The option under which a count of events does not have the binomial variance."""
     option = robust_option(options)
     return option if option != "vcov" else "trials and vcov" if options.trials else None
+
+
+def refuse_penalty(model: Model, what: str) -> None:
+    if model.options.penalty:
+        raise LogitError(
+            f"{what} does not apply to a fit with a penalty: shrunken estimates are biased, so they have no valid "
+            "standard errors or p-values. Fit the model without the penalty, or judge it by cross_validation()."
+        )
 
 
 class ModelData:
@@ -102,7 +111,7 @@ class ModelData:
         table = self._cleanup.enter_context(self._source.open(needs))
         table, counted = self._held_out(table) if held_out else self._own(table)
         # Effects need the columns that transforms are made of.
-        extra = [node for node in walk([*spec.numeric.values(), spec.offset]) if node.op == "number"]
+        extra = model_inputs(self.model)
         if self._wants_units:
             self._units = units_of(table, replace(self.estimation.observations, counted=counted))
             table, extra = self._units.table, [*extra, *self._units.inputs]

@@ -17,13 +17,15 @@ from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame, group_frame
-from logit_sql.postestimation.model_data import ModelData, robust_option
+from logit_sql.postestimation.model_data import ModelData, refuse_penalty, robust_option
+from logit_sql.postestimation.nesting import spans
 from logit_sql.solve.linalg import Cholesky, any_of
 from logit_sql.solve.maximum_likelihood import maximum_likelihood
 from logit_sql.solve.refit import refit
 
 
 def term_tests(analysis: ModelData, test: str | None = None) -> pl.DataFrame:
+    refuse_penalty(analysis.model, "term_tests")
     model, terms = analysis.model, list(analysis.model.of_term)
     test = test or ("wald" if model.options.robust else "likelihood_ratio")
     # Type II: a term is tested in the model without the interactions that contain it.
@@ -88,6 +90,7 @@ def _score_test(analysis: ModelData) -> Steps[dict[str, Array]]:
 
 
 def omnibus_tests(analysis: ModelData) -> pl.DataFrame:
+    refuse_penalty(analysis.model, "omnibus_tests")
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     tests = {"wald": whole_model_wald(model)}
     if not model.options.robust:
@@ -103,13 +106,14 @@ def same_rows(a: Model, b: Model) -> bool:
         return False
     if a.outcome.names != b.outcome.names or not np.allclose(a.class_weights, b.class_weights, 1e-10, 0):
         return False
-    in_b = {column.name: j for j, column in enumerate(b.design.columns)}
-    shared = [(i, in_b[column.name]) for i, column in enumerate(a.design.columns) if column.name in in_b]
-    return all(np.allclose(a.signature[:, i], b.signature[:, j], 1e-10, 0) for i, j in shared)
+    in_b = {name: j for j, name in enumerate(b.design.names)}
+    shared = np.array([(i, in_b[name]) for i, name in enumerate(a.design.names) if name in in_b], int).reshape(-1, 2)
+    return np.allclose(a.signature[:, shared[:, 0]], b.signature[:, shared[:, 1]], 1e-10, 0)
 
 
 def _refuse_unless_nested(small: Model, large: Model) -> None:
     for model in (small, large):
+        refuse_penalty(model, "compare")
         if model.options.firth or model.covariance_factor is None:
             raise LogitError(
                 "compare does not apply to firth fits, whose penalties differ, or to published coefficients. "
@@ -128,10 +132,8 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
         own, other = (getattr(model.options, name) for model in (small, large))
         if own != other:
             raise LogitError(f"The models differ in {name} ({own!r} and {other!r}). Fit both with the same.")
-    available = {frozenset(term) for term in large.design.terms}
-    as_factors = {term[0].expr for term in large.design.terms if len(term) == 1 and term[0].role == "categorical"}
     for term in small.design.terms:
-        if frozenset(term) not in available and not (len(term) == 1 and term[0].expr in as_factors):
+        if not spans(large, small, term):
             raise LogitError(
                 f"The models are not nested: the first has {term_label(term)!r} and the second does not. "
                 "Give the smaller model first."
@@ -154,7 +156,8 @@ def _robust_comparison(small: Model, large: Model, df: Array) -> dict[str, Array
     if recoded.any() and recoded[large.fitted].all():
         raise LogitError(
             "With robust errors, compare tests the terms that the larger model adds, and these recode terms of the "
-            "smaller one. Write the larger formula as the smaller plus further terms, as in x + C(x)."
+            "smaller one. Write the larger formula as the smaller plus further terms, as in x + C(x). "
+            "To test a spline against a straight line, use nonlinearity()."
         )
     return {name: np.where(recoded | np.isnan(df), np.nan, values) for name, values in test.items()}
 
@@ -177,4 +180,5 @@ def compare_models(small: Model, large: Model) -> pl.DataFrame:
 def compare_with(analysis: ModelData, smaller: str | None = None) -> pl.DataFrame:
     if smaller is None:
         raise LogitError("compare needs the formula of the smaller model, as the argument smaller.")
+    refuse_penalty(analysis.model, "compare")
     return compare_models(analysis.other_model(smaller), analysis.model)

@@ -2,30 +2,46 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from logit_sql.aggregate.rows import together
+from logit_sql.aggregate.aggregates import Cross
+from logit_sql.aggregate.rows import ask
+from logit_sql.design.factors import spelled
 from logit_sql.errors import LogitError, listing
 from logit_sql.estimation.distributions import exponentiated
-from logit_sql.expr.nodes import Array, walk
+from logit_sql.expr.nodes import ONE, ZERO, Array, Layout, TermBlock, integer, walk
+from logit_sql.expr.rewrite import substitute
 from logit_sql.model.model import Model
 from logit_sql.options import Argument
 from logit_sql.postestimation.contrasts import inferred, is_one_coefficient
-from logit_sql.postestimation.effects import At, effect_table, involves, is_linear_in, level_changes
+from logit_sql.postestimation.effects import At, effect_table, is_linear_in, level_changes
 from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.predictors import (
+    Predictor,
+    find_predictor,
+    involved_columns,
+    involves,
+    is_curved,
+    is_indicator,
+    jumps,
+    model_inputs,
+    moves,
+    predictors_of,
+)
 from logit_sql.postestimation.scenarios import (
     Measure,
-    Predictor,
     Scenario,
-    find_predictor,
-    is_indicator,
-    predictors_of,
+    refuse_large_factor,
+    refuse_too_many,
     scenarios,
+    value_of,
     without_rows,
 )
+from logit_sql.postestimation.typical import typical_values
 
 
 class _Comparison(NamedTuple):
@@ -34,37 +50,64 @@ class _Comparison(NamedTuple):
     before: Scenario
     after: Scenario
     shown: Array
+    per: float | None = None
 
 
-def _within_partners(model: Model, base: Scenario, predictor: Predictor) -> list[Scenario]:
-    """A scenario for each level of the factors that the predictor interacts with."""
-    terms = [term for term in model.of_term if involves(model, term, predictor)]
-    open_ones = [
+def _partners(model: Model, base: Scenario, predictor: Predictor) -> list[Predictor]:
+    """The other predictors that its odds ratio depends on, and that have no value yet."""
+    known, numeric = predictors_of(model), model.spec.numeric
+    variables = {v for term in model.of_term if involves(model, term, predictor) for v in term}
+    variables -= {predictor.factor, *(v for v, x in numeric.items() if x == predictor.expr)}
+    settled = {p.column for p in (predictor, *base.settings)}
+
+    def follows(other: Predictor) -> bool:
+        """As a bin or a condition follows its column."""
+        own = [v for v in variables if moves(model, other, v)]
+        return not other.column and all(
+            set(v.columns) <= settled and any(moves(model, p, v) for p in (predictor, *base.settings)) for v in own
+        )
+
+    return [
         other
-        for other in predictors_of(model)
-        if other not in base.settings and any(involves(model, term, other) for term in terms)
-        if other != predictor or (predictor.factor is None and not is_linear_in(model, predictor))
-        if other == predictor or other.expr not in walk([predictor.expr])
+        for other in known
+        if other != predictor and other not in base.settings and other.expr not in walk([predictor.expr])
+        if any(moves(model, other, v) for v in variables) and not follows(other)
     ]
-    if numeric := [other.name for other in open_ones if other.factor is None]:
+
+
+def within_partners(model: Model, base: Scenario, predictor: Predictor, has_ends: bool) -> list[Scenario]:
+    """A scenario for each level of the factors that the predictor interacts with.
+
+    Unless the caller has both ends of the comparison, a predictor that bends needs a value of its own.
+    """
+    open_ones = _partners(model, base, predictor)
+    bends = not (has_ends or predictor.factor or predictor in base.settings or is_linear_in(model, predictor))
+    if numeric := [p.name for p in [predictor] * bends + open_ones if p.factor is None]:
         raise LogitError(
             f"The odds ratio of {predictor.name!r} depends on the value of {listing(numeric)}. "
             f"Choose it, as in at={{{numeric[0]!r}: 1}}, or name another predictor with variable=."
         )
-    levels = [range(len(model.design.factors[other.factor].levels)) for other in open_ones if other.factor]
+    for other in open_ones:
+        refuse_large_factor(model, other)
+    levels = [np.flatnonzero(model.design.present[p.factor].any(axis=0)).tolist() for p in open_ones if p.factor]
+    refuse_too_many(prod(map(len, levels)))
     return [Scenario(model, base.settings | dict(zip(open_ones, chosen))) for chosen in product(*levels)]
 
 
-def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after: Scenario) -> list[Measure]:
+def log_odds_ratios(predictor: Predictor, before: Scenario, after: Scenario) -> list[Measure]:
     """One for each equation. Terms without the predictor cancel, so any value will do for theirs."""
-    rest = {p: 0 if p.factor else 1.0 for p in predictors_of(model)}
-    rest |= {Predictor("", node): 1.0 for node in walk([model.spec.offset]) if node.op == "number"}
-    ends = [
-        Scenario(model, {p: v for p, v in rest.items() if p.expr not in {q.expr for q in s.settings}} | s.settings)
-        for s in (before, after)
-    ]
-    (low, _), (high, _) = without_rows(model, together([s.mean_row() for s in ends]))
-    change = np.where([involves(model, c.term, predictor) for c in model.design.columns], high - low, 0)
+    model, group = before.model, before.model.groups.code
+    rest = {leaf: ZERO if leaf.op == "indicator" else ONE for leaf in model_inputs(model)}
+    rest |= {factor.code: integer(ZERO) for factor in model.design.factors.values()} | ({group: group} if group else {})
+
+    def row(scenario: Scenario) -> Cross:
+        own = scenario.layout.term_blocks
+        blocks = (TermBlock(substitute(b.value, rest), b.code and substitute(b.code, rest), b.size) for b in own)
+        return Cross(ONE, Layout(tuple(blocks)))
+
+    low, high = without_rows(model, ask([row(before), row(after)]))
+    with np.errstate(invalid="ignore"):
+        change = np.where(involved_columns(model, predictor), (high - low)[:, model.design.slots], 0)
     family, measures = model.family, []
     n_predictors = family.n_classes - 1
     for a in range(len(family.equations)):
@@ -77,59 +120,107 @@ def _log_odds_ratios(model: Model, predictor: Predictor, before: Scenario, after
     return measures
 
 
-def _comparisons(model: Model, predictor: Predictor, unit: float | None, at: At) -> Iterator[_Comparison]:
+def own_values(model: Model, predictor: Predictor, at: At) -> tuple[list[Any], dict[str, Any]]:
+    """The values that `at` gives the predictor itself, and the rest of it."""
+    own = {name: values for name, values in (at or {}).items() if find_predictor(model, name) == predictor}
+    values = [scenario.settings[predictor] for scenario in scenarios(model, own)] if own else []
+    return values, {name: given for name, given in (at or {}).items() if name not in own}
+
+
+def baselines(model: Model, against: At, variable: str | None) -> dict[Predictor, Any]:
+    found = {}
+    for name, value in (against or {}).items():
+        predictor = find_predictor(model, name)
+        if np.size(value) != 1:
+            raise LogitError(f"The option against takes one value for {name!r}. Give the others in at.")
+        if variable and predictor != find_predictor(model, variable):
+            raise LogitError(f"The option against names {name!r}, but variable is {variable!r}. Leave one of them out.")
+        found[predictor] = value_of(model, predictor, value[0] if np.ndim(value) else value, "against")
+    return found
+
+
+def _between(model: Model, predictor: Predictor, start: Any, values: list[Any], rest: At) -> Iterator[_Comparison]:
+    """Each of the values against one. Without values, a factor's other levels or a number's typical values."""
+    factor, every = predictor.factor and model.design.factors[predictor.factor], np.ones(len(model.groups), bool)
+    if not values:
+        refuse_large_factor(model, predictor)
+        usual = range(len(factor.names)) if factor else [0.0, 1.0] if is_indicator(model, predictor) else None
+        values = [value for value in dict.fromkeys(usual or typical_values(model, predictor)) if value != start]
+    for base in (s for given in scenarios(model, rest) for s in within_partners(model, given, predictor, True)):
+        for value in values:
+            names = [factor.names[end] if factor else spelled(end) for end in (value, start)]
+            term = " vs ".join(f"{predictor.name}[{name}]" for name in names)
+            has = model.design.present[predictor.factor][:, value] if predictor.factor else every
+            yield _Comparison(term, base, base.setting(predictor, start), base.setting(predictor, value), has)
+
+
+def _comparisons(model: Model, predictor: Predictor, unit: float | None, start: Any, at: At) -> Iterator[_Comparison]:
     """Where `at` names levels of the factor itself, it is compared from the first of them."""
-    own = [name for name in at or {} if predictor.factor and find_predictor(model, name) == predictor]
-    chosen = [s.settings[predictor] for s in scenarios(model, {n: (at or {})[n] for n in own})] if own else []
-    rest = scenarios(model, {name: values for name, values in (at or {}).items() if name not in own})
-    for base in (scenario for given in rest for scenario in _within_partners(model, given, predictor)):
+    values, rest = own_values(model, predictor, at)
+    if start is None and values and predictor.factor:
+        start, *values = values
+    elif start is None and not values and unit is None and (is_curved(model, predictor) or jumps(model, predictor)):
+        start = typical_values(model, predictor)[1]
+    if start is not None:
+        yield from _between(model, predictor, start, values, rest)
+        return
+    for base in (s for given in scenarios(model, at) for s in within_partners(model, given, predictor, False)):
         if predictor.factor is None:
-            start = 0.0 if is_indicator(model, predictor) else base.settings.get(predictor, 0.0)
-            before, after = base.setting(predictor, start), base.setting(predictor, start + (unit or 0))
-            yield _Comparison(predictor.name, base, before, after, np.ones(len(model.groups), bool))
-        elif not chosen:
+            low, step = (
+                0.0 if is_indicator(model, predictor) else base.settings.get(predictor, 0.0),
+                1.0 if unit is None else unit,
+            )
+            before, after = base.setting(predictor, low), base.setting(predictor, low + step)
+            yield _Comparison(predictor.name, base, before, after, np.ones(len(model.groups), bool), step)
+        else:
             before, changes = level_changes(model, base, predictor)
             yield from (_Comparison(term, base, before, after, has) for term, after, has in changes)
-        else:
-            names, has = model.design.factors[predictor.factor].names, model.design.present[predictor.factor]
-            first, *others = chosen
-            for level in others or [level for level in range(len(names)) if level != first]:
-                term = f"{predictor.name}[{names[level]}] vs {predictor.name}[{names[first]}]"
-                before, after = base.setting(predictor, first), base.setting(predictor, level)
-                yield _Comparison(term, base, before, after, has[:, level])
 
 
-def _units(model: Model, variable: str | None, per: At) -> dict[Predictor, float | None]:
-    """The predictors wanted, and the step of each numeric one."""
+def _units(model: Model, variable: str | None, per: At, starts: dict[Predictor, Any]) -> dict[Predictor, float | None]:
+    """The predictors wanted, and the step that was asked for each."""
     units = {find_predictor(model, n): Argument("number", "").checked("per", unit) for n, unit in (per or {}).items()}
     if factors := [predictor.name for predictor in units if predictor.factor]:
         raise LogitError(f"The option per applies to numeric predictors, and {factors[0]!r} is categorical.")
-    wanted = [find_predictor(model, variable)] if variable else list(units) or predictors_of(model)
+    if both := [predictor.name for predictor in units if predictor in starts]:
+        raise LogitError(f"The options per and against both name {both[0]!r}. Leave one of them out.")
+    wanted = [find_predictor(model, variable)] if variable else [*units, *starts] or predictors_of(model)
     if unused := [predictor.name for predictor in units if predictor not in wanted]:
         raise LogitError(
             f"The option per names {listing(unused)}, but variable is {variable!r}. Leave one of them out."
         )
-    return {predictor: None if predictor.factor else float(units.get(predictor, 1)) for predictor in wanted}
+    return {predictor: float(units[predictor]) if predictor in units else None for predictor in wanted}
 
 
-def odds_ratios(analysis: ModelData, variable: str | None = None, per: At = None, at: At = None) -> pl.DataFrame:
-    analysis.model.options.require("odds_ratios", "An odds ratio", "Use risk_contrasts().")
-    model, family = analysis.model, analysis.model.family
-    outcomes = [model.outcome.names[k] for k in family.equations] if family.equation_per_class else [None]
-    labels, measures, shown = [], [], []
-    for predictor, unit in _units(model, variable, per).items():
-        for term, base, before, after, has in _comparisons(model, predictor, unit, at):
-            labels += [{"term": term, "at": base.describe(), "per": unit, "outcome": name} for name in outcomes]
-            measures += _log_odds_ratios(model, predictor, before, after)
-            shown += [has] * len(outcomes)
+def equation_labels(model: Model) -> list[str | None]:
+    family = model.family
+    return [model.outcome.names[k] for k in family.equations] if family.equation_per_class else [None]
+
+
+def ratio_columns(analysis: ModelData, measures: list[Measure]) -> list[dict[str, Array]]:
+    model, columns = analysis.model, []
     if model.options.profiled and not analysis.has_own_rows and not all(map(is_one_coefficient, measures)):
         raise LogitError(
             "This fit has profile intervals, and an odds ratio that combines coefficients needs the fit's own rows "
             "to find them. Fit the model again, and call odds_ratios without data=."
         )
-    numbers = [
-        {"odds_ratio": exponentiated(found["estimate"]), "p_value": found["p_value"]}
-        | {f"odds_ratio_{end}": exponentiated(found[f"conf_{end}"]) for end in ("low", "high")}
-        for found in inferred(model, measures, analysis)
-    ]
-    return effect_table("odds_ratios", analysis, list(zip(labels, numbers)), shown)
+    for measure, found in zip(measures, inferred(model, measures, analysis)):
+        certain = ~measure.gradient.any(axis=1) & (model.covariance_factor is not None)  # a value against itself
+        ends = {end: np.where(certain, measure.value, found[f"conf_{end}"]) for end in ("low", "high")}
+        own = {"odds_ratio": exponentiated(found["estimate"]), "p_value": found["p_value"]}
+        columns.append(own | {f"odds_ratio_{end}": exponentiated(values) for end, values in ends.items()})
+    return columns
+
+
+def odds_ratios(
+    analysis: ModelData, variable: str | None = None, per: At = None, at: At = None, against: At = None
+) -> pl.DataFrame:
+    analysis.model.options.require("odds_ratios", "An odds ratio", "Use risk_contrasts().")
+    model, outcomes = analysis.model, equation_labels(analysis.model)
+    labels, measures, shown, starts = [], [], [], baselines(model, against, variable)
+    for predictor, unit in _units(model, variable, per, starts).items():
+        for term, base, before, after, has, step in _comparisons(model, predictor, unit, starts.get(predictor), at):
+            labels += [{"term": term, "at": base.describe(), "per": step, "outcome": name} for name in outcomes]
+            measures += log_odds_ratios(predictor, before, after)
+            shown += [has] * len(outcomes)
+    return effect_table("odds_ratios", analysis, list(zip(labels, ratio_columns(analysis, measures))), shown)

@@ -1,5 +1,6 @@
 """The table of a paper: counts, and crude beside adjusted odds ratios."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,16 +10,20 @@ import polars as pl
 from logit_sql.aggregate.aggregates import Cross
 from logit_sql.aggregate.rows import ask, together
 from logit_sql.design.design import Design, term_label
+from logit_sql.design.factors import spelled
 from logit_sql.estimation.assembly import assembled
 from logit_sql.estimation.distributions import exponentiated
 from logit_sql.estimation.fitting import estimate
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, fold, indicator, integer, pick, where
 from logit_sql.formula.terms import Term, Variable
-from logit_sql.model.model import Model, family_of, problem_of
+from logit_sql.model.model import ALIASED, OK, SEPARATED, Model, family_of, problem_of
 from logit_sql.model.schemas import grid_frame
 from logit_sql.postestimation.conditional import NUMBERS, ConditionalEffects
-from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import indicator_groups, indicator_levels
+from logit_sql.postestimation.contrasts import inferred
+from logit_sql.postestimation.model_data import ModelData, refuse_penalty
+from logit_sql.postestimation.predictors import indicator_groups, indicator_levels
+from logit_sql.postestimation.scenarios import Measure
+from logit_sql.postestimation.typical import argument_label, typical_arguments
 
 _ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value")
 _CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value")
@@ -53,11 +58,48 @@ def _crude_models(analysis: ModelData, effects: ConditionalEffects) -> dict[Term
     }
 
 
+class _Stretch(NamedTuple):
+    """A row for a curve: its odds ratio from a typical value to a lower or a higher one."""
+
+    level: str
+    ends: dict[Variable, tuple[float, float]]
+    columns: list[int]  # of the design
+
+
+def _stretches(model: Model, term: Term, adjusted: Model) -> Iterator[_Stretch]:
+    """None for a term without a spline or polynomial. The values are those of the adjusted model."""
+    typical = {v: typical_arguments(adjusted, v) for v in term if v in model.spec.bases}
+    curves: dict[str | None, list[int]] = {}
+    for j in np.flatnonzero(model.design.term_numbers == model.design.terms.index(term)).tolist() if typical else ():
+        curves.setdefault(model.design.level_names[j], []).append(j)
+    for level, columns in curves.items():
+        for side in (0, 2):
+            ends = {v: (values[1], values[side]) for v, values in typical.items()}
+            if all(a != b for a, b in ends.values()):
+                parts = [f"{argument_label(v)} {spelled(b)} vs {spelled(a)}" for v, (a, b) in ends.items()]
+                yield _Stretch(":".join(parts if level is None else [*parts, level]), ends, columns)
+
+
 class _Lookup:
     """A model's odds ratios, by term name and class."""
 
-    def __init__(self, model: Model, grids: dict[str, Array]) -> None:
-        self.index, self.grids = {(p.name, p.outcome): j for j, p in enumerate(model.parameters)}, grids
+    def __init__(self, effects: ConditionalEffects, adjusted: Model, analysis: ModelData | None = None) -> None:
+        model, measures, statuses = effects.model, list[Measure](), []
+        self.index = {(p.name, p.outcome): j for j, p in enumerate(model.parameters)}
+        for term, own in model.of_term.items():
+            for level, ends, columns in _stretches(model, term, adjusted):
+                for outcome in dict.fromkeys(model.parameters[j].outcome for j in own):
+                    at = [
+                        j for j in own if model.family.columns[j] in columns and model.parameters[j].outcome == outcome
+                    ]
+                    self.index[term_label(term) + level, outcome] = len(model.parameters) + len(measures)
+                    measures.append(effects.between(at, ends))
+                    lost = np.where(model.separated[:, at].any(axis=1), SEPARATED, ALIASED)
+                    statuses.append(np.where(np.isnan(measures[-1].value), lost, OK).astype(object))
+        found = [numbers | {"status": s} for numbers, s in zip(inferred(model, measures, analysis), statuses)]
+        self.grids = {
+            name: np.column_stack([effects.grids[name], *(own[name] for own in found)]) for name in (*NUMBERS, "status")
+        }
 
     def get(self, column: str, name: str | None, outcome: str | None) -> Array:
         grid, at = self.grids[column], self.index.get((name or "", outcome))
@@ -94,12 +136,17 @@ def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_
             _Entry(variable.label, levels[1], 1, never, stepping),
             _Entry(variable.label, None, 0, never, ~stepping),
         ]
-        return TermBlock(ONE, integer(_if_indicator(model, variable, ZERO)), 2), entries
+        return TermBlock(model.spec.observed(variable), integer(_if_indicator(model, variable, ZERO)), 2), entries
     if len(term) == 1 and variable in design.factors:
         references = design.references[variable]
         entries = [
             _Entry(f"{variable.label}[{level}]", level, i, references == i, design.present[variable][:, i])
             for i, level in enumerate(design.factors[variable].names)
+        ]
+    elif any(v in model.spec.bases for v in term):
+        entries = [
+            _Entry(term_label(term) + level, level, design.slots[at[0]] - start, never, design.in_group[:, at[0]])
+            for level, _, at in _stretches(model, term, model)
         ]
     else:
         entries = [
@@ -108,18 +155,19 @@ def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_
             if c.term == term
         ]
     switches = [_if_indicator(model, v, ONE) for v in term if indicator_groups(model, v).any()]
+    switches += [has for v in term if (has := model.spec.observed(v)) != ONE]
     term_block = design.layout.term_blocks[design.layout.starts.index(start)]
     return term_block._replace(value=fold("mul", switches or [ONE])), entries
 
 
 def publication_table(analysis: ModelData) -> pl.DataFrame:
+    refuse_penalty(analysis.model, "publication_table")
     analysis.model.options.require("odds_ratios", "A table of odds ratios", "Use coefficients or risk_contrasts().")
     model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
     crude = {
-        term: _Lookup(found, ConditionalEffects(found).grids)
-        for term, found in _crude_models(analysis, effects).items()
+        term: _Lookup(ConditionalEffects(found), model) for term, found in _crude_models(analysis, effects).items()
     }
-    adjusted, classes = _Lookup(model, effects.grids), family.equations
+    adjusted, classes = _Lookup(effects, model, analysis), family.equations
     terms = {term: _entries(effects, term) for term in model.of_term}
     layout = Layout(tuple(term_block for term_block, _ in terms.values()) or (TermBlock(ONE),))
     weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from logit_sql import limits
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.local import BlockRows
 from logit_sql.aggregate.rows import Coding, Steps, T, ask, together
 from logit_sql.design.factors import spelled, to_number
-from logit_sql.errors import LogitError, listing, suggestion
+from logit_sql.design.learned import gap_in, inputs_of_variable
+from logit_sql.errors import LogitError
 from logit_sql.estimation.covariance import MOST_UNSEEN
 from logit_sql.estimation.distributions import ratio
 from logit_sql.estimation.wald import without_std_error
@@ -28,83 +30,42 @@ from logit_sql.expr.nodes import (
     TermBlock,
     columns_in,
     const,
+    fold,
     greatest,
     integer,
     pick,
-    walk,
+    total,
 )
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.predictors import (
+    Predictor,
+    find_predictor,
+    forms_of,
+    gap_markers,
+    moved_factors,
+    moved_inputs,
+)
 from logit_sql.solve.linalg import times
 
 _MOST_SCENARIOS = 10_000
 
 
-class Predictor(NamedTuple):
-    """A numeric column or a factor, which can be set to a value."""
-
-    name: str
-    expr: Expr  # the column as a number, or the factor's code
-    factor: Variable | None = None
+def refuse_too_many(count: int, option: str = "at") -> None:
+    if not 0 < count <= _MOST_SCENARIOS:
+        raise LogitError(f"The option {option} must give between 1 and {_MOST_SCENARIOS:,} combinations of values.")
 
 
-def predictors_of(model: Model) -> list[Predictor]:
-    found: dict[Expr, Predictor] = {}
-    for variable in model.spec.formula.predictors:
-        if variable in model.design.factors:
-            code = model.design.factors[variable].code
-            found[code] = Predictor(variable.label, code, variable)
-        else:
-            found |= {node: Predictor(node.args[0].value, node) for node in _numbers_in([model.spec.numeric[variable]])}
-    return list(found.values())
-
-
-def _is_boolean(model: Model, variable: Variable) -> bool:
-    return variable.expr.op == "column" and model.spec.schema.kind(variable.expr.value) == "boolean"
-
-
-def indicator_groups(model: Model, variable: Variable) -> Array:
-    """The groups in which a variable is Boolean or 0/1, so that it changes by a step and has no slope."""
-    numeric = model.spec.numeric
-    if variable not in numeric or model.summary is None or _is_boolean(model, variable):
-        return np.full(len(model.groups), variable in numeric and _is_boolean(model, variable))
-    return model.summary.indicator[:, list(numeric).index(variable)]
-
-
-def indicator_levels(model: Model, variable: Variable, group: int | None = None) -> tuple[str, str] | None:
-    """The names of the two values of a variable that is an indicator in the group, or else in every group."""
-    groups = indicator_groups(model, variable)
-    if not (groups.all() if group is None else groups[group]):
-        return None
-    return ("false", "true") if _is_boolean(model, variable) else ("0", "1")
-
-
-def stepping_groups(model: Model, predictor: Predictor) -> Array:
-    """The groups in which a predictor is an indicator."""
-    is_boolean = predictor.factor is None and model.spec.schema.kind(predictor.name) == "boolean"
-    own = [indicator_groups(model, v) for v, expr in model.spec.numeric.items() if expr == predictor.expr]
-    return np.any([np.full(len(model.groups), is_boolean), *own], axis=0)
-
-
-def is_indicator(model: Model, predictor: Predictor) -> bool:
-    return bool(stepping_groups(model, predictor).all())
-
-
-def _numbers_in(exprs: Sequence[Expr]) -> list[Expr]:
-    return [node for node in walk(exprs) if node.op == "number"]
-
-
-def find_predictor(model: Model, name: str) -> Predictor:
-    known = [*predictors_of(model), *(Predictor(n.args[0].value, n) for n in _numbers_in([model.spec.offset]))]
-    known += [Predictor(variable.label, expr) for variable, expr in model.spec.numeric.items()]
-    for matches in (str.__eq__, lambda a, b: a.casefold() == b.casefold()):
-        for predictor in known:
-            if matches(predictor.name, name) or (predictor.factor and predictor.factor.columns == [name]):
-                return predictor
-    names = list(dict.fromkeys(predictor.name for predictor in known))
-    raise LogitError(f"The model has no predictor {name!r}.{suggestion(name, names) or f' It has {listing(names)}.'}")
+def refuse_large_factor(model: Model, predictor: Predictor) -> None:
+    """Each level costs a pass over the rows, or a contrast as long as the coefficients."""
+    if predictor.factor and (size := model.design.present[predictor.factor].any(axis=0).sum()) > limits.LEVELS:
+        raise LogitError(
+            f"{predictor.name!r} has {size:,} levels, and effects are listed for at most {limits.LEVELS:,}. "
+            "Read its coefficients, or name a few levels or other predictors with at in risk_contrasts(), or with "
+            "variable in odds_ratios()."
+        )
 
 
 class Measure(NamedTuple):
@@ -150,11 +111,39 @@ class Scenario:
         return Scenario(self.model, self.settings | {predictor: value})
 
     @cached_property
-    def _replacements(self) -> dict[Expr, Expr]:
-        def level(value: Any) -> Expr:
-            return integer(pick(self.model.groups.code, value) if np.ndim(value) else const(value))
+    def _numbers(self) -> dict[Predictor, Expr]:
+        return {p: const(value) for p, value in self.settings.items() if p.factor is None}
 
-        return {p.expr: const(value) if p.factor is None else level(value) for p, value in self.settings.items()}
+    def _level_at(self, variable: Variable, argument: Expr) -> Array:
+        """In each group, the level that a value falls in; -1 where there is none."""
+        model, factor = self.model, self.model.design.factors[variable]
+        (keys,) = without_rows(model, ask([Total(argument)]))
+        if variable.transform:
+            learned = model.spec.learned if variable.transform.name == "qcut" else None
+            cuts = learned.cuts(variable) if learned else [np.array(variable.transform.points)] * len(keys)
+            keys = np.array([np.nan if np.isnan(x) else np.searchsorted(own, x) for own, x in zip(cuts, keys)])
+        positions = {value: i for i, value in enumerate(factor.values)}
+        found = np.array([positions.get(key, -1) for key in keys.tolist()])
+        seen = model.design.present[variable][np.arange(len(keys)), found] & (found >= 0)
+        return np.where(seen, found, -1 if factor.other is None else factor.other)
+
+    @cached_property
+    def levels(self) -> dict[Variable, Any]:
+        """The factors that are set, and those that follow from a column that is."""
+        following = moved_factors(self.model, dict.fromkeys(self.settings, ZERO) | self._numbers)
+        own = {p.factor: value for p, value in self.settings.items() if p.factor}
+        return {variable: self._level_at(variable, x) for variable, x in following.items()} | own
+
+    @cached_property
+    def _replacements(self) -> dict[Expr, Expr]:
+        """What stays as it is has an entry too, since the kernels cannot compute its parts."""
+        factors, group = self.model.design.factors, self.model.groups.code
+        replacements = {code: code for code in (group, *(factor.code for factor in factors.values())) if code}
+        for variable, level in self.levels.items():
+            position = pick(group, np.maximum(level, 0)) if np.ndim(level) else const(level)
+            replacements[factors[variable].code] = integer(position)
+        binned = [x for variable in self.levels if variable.transform for x in inputs_of_variable(variable)]
+        return replacements | moved_inputs(self.model, self._numbers) | dict.fromkeys(map(gap_in, binned), ZERO)
 
     @cached_property
     def layout(self) -> Layout:
@@ -182,7 +171,7 @@ class Scenario:
     def possible(self) -> Array:
         """The groups that were fitted and have each level that is set."""
         present, every = self.model.design.present, np.arange(len(self.model.groups))
-        has = [present[p.factor][every, value] for p, value in self.settings.items() if p.factor is not None]
+        has = [present[variable][every, level] & (level >= 0) for variable, level in self.levels.items()]
         return np.all([self.model.fitted, *has], axis=0)
 
     @cached_property
@@ -218,16 +207,26 @@ class Scenario:
         ]
 
     def mean_slopes(self, predictor: Predictor) -> Steps[list[Measure]]:
-        """For each reported class, the average derivative of its probability in a numeric column."""
+        """For each reported class, the average derivative of its probability in a numeric column.
+
+        A row whose value is missing has no slope, and is left out of the average.
+        """
         model, family, full = self.model, self.model.family, self.model.design.layout
-        term_blocks, slots = [], list[int]()
+        term_blocks, slots, forms = [], list[int](), forms_of(model, predictor)
+        gaps = [substitute(marker, self._replacements) for marker in gap_markers(model, predictor)]
+        has_value = 1 - fold("greatest", gaps) if gaps else ONE
+
+        def slope(expr: Expr) -> Expr:
+            rates = [derivative(expr, form, self._replacements) for form in forms]
+            rate = total(rate for rate in rates if rate != ZERO)
+            return rate if rate == ZERO else substitute(rate, self._replacements) * has_value
+
         for own, now, start in zip(full.term_blocks, self.layout.term_blocks, full.starts):
-            if (rate := derivative(own.value, predictor.expr)) != ZERO:
-                term_blocks.append(TermBlock(substitute(rate, self._replacements), now.code, own.size))
+            if (rate := slope(own.value)) != ZERO:
+                term_blocks.append(TermBlock(rate, now.code, own.size))
                 slots += range(start, start + own.size)
         moving = Layout(tuple(term_blocks))
-        offset_rate = substitute(derivative(model.spec.offset, predictor.expr), self._replacements)
-        offset_rate = offset_rate * family.predictor_sign
+        offset_rate = slope(model.spec.offset) * family.predictor_sign
         change = [model.linear(moving, c[:, slots]) + offset_rate for c in model.spread(model.theta)]
         first = family.probability_derivatives(*self._arguments, change)
         by_unit = [
@@ -244,13 +243,13 @@ class Scenario:
             ]
             for k in reported_classes(model)
         ]
-        (weight,), *sums = yield from together([ask([Total(ONE)]), *map(ask, wanted)])
+        (weight,), *sums = yield from together([ask([Total(has_value)]), *map(ask, wanted)])
         measures = []
-        for total, *crosses in sums:
+        for summed, *crosses in sums:
             for whole, part in zip(crosses[::2], crosses[1::2]):
                 whole[:, slots] += part
             measures.append(
-                Measure(ratio(total, weight), self._gradient(crosses[::2], weight)).known_where(self.possible)
+                Measure(ratio(summed, weight), self._gradient(crosses[::2], weight)).known_where(self.possible)
             )
         return measures
 
@@ -268,12 +267,12 @@ def class_labels(model: Model) -> list[str | None]:
     return [None] if model.options.kind.binary else list(model.outcome.names)
 
 
-def value_of(model: Model, predictor: Predictor, value: Any) -> Any:
+def value_of(model: Model, predictor: Predictor, value: Any, option: str = "at") -> Any:
     if predictor.factor is not None:
-        return model.design.factors[predictor.factor].position(value, "at")
+        return model.design.factors[predictor.factor].position(value, option)
     number = {"true": 1.0, "false": 0.0}.get(spelled(value), to_number(spelled(value)))
     if number is None or not np.isfinite(number):
-        raise LogitError(f"The option at needs a number for {predictor.name!r}, not {value!r}.")
+        raise LogitError(f"The option {option} needs a number for {predictor.name!r}, not {value!r}.")
     return number
 
 
@@ -283,8 +282,7 @@ def scenarios(model: Model, at: Mapping[str, Any] | None) -> Iterator[Scenario]:
     for name, given in (at or {}).items():
         predictor = find_predictor(model, name)
         choices[predictor] = [value_of(model, predictor, v) for v in (given if np.ndim(given) else [given])]
-    if not 0 < prod(map(len, choices.values())) <= _MOST_SCENARIOS:
-        raise LogitError(f"The option at must give between 1 and {_MOST_SCENARIOS:,} combinations of values.")
+    refuse_too_many(prod(map(len, choices.values())))
     return (Scenario(model, dict(zip(choices, values))) for values in product(*choices.values()))
 
 

@@ -14,7 +14,7 @@ from logit_sql.formula.terms import Variable
 from logit_sql.model.model import OK, Model
 from logit_sql.model.schemas import result_frame
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.postestimation.predictors import indicator_levels
 from logit_sql.report import wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.summary import wrapped

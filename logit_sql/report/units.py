@@ -5,7 +5,7 @@ import math
 from logit_sql.design.design import DesignColumn
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
-from logit_sql.postestimation.scenarios import indicator_levels
+from logit_sql.postestimation.predictors import indicator_levels
 from logit_sql.report.wording import Row
 
 

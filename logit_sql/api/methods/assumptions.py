@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import pyarrow as pa
 
 from logit_sql.api.calling import suggests_keywords
@@ -101,7 +103,7 @@ class AssumptionMethods(FitBase):
         Returns
         -------
         pyarrow.Table
-            A row for each numeric main effect with more than two values.
+            A row for each numeric main effect with more than two values, other than a spline or polynomial.
 
             - `variable`: the predictor
             - `statistic`, `df`, `p_value`: the test of its added term
@@ -115,6 +117,67 @@ class AssumptionMethods(FitBase):
         [('hours', 0.24, False)]
         """
         return self.table("linearity", data, con)
+
+    @suggests_keywords
+    def nonlinearity(
+        self,
+        test: Literal["likelihood_ratio", "wald"] | None = None,
+        *,
+        data: Data | None = None,
+        con: Connection | None = None,
+    ) -> pa.Table:
+        """The test of each spline or polynomial against a straight line, in every term that holds it.
+
+        Parameters
+        ----------
+        test : {"likelihood_ratio", "wald"}, optional
+            The default is the likelihood-ratio test, or Wald's with robust errors, with Firth, or without rows.
+        data, con : optional
+            The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each spline or polynomial.
+
+            - `variable`: the spline or polynomial
+            - `statistic`, `df`, `p_value`: the test that it is a straight line in its argument
+            - `test`: which test was used
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ ns(hours, 3)", event="Passed")
+        >>> pl.DataFrame(fit.nonlinearity()).select("variable", "df", "test").rows()
+        [('ns(hours, 3)', 2, 'likelihood_ratio')]
+        """
+        return self.table("nonlinearity", data, con, test=test)
+
+    @suggests_keywords
+    def learned(self, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:
+        """The knots, cuts, means and scales that the formula took from the rows of the fit.
+
+        Parameters
+        ----------
+        data, con : optional
+            Every check takes them, but this one reads no rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each number.
+
+            - `variable`: the predictor, as the formula has it
+            - `kind`: "boundary" or "knot" of a spline, "cut" of bins, "mean" or "std_dev" of `scale`, "centre" or
+              "scale" of each degree of a polynomial, or the "fill" that stands in for a missing value
+            - `position`, `value`: its place among those of its kind, from 1, and the number
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ ns(hours, knots=[10])", event="Passed")
+        >>> pl.DataFrame(fit.learned()).filter(kind="knot").select("position", "value").rows()
+        [(1, 10.0)]
+        """
+        return self.table("learned", data, con)
 
     @suggests_keywords
     def proportional_odds(self, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:

@@ -178,11 +178,15 @@ class InferenceMethods(FitBase):
         variable: str | None = None,
         per: Mapping[str, float] | None = None,
         at: At | None = None,
+        against: At | None = None,
         *,
         data: Data | None = None,
         con: Connection | None = None,
     ) -> pa.Table:
-        """Odds ratios per chosen unit, and within interactions. Only for models of the log-odds.
+        """Odds ratios per chosen unit, between values, and within interactions. Only for models of the log-odds.
+
+        A column in a spline or polynomial has no one ratio per unit. By default, a low and a high value of it are
+        compared with a middle one.
 
         Parameters
         ----------
@@ -193,6 +197,8 @@ class InferenceMethods(FitBase):
         at : mapping, optional
             Values of the predictors that it interacts with. Levels of the factor itself are compared with the
             first one named.
+        against : mapping, optional
+            A value of a predictor, with which each of its values in `at` is compared.
         data, con : optional
             Every check takes them, but the ratios do not depend on other rows.
 
@@ -201,7 +207,7 @@ class InferenceMethods(FitBase):
         pyarrow.Table
             A row for each predictor or level, at each level of a factor that it interacts with.
 
-            - `term`, `at`, `per`: the predictor or level, where the ratio holds, and the unit
+            - `term`, `at`, `per`: what is compared, where the ratio holds, and the unit if it has one
             - `odds_ratio`, `odds_ratio_low`, `odds_ratio_high`: with a profile interval on a Firth or profile fit
             - `p_value`: the test that the ratio is 1
             - `outcome`: the class that a multinomial ratio compares with the baseline
@@ -213,7 +219,51 @@ class InferenceMethods(FitBase):
         >>> pl.DataFrame(found).select("term", "per", pl.col("odds_ratio").round(2)).rows()
         [('hours', 5.0, 2.45)]
         """
-        return self.table("odds_ratios", data, con, variable=variable, per=per, at=at)
+        return self.table("odds_ratios", data, con, variable=variable, per=per, at=at, against=against)
+
+    @suggests_keywords
+    def odds_ratio_curve(
+        self,
+        variable: str | None = None,
+        against: At | None = None,
+        at: At | None = None,
+        points: int = 50,
+        *,
+        data: Data | None = None,
+        con: Connection | None = None,
+    ) -> pa.Table:
+        """The odds ratio along a numeric predictor, against one of its values. Only for models of the log-odds.
+
+        Parameters
+        ----------
+        variable : str, optional
+            The predictor. The default is each column in a spline or polynomial, or else each continuous one.
+        against : mapping, optional
+            The predictor's value at which the ratio is 1. The default is near the middle of its values.
+        at : mapping, optional
+            Values of the predictors that it interacts with, and of the predictor itself in place of `points`.
+        points : int, default 50
+            How many evenly spaced values to take from the range that was fitted.
+        data, con : optional
+            Every check takes them, but the ratios do not depend on other rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row for each value, at each level of a factor that the predictor interacts with.
+
+            - `variable`, `value`, `against`, `at`: what is compared, and where the ratio holds
+            - `odds_ratio`, `odds_ratio_low`, `odds_ratio_high`: with a profile interval on a Firth or profile fit
+            - `outcome`: the class that a multinomial ratio compares with the baseline
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ ns(hours, 3)", event="Passed")
+        >>> found = fit.odds_ratio_curve(against={"hours": 10}, at={"hours": [10, 15]})
+        >>> pl.DataFrame(found).select("value", pl.col("odds_ratio") > 1).rows()
+        [(10.0, False), (15.0, True)]
+        """
+        return self.table("odds_ratio_curve", data, con, variable=variable, against=against, at=at, points=points)
 
     @suggests_keywords
     def effective_level(
