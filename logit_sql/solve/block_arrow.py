@@ -103,7 +103,7 @@ class _EliminatedArm:
         if used.mean() < 0.8:  # worth the copy
             places, blocks, border = places[used], blocks[used], border[used]
         if len(columns) < border.shape[2]:
-            border = border[:, :, columns]
+            border = border[:, :, columns] if places.shape[1] == 1 else border.take(columns, axis=2)  # keeps its order
         self.places = places
         if places.shape[1] == 1:
             sizes = blocks[:, 0] + added[places]

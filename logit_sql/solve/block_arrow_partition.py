@@ -53,7 +53,7 @@ def partition(layout: Layout, n_predictors: int, n_groups: int, n_rows: int | No
 
     def affordable(corner: list[int], arms: list[list[int]]) -> bool:
         across, down = width(corner), sum(map(width, arms))
-        products = n_groups * across**2 * (down + len(arms) * across)
+        products = n_groups * across**2 * (down + 10 * len(arms) * across)  # inverting is slow for its size
         fits = n_groups * across * (down + across) <= BORDER_CELLS
         return fits and products <= _CHEAP_PRODUCTS + _PRODUCTS_PER_ROW * (n_rows or 0)
 

@@ -104,14 +104,13 @@ class _Sums:
         crosses = yield from ask([Cross(self.curvatures[pair] * own[j].value, by_level) for pair, j in asked])
 
         n_levels, size = own[0].size, len(own) * n
-        # Levels vary fastest in memory, as the sums come, so nothing is transposed.
-        if size == 1:
-            rows = crosses[0].reshape(self.n_groups, -1, n_levels, 1)
+        tables = [cross.reshape(self.n_groups, -1, n_levels).swapaxes(1, 2) for cross in crosses]
+        if size == 1:  # no copy is needed
+            rows = tables[0][:, :, None]
         else:
-            rows = np.empty((self.n_groups, by_level.width // n_levels * n, n_levels, size))
-            for ((a, b), j), cross in zip(asked, crosses):
-                rows[:, a::n, :, j * n + b] = rows[:, b::n, :, j * n + a] = cross.reshape(self.n_groups, -1, n_levels)
-        rows = np.moveaxis(rows, 1, -1)
+            rows = np.empty((self.n_groups, n_levels, size, tables[0].shape[2] * n))
+            for ((a, b), j), table in zip(asked, tables):
+                rows[:, :, j * n + b, a::n] = rows[:, :, j * n + a, b::n] = table
         places = self.places(np.column_stack([self.parts.slots(number) for number in numbers]))
         return places.reshape(n_levels, size), rows[..., :size], rows[..., size:]
 

@@ -43,7 +43,7 @@ class ActiveSetSolver:
         self._matrix = matrix
         self._system: ArrowSystem | None = None
         # Where products are passes, a fresh gradient is worth more than the last digits of a step.
-        self._tolerance, self._negligible = (1e-4, 1e-6) if matrix.is_whole else (1e-2, 1e-2)
+        self._tolerance, self._negligible = (1e-4, 1e-3) if matrix.is_whole else (1e-2, 1e-2)
 
     def minimiser(self, theta: Array, gradient: Array, l1: Array, l2: Array, free: Array) -> Products[Array]:
         sizes = self._matrix.diagonal + l2
