@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations, islice, product
 
 import numpy as np
 
+from logit_sql import limits
+from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array, Expr, Layout
 
 BORDER_CELLS = 12_000_000  # over all groups; a pass and a solve each hold about two copies
@@ -13,6 +15,7 @@ COUPLING_CELLS = 2_000_000  # non-zero entries where arms meet
 NESTING_CELLS = 10_000_000  # sums that look for levels nested in other levels
 _CHEAP_PRODUCTS = 3e8  # multiplications in a Schur complement that cost less than the iterations they save
 _PRODUCTS_PER_ROW = 1_000  # and more with each row, since iterations may be passes
+_MOST_PAIRS = 70  # of term blocks; past these, products by passes cost less than holding where they meet
 _MOST_SLOPES = 8  # term blocks in one arm, whose blocks grow as the square of this
 
 
@@ -35,13 +38,17 @@ class Partition:
         return np.arange(self.layout.starts[number], self.layout.starts[number + 1])
 
 
-def factors(layout: Layout) -> list[list[int]]:
-    """The coded term blocks, gathered by their codes, with the widest gathering first."""
+def n_levels(layout: Layout) -> int:
+    return sum(term_block.size for term_block in layout.term_blocks if term_block.code is not None)
+
+
+def _factors(layout: Layout, most: int) -> list[list[int]]:
+    """The coded term blocks, gathered by their codes into lists of at `most` so many, the widest first."""
     by_code: dict[Expr, list[int]] = defaultdict(list)
     for number, term_block in enumerate(layout.term_blocks):
         if term_block.code is not None:
             by_code[term_block.code].append(number)
-    found = [same[low : low + _MOST_SLOPES] for same in by_code.values() for low in range(0, len(same), _MOST_SLOPES)]
+    found = [same[low : low + most] for same in by_code.values() for low in range(0, len(same), most)]
     return sorted(found, key=lambda numbers: -len(numbers) * layout.term_blocks[numbers[0]].size)
 
 
@@ -57,7 +64,15 @@ def partition(layout: Layout, n_predictors: int, n_groups: int, n_rows: int | No
         fits = n_groups * across * (down + across) <= BORDER_CELLS
         return fits and products <= _CHEAP_PRODUCTS + _PRODUCTS_PER_ROW * (n_rows or 0)
 
-    arms = factors(layout)
+    block_cells = n_groups * n_levels(layout) * n_predictors**2
+    if block_cells > limits.HESSIAN_CELLS:
+        in_groups = f" in each of {n_groups:,} groups" if n_groups > 1 else ""
+        raise LogitError(
+            f"The model has {n_levels(layout):,} levels{in_groups}, and each needs a sum for every pair of its "
+            f"{n_predictors} classes. With these classes the limit is {limits.HESSIAN_CELLS // n_predictors**2:,} "
+            "levels in all. Merge classes, or merge levels, as min_level_rows does."
+        )
+    arms = _factors(layout, min(limits.HESSIAN_CELLS // block_cells, _MOST_SLOPES))
     corner = [number for number, term_block in enumerate(layout.term_blocks) if term_block.code is None]
     while len(arms) > 1 and affordable(corner + arms[-1], arms[:-1]):
         corner += arms.pop()
@@ -67,10 +82,12 @@ def partition(layout: Layout, n_predictors: int, n_groups: int, n_rows: int | No
     whole = width(corner) <= max(room, n_predictors)
     n_bordered = len(corner) if whole else 1
 
-    pairs = [pair for left, right in combinations(arms, 2) for pair in product(left, right)]
+    every_pair = (pair for left, right in combinations(arms, 2) for pair in product(left, right))
+    pairs, all_pairs = list(islice(every_pair, _MOST_PAIRS)), next(every_pair, None) is None
     sizes = np.array([[layout.term_blocks[i].size for i in pair] for pair in pairs], float).reshape(-1, 2)
     most_entries = n_predictors**2 * np.minimum(n_groups * sizes.prod(axis=1), n_rows or np.inf).sum()
-    if whole and most_entries <= COUPLING_CELLS:
+    if whole and all_pairs and most_entries <= COUPLING_CELLS:
         return Partition(layout, corner, n_bordered, arms, pairs, all_pairs=True, coupled=True)
     n_held = int(np.searchsorted(np.cumsum(n_groups * sizes[:, 0] * (n_predictors**2 + 3)), NESTING_CELLS))
-    return Partition(layout, corner, n_bordered, arms, pairs[:n_held], all_pairs=n_held == len(pairs), coupled=False)
+    all_pairs &= n_held == len(pairs)
+    return Partition(layout, corner, n_bordered, arms, pairs[:n_held], all_pairs, coupled=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from logit_sql import execution
+from logit_sql import LogitError, execution
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.local import BlockRows
 from logit_sql.aggregate.rows import Coding
@@ -29,7 +29,7 @@ HOLDINGS = {
     "direct": {},
     "sparse": {"_CHEAP_PRODUCTS": 0, "_PRODUCTS_PER_ROW": 0},
     "passes": {"_CHEAP_PRODUCTS": 0, "_PRODUCTS_PER_ROW": 0, "COUPLING_CELLS": 0},
-    "no border": {"BORDER_CELLS": 0, "NESTING_CELLS": 0},
+    "no border": {"BORDER_CELLS": 0, "NESTING_CELLS": 0, "_MOST_SLOPES": 1},
 }
 
 
@@ -146,3 +146,15 @@ def test_inactive_groups_stay_where_they_are():
 def test_the_arrow_is_chosen_where_most_columns_are_levels(n_numeric, n_levels, n_groups, expected):
     term_blocks = [TermBlock(X)] * n_numeric + [TermBlock(ONE, ZIP, n_levels)] * (n_levels > 0)
     assert is_large(Layout(tuple(term_blocks)), 1, n_groups) == expected
+
+
+@pytest.mark.parametrize(("n_factors", "expected"), [(40, False), (400, True)])
+def test_many_small_factors_stay_dense_while_that_is_cheap(n_factors, expected):
+    layout = Layout(tuple(TermBlock(ONE, integer(column(f"f{i}")), 10) for i in range(n_factors)))
+    assert is_large(layout, 1, 1) == expected
+
+
+def test_too_many_classes_for_the_levels_are_refused_before_any_pass():
+    curvatures = {(a, b): ONE for b in range(50) for a in range(b + 1)}
+    with pytest.raises(LogitError, match=r"50 classes.*limit is 10,000 levels"):
+        next(arrow_hessian(Layout((TermBlock(ONE, ZIP, 20_000),)), curvatures, None, 1))

@@ -5,21 +5,26 @@ import numpy as np
 from logit_sql import limits
 from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array, Expr, Layout
-from logit_sql.solve.block_arrow_partition import factors
+from logit_sql.solve.block_arrow_partition import n_levels, partition
 from logit_sql.solve.block_arrow_sums import ArrowHessian, Curvatures, arrow_hessian
 from logit_sql.solve.shrinkage.curvature import Curvature, PenaltyWeights
 from logit_sql.solve.shrinkage.large_active_set import ActiveSetSolver
 
-_FEW_PARAMETERS = 300  # up to here, a dense solve takes less time than the arrow's bookkeeping
+_FEW_PARAMETERS, _FEW_LEVELS = 300, 100  # up to here, a dense solve takes less time than the arrow's bookkeeping
+_FEW_ARMS = 8
+_MANY_PARAMETERS = 1_500  # from here, a dense solve takes longer than iterations over many small factors
 
 
 def is_large(layout: Layout, n_predictors: int, n_groups: int) -> bool:
-    """Whether a block arrow is cheaper than a dense Hessian: there are many columns, and most are levels."""
-    n_levels = sum(layout.term_blocks[i].size for numbers in factors(layout) for i in numbers)
+    """Whether a block arrow is cheaper than a dense Hessian: there are many columns, and most are in a few factors."""
     size = n_predictors * layout.width
     if n_groups * size**2 > limits.HESSIAN_CELLS:
-        return n_levels > 0
-    return size > _FEW_PARAMETERS and n_levels > max(layout.width / 2, 100)
+        return n_levels(layout) > 0
+    if size <= _FEW_PARAMETERS or n_levels(layout) <= max(layout.width / 2, _FEW_LEVELS):
+        return False
+    parts = partition(layout, n_predictors, n_groups, None)
+    in_few_arms = len(parts.arms) <= _FEW_ARMS and parts.part(parts.corner).width < layout.width / 2
+    return in_few_arms or size > _MANY_PARAMETERS
 
 
 class LargeCurvature(Curvature):
