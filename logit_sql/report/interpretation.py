@@ -7,18 +7,24 @@ import numpy as np
 import polars as pl
 
 from logit_sql.design.design import DesignColumn
+from logit_sql.design.learned import as_number
 from logit_sql.errors import listing, plural, printable
 from logit_sql.expr.derivative import derivative
 from logit_sql.expr.nodes import ZERO, Expr, const, walk
+from logit_sql.formula.inputs import inputs_in
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import OK, Model
 from logit_sql.model.schemas import result_frame
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.predictors import indicator_levels
-from logit_sql.report import wording
+from logit_sql.report import phrases, wording
+from logit_sql.report.curves import curve_sentence
 from logit_sql.report.findings import Findings
+from logit_sql.report.largest import listed, not_listed
+from logit_sql.report.penalty import penalty_lines
+from logit_sql.report.shrunken import shrunken_predictors
 from logit_sql.report.summary import wrapped
-from logit_sql.report.units import sensible_units, unit_figure
+from logit_sql.report.units import sensible_units
 from logit_sql.report.wording import Row, figure, interval, p_clause, percent, ratio_figure
 
 _HUGE_SAMPLE = 1_000_000
@@ -27,26 +33,8 @@ FIRST = "Read this first"
 Section = tuple[str, list[str]]
 
 
-def odds_change(ratio: float) -> str:
-    if ratio >= 2:
-        return f"{ratio:.1f} times the odds" if ratio < 100 else f"{figure(ratio, 2)} times the odds"
-    change = 100 * abs(ratio - 1)
-    if ratio < 0.01:
-        return "more than 99% lower odds"
-    if change < 0.01:
-        return "almost the same odds"
-    return f"about {change:{'.0f' if change >= 1 else '.1g'}}% {'higher' if ratio > 1 else 'lower'} odds"
-
-
 def _exp(value: float | None, unit: float) -> float | None:
     return None if value is None else math.exp(min(value * unit, 700))
-
-
-def _log_base(expr: Expr) -> float | None:
-    """How much a logarithm of one column grows when the column doubles."""
-    divisor = expr.args[1].value if expr.op == "div" and expr.args[1].op == "const" else None
-    inner = expr.args[0] if divisor else expr
-    return math.log(2) / (divisor or 1) if inner.op == "log" and inner.args[0].op == "number" else None
 
 
 class _Reader:
@@ -56,7 +44,8 @@ class _Reader:
         (self.statistics,) = tables["statistics"]
         self.label, self.classes = model.outcome.key.label, model.outcome.names
         self.alpha = 1 - model.options.conf_level
-        self.rows = findings.terms(group, tables["coefficients"])
+        self.listed = listed(model, group)
+        self.rows = [] if model.options.penalty else findings.terms(group, self.listed)
 
     def sections(self) -> list[Section]:
         warnings = self.tables["warnings"]
@@ -67,12 +56,14 @@ class _Reader:
         sections = [(FIRST, [*self.unequal_cuts(), *messages])]
         if self.model.fitted[self.group]:
             held = ", with the other predictors held constant" * (len(self.model.of_term) > 1)
+            penalised = self.model.options.penalty
+            predictors = shrunken_predictors(self.findings, self.group) if penalised else self.predictors()
             sections += [
                 (
                     "The model",
                     [self.what_is_modelled(), *wording.method_lines(self.model, self.group), *self.overall()],
                 ),
-                (f"The predictors{held}", list(self.predictors())),
+                (f"The predictors{held}", list(predictors)),
                 ("How far to trust it", list(self.cautions())),
             ]
         return [section for section in sections if section[1]]
@@ -89,21 +80,17 @@ class _Reader:
                 "See proportional_odds(), or use model='multinomial'."
             )
 
-    @property
-    def event(self) -> str:
-        trials = self.model.options.trials
-        return f"an event (counted by {self.label} out of {trials})" if trials else f"{self.label} = {self.classes[1]}"
-
     def what_is_modelled(self) -> str:
         s, options = self.statistics, self.model.options
         rows = "" if s["n"] is None else f" in {plural(s['n'], 'row')}"
         if options.kind.ordered:
             return f"It describes the odds of a higher {self.label}, ordered {' < '.join(self.classes)},{rows}."
         if options.kind.equation_per_class:
-            return f"It describes the odds of each value of {self.label} rather than {self.baseline}{rows}."
+            baseline = phrases.baseline(self.model, self.group)
+            return f"It describes the odds of each value of {self.label} rather than {baseline}{rows}."
         measure = "odds" if options.kind.log_odds else "chance"
         other = "" if options.trials else f" rather than {self.classes[0]}"
-        text = f"It describes the {measure} of {self.event}{other}."
+        text = f"It describes the {measure} of {phrases.target(self.model, self.group)}{other}."
         if not s["n"]:
             return text
         weights = self.model.class_weights[self.group]
@@ -112,12 +99,10 @@ class _Reader:
             f"{text} That happens in {s['n_events']:,} of {plural(s['n'], wording.observation(self.model))} ({share})."
         )
 
-    @property
-    def baseline(self) -> str:
-        return self.classes[self.model.family.baselines[self.group]]
-
     def overall(self) -> Iterator[str]:
         s, options = self.statistics, self.model.options
+        if options.penalty:
+            yield from penalty_lines(self.model, self.group, s)
         test, result = self.findings.overall_test(self.group, s)
         if (p := result["p_value"]) is not None:
             verdict = "do better than" if p < self.alpha else "have not been shown to do better than"
@@ -131,11 +116,26 @@ class _Reader:
             yield f"{start} classifies {own} of these {rows}s correctly, which is {verdict} {majority}."
 
     def predictors(self) -> Iterator[str]:
-        numeric, told = self.model.spec.numeric, set()
-        in_use = {v for column, row in self.rows if row["status"] != "aliased" for v in column.term}
-        kin = {v: [other for other in own if other in in_use] for v, own in self.findings.effects.kin.items()}
+        yield from self._predictors()
+        if rest := not_listed(self.model, self.group, self.model.shown[self.group], len(self.listed)):
+            yield rest
+
+    def _predictors(self) -> Iterator[str]:
+        numeric, told, curves = self.model.spec.numeric, set(), set()
+        terms = {column.term for column, row in self.rows if row["status"] != "aliased"}
+        in_use = {v for term in terms for v in term}
+        kin = {
+            v: [other for other in own if other in in_use and self.findings.are_tied(v, other)]
+            for v, own in self.findings.effects.kin.items()
+        }
         for column, row in self.rows:
-            tangled = [v for v in column.term if v in numeric and not self._has_one_effect(v, kin[v])]
+            if any(v in self.model.spec.bases for v in column.term):
+                if (column.term, row["outcome"]) not in curves:
+                    curves.add((column.term, row["outcome"]))
+                    yield curve_sentence(self.findings, self.group, column.term, row["outcome"], terms)
+                continue
+            own = [v for v in column.term if v in numeric and v.role != "gap"]
+            tangled = [v for v in own if not self._has_one_effect(v, kin[v])]
             if row["status"] != OK:
                 # Separation leaves every term that it involves without an estimate, whichever one is its cause.
                 perfect = "the model predicts some or all rows perfectly"
@@ -162,13 +162,13 @@ class _Reader:
             return (rate := derivative(other, x)) != ZERO and x not in walk([rate])
 
         return all(
-            x.op == "number" and len(other.columns) > 1 and (is_step or is_straight(numeric[other]))
+            inputs_in([x]) == [x] and len(other.columns) > 1 and (is_step or is_straight(numeric[other]))
             for other in kin
             if other != variable
         )
 
     def _for_class(self, row: Row) -> str:
-        return "" if row["outcome"] is None else f" (for {self.label} = {row['outcome']})"
+        return phrases.for_class(self.model, row["outcome"])
 
     def mixture(self, variable: Variable, kin: list[Variable], row: Row) -> str:
         others = " and ".join(v.label for v in kin if v != variable)
@@ -183,12 +183,13 @@ class _Reader:
         text = (
             f"{name}{self._for_class(row)} enters through {labels}, which move together, so no one figure describes it."
         )
-        x, *others = (self.model.spec.numeric[v] for v in variables)
+        x, *others = (as_number(v.expr) for v in variables)
         parts = [r for c, r in self.rows if set(c.term) & set(variables) and r["outcome"] == row["outcome"]]
         if (
             x.op == "number"
             and others == [Expr("pow", x, const(2))]
             and len(parts) == 2
+            and not any(v.transform for v in variables)
             and all(r["coefficient"] for r in parts)
         ):
             text += self._bend(variables[0], *parts)
@@ -221,10 +222,10 @@ class _Reader:
         return bool(row["p_value"] < self.alpha)
 
     def _reference(self, variable: Variable) -> str:
-        return wording.reference_level(self.model, variable, self.group)
+        return phrases.level_words(self.model, variable, self.model.design.references[variable][self.group])
 
     def _level(self, variable: Variable, level: int) -> str:
-        return f"{variable.label} = {self.model.design.factors[variable].names[level]}"
+        return phrases.level_phrase(self.model, variable, level)
 
     def _steps(self, column: DesignColumn, row: Row) -> tuple[list[str], float]:
         """What changes between the two rows that a coefficient compares, and the size of that change."""
@@ -232,21 +233,17 @@ class _Reader:
             cell = " and ".join(self._level(c.variable, c.level) for c in column.choices)
             return [f"{cell} (compared with {' and '.join(map(self._reference, column.term))})"], 1.0
         steps, size, levels = [], 1.0, {c.variable: c for c in column.choices}
-        units = sensible_units(self.model, self.group, column, row)
+        units = sensible_units(self.model, self.group, column.term, row)
         for variable in column.term:
             if variable in levels:
                 if levels[variable].contrast:
                     steps.append(
                         f"{self._level(variable, levels[variable].level)} (compared with {self._reference(variable)})"
                     )
-            elif ends := indicator_levels(self.model, variable, self.group):
-                steps.append(f"{variable.label} = {ends[1]} (compared with {ends[0]})")
-            elif doubling := _log_base(self.model.spec.numeric[variable]):
-                steps.append(f"each doubling of {variable.columns[0]}")
-                size *= doubling
             else:
-                steps.append(f"each increase of {unit_figure(units[variable])} in {variable.label}")
-                size *= units[variable]
+                change, own_size = phrases.step(self.model, self.group, variable, units.get(variable, 1))
+                steps.append(change)
+                size *= own_size
         return steps, size
 
     def _conditions(self, column: DesignColumn) -> list[str]:
@@ -255,14 +252,12 @@ class _Reader:
         own = [self._level(c.variable, c.level) for c in choices if not c.contrast]
         return own + self.findings.effects.conditions(column.term, self.group)
 
-    def _target(self, row: Row) -> str:
-        if self.model.options.kind.ordered:
-            return f"a higher {self.label}"
-        return self.event if row["outcome"] is None else f"{self.label} = {row['outcome']} rather than {self.baseline}"
-
     def term(self, column: DesignColumn, row: Row) -> str:
         (steps, size), conditions = self._steps(column, row), self._conditions(column)
-        where, target = f"where {' and '.join(conditions)}, " if conditions else "", self._target(row)
+        where, target = (
+            f"where {' and '.join(conditions)}, " if conditions else "",
+            phrases.target(self.model, self.group, row["outcome"]),
+        )
         has_odds, value = self.model.options.kind.odds_ratios, row["estimate"] * size
         ratio, scale = math.exp(min(value, 700)), self.model.family.link.scale
         if not steps:
@@ -276,14 +271,9 @@ class _Reader:
                 else (f"the {scale} coefficient for {steps[0]} changes by {figure(value)}")
             )
             claim, name = (f"{change} with {' and with '.join(steps[1:])}{self._for_class(row)}", "an interaction")
-        elif has_odds:
-            claim, name = (
-                f"{steps[0]} goes with {odds_change(ratio)} of {target}",
-                f"odds ratio {ratio_figure(ratio)}",
-            )
         else:
-            claim = f"{steps[0]} goes with a {'higher' if value > 0 else 'lower'} chance of {target}"
-            name = f"{figure(value)} on the {scale} scale"
+            claim, name = phrases.goes_with(self.model, value, target)
+            claim = f"{steps[0]} {claim}"
         facts, doubt = [name], ""
         if row["p_value"] is not None:
             ends = [row["conf_low"], row["conf_high"]]
@@ -296,12 +286,15 @@ class _Reader:
                 doubt = " This is uncertain: the data also fit the other direction, so neither is ruled out."
         elif self.model.options.profiled:
             doubt = " odds_ratios() on the fit gives its profile interval at those values." * has_odds
-        text = f"{where}{claim} ({', '.join(facts)}).{doubt}"
-        return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ")) else text
+        return phrases.as_sentence(f"{where}{claim} ({', '.join(facts)}).{doubt}")
 
     def cautions(self) -> Iterator[str]:
         s, kind = self.statistics, self.model.options.kind
         yield "These are associations. The model alone cannot tell what would happen if a predictor were changed."
+        if self.model.options.penalty:
+            yield "The figures are shrunken, so they tend to understate, and predictors that move together share them."
+        if self.model.options.missing == "keep" and self.model.spec.learned and self.model.spec.learned.gap_terms:
+            yield "Missing numbers took their mean. That suits prediction, but can bias a predictor's own figure."
         if s["r2_mcfadden"] is not None:
             yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}: a rough guide, not a share of variance explained."
         if s["accuracy"] is not None:
@@ -310,20 +303,21 @@ class _Reader:
             yield f"marginal_effects() turns {kind.link.scale} coefficients into percentage points."
         if kind.ordered and not any(self.unequal_cuts()):
             yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
-        if (s["n"] or 0) >= _HUGE_SAMPLE:
+        if (s["n"] or 0) >= _HUGE_SAMPLE and not self.model.options.penalty:
             yield (
                 f"With {s['n']:,} rows, even tiny differences turn significant, and so does the Hosmer-Lemeshow test. "
                 "Judge each term by its size, and calibration by its plot."
             )
 
 
-def _tables(findings: Findings) -> dict[str, pl.DataFrame]:
-    return findings.model.tables | ({} if findings.brant is None else {"brant": findings.brant})
-
-
 def sections(findings: Findings, group: int) -> list[Section]:
     own = {name: wording.rows_of(findings.model, table, group) for name, table in _tables(findings).items()}
     return _Reader(findings, group, own).sections()
+
+
+def _tables(findings: Findings) -> dict[str, pl.DataFrame]:
+    tables = {name: findings.model.tables[name] for name in ("statistics", "warnings")}
+    return tables | ({} if findings.brant is None else {"brant": findings.brant})
 
 
 def _as_text(found: list[Section]) -> str:

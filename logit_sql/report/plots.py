@@ -22,10 +22,12 @@ from logit_sql.options import Argument, checked_arguments
 from logit_sql.postestimation import performance
 from logit_sql.postestimation.curve import curve
 from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.predictors import curved_predictors
 from logit_sql.postestimation.scenarios import class_labels
 from logit_sql.report import wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.forest import FAINT, INK, draw_forest, lines_of
+from logit_sql.report.model_panels import Panel, legend, odds_ratio_panel, penalty_path_panel
 from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
@@ -43,7 +45,6 @@ _STYLE: Any = {
     "legend.frameon": False,
     "axes.prop_cycle": cycler(color=[INK, "#d9730d", "#1b8a5a", "#a23b8f", "#7a5c00", "#0e9aa7", "#555555"]),
 }
-Panel = Callable[[Any, int], None]  # draws one group on some axes
 
 
 @contextmanager
@@ -88,11 +89,6 @@ def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, 
         yield (f"C{k}", shortened(outcome or "", 30), {n: np.array([row[n] for row in own], float) for n in numbers})
 
 
-def _legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
-    if handles:  # labels are passed outright, since Matplotlib hides any that starts with an underscore
-        axes.legend(*zip(*handles), **where)
-
-
 def _roc(analysis: ModelData) -> Panel:
     model, points, summary = (analysis.model, performance.roc(analysis, 300), performance.classification(analysis))
 
@@ -106,7 +102,7 @@ def _roc(analysis: ModelData) -> Panel:
                 np.isfinite(areas[colour])
             )
         axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-        _legend(axes, handles, loc="lower right")
+        legend(axes, handles, loc="lower right")
 
     return panel
 
@@ -125,7 +121,7 @@ def _calibration(analysis: ModelData) -> Panel:
         axes.set(
             xlabel="Predicted probability", ylabel="Observed rate", xlim=(-0.02 * top, top), ylim=(-0.02 * top, top)
         )
-        _legend(axes, handles, loc="upper left")
+        legend(axes, handles, loc="upper left")
 
     return panel
 
@@ -141,13 +137,14 @@ def _thresholds(analysis: ModelData) -> Panel:
             handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]
         kinds = "" if model.options.kind.binary else " (solid: false positives; dashed: false negatives)"
         axes.set(xlabel="Threshold" + kinds, ylabel="Error rate", xlim=(0, 1), ylim=(-0.01, 1.01))
-        _legend(axes, handles, loc="best")
+        legend(axes, handles, loc="best")
 
     return panel
 
 
 def _curve(analysis: ModelData, variable: str | None = None) -> Panel:
-    model, found = analysis.model, curve(analysis, variable)
+    model, curved = analysis.model, curved_predictors(analysis.model)
+    found = curve(analysis, variable or (curved[0].name if curved else None))
     averaged = ", averaged over the other predictors" * (len(model.of_term) > 1)
 
     def panel(axes: Any, group: int) -> None:
@@ -174,7 +171,7 @@ def _curve(analysis: ModelData, variable: str | None = None) -> Panel:
         subject = model.outcome.key.label + (f" = {model.event}" if model.event and not model.options.trials else "")
         axes.set(xlabel=shortened(found.name), ylabel=f"Probability of {shortened(subject, 35)}")
         axes.set_ylim(-0.02 * axes.get_ylim()[1], min(1.02, axes.get_ylim()[1]))
-        _legend(axes, handles, loc="best")
+        legend(axes, handles, loc="best")
 
     return panel
 
@@ -184,7 +181,11 @@ PANELS: dict[str, tuple[str, Callable[..., Panel]]] = {
     "roc": ("ROC curve", _roc),
     "calibration": ("Calibration", _calibration),
     "thresholds": ("Error rates by threshold", _thresholds),
+    "odds_ratio_curve": ("Odds ratio against a reference value", odds_ratio_panel),
+    "penalty_path": ("Cross-validation of the penalty", penalty_path_panel),
 }
+_VARIABLE = {"variable": Argument("text", "")}
+_ARGUMENTS = {"curve": _VARIABLE, "odds_ratio_curve": _VARIABLE | {"against": Argument("number", "")}}
 KIND = Argument("text", "the plot", ("forest", *PANELS))
 
 
@@ -236,7 +237,7 @@ def _chosen_groups(model: Model, group: Any) -> list[int]:
 
 def draw(analysis: ModelData, kind: str, group: Any = None, **arguments: Any) -> Plot:
     KIND.checked("kind", kind)
-    arguments = checked_arguments(arguments, {"variable": Argument("text", "")} if kind == "curve" else {})
+    arguments = checked_arguments(arguments, _ARGUMENTS.get(kind, {}))
     groups = _chosen_groups(analysis.model, group)
     shown, hidden = groups[:_MOST_PANELS], len(groups[_MOST_PANELS:])
     if kind == "forest":

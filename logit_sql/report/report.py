@@ -13,14 +13,18 @@ from logit_sql.families.registry import Capability
 from logit_sql.model.model import Model
 from logit_sql.postestimation import assumptions, brant, performance
 from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.predictors import curved_predictors
 from logit_sql.postestimation.publication import publication_table
 from logit_sql.report import publication, summary, wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.html import Grid, render
 from logit_sql.report.interpretation import FIRST, Section, sections
+from logit_sql.report.largest import tables_of
 from logit_sql.report.wording import Figures, Row, p_figure
 
 _MOST_ROWS = 60
+_MOST_CURVES = 6
+_NO_TESTS = "it needs a p-value, and shrunken estimates have none"
 
 
 class Check(NamedTuple):
@@ -30,6 +34,7 @@ class Check(NamedTuple):
     columns: dict[str, str]
     needs: Capability | None = None
     alarm: str = ""  # what to say at the top of the page where a test fails
+    with_penalty: str = ""  # why a penalty rules it out
 
 
 _TEST = {"statistic": "Statistic", "df": "df", "p_value": "p-value"}
@@ -39,6 +44,7 @@ _CHECKS = [
         "A rule of thumb asks for ten of the rarer outcome for each parameter.",
         assumptions.sample_size,
         {"n": "Rows", "n_parameters": "Parameters", "minimum_n": "Rows needed", "sufficient": "Enough"},
+        with_penalty="the rule of thumb counts parameters that are free to take any value",
     ),
     Check(
         "Collinearity",
@@ -46,12 +52,14 @@ _CHECKS = [
         "That is expected of squares and interactions.",
         lambda analysis: collinearity(analysis.model),
         {"variable": "Term", "vif": "Inflation", "df": "df", "flagged": "Flag"},
+        with_penalty="it measures the inflation of standard errors, and there are none",
     ),
     Check(
         "Correlations",
         "Pairs of predictors that correlate at 0.90 or more.",
         lambda analysis: assumptions.correlations(analysis).filter("flagged"),
         {"term": "Term", "other_term": "With", "correlation": "Correlation"},
+        with_penalty="predictors that move together do not upset a penalised fit; they share their effect",
     ),
     Check(
         "Outliers",
@@ -65,6 +73,7 @@ _CHECKS = [
         assumptions.linearity,
         {"variable": "Predictor", **_TEST, "flagged": "Flag"},
         alarm="A straight line does not describe every numeric predictor.",
+        with_penalty=_NO_TESTS,
     ),
     Check(
         "Calibration",
@@ -74,6 +83,7 @@ _CHECKS = [
         _TEST,
         "binary",
         "Predicted and observed rates differ.",
+        "shrunken predictions are less spread than the observed rates in the rows fitted, on purpose",
     ),
     Check(
         "Proportional odds",
@@ -125,7 +135,7 @@ def _with_alarms(told: list[Section], results: list[tuple[Check, list[Row]]]) ->
 
 def _group_view(findings: Findings, group: int) -> dict[str, Any]:
     model = findings.model
-    found = {name: wording.rows_of(model, table, group) for name, table in model.tables.items()}
+    found = tables_of(model, group)
     (statistics,) = found["statistics"]
     tables = [
         summary.coefficient_cells(model, found["coefficients"], odds)
@@ -136,7 +146,7 @@ def _group_view(findings: Findings, group: int) -> dict[str, Any]:
         "name": model.groups.describe(group),
         "fitted": model.fitted[group],
         "tables": [Grid(cells, cells[0].index("term") + 1) for cells in tables],
-        "table_notes": summary.table_notes(model),
+        "table_notes": summary.table_notes(model, group, len(found["coefficients"])) if model.fitted[group] else [],
         "facts": facts + (summary.fit_lines(findings, group, statistics) if model.fitted[group] else []),
         "warnings": [warning["message"] for warning in found["warnings"][:_MOST_ROWS]],
     }
@@ -146,6 +156,7 @@ def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
     described = {
         "title": wording.title(model),
         "formula": model.spec.formula.text,
+        "penalised": bool(model.options.penalty),
         "has_odds": model.options.kind.odds_ratios,
     }
     return render(template, groups=views, first=FIRST, left_out=wording.groups_left_out(model), **described)
@@ -156,6 +167,21 @@ def notebook_view(model: Model) -> str:
     return _page("notebook.html", model, [_group_view(findings, group) for group in wording.shown_groups(model)])
 
 
+def _crude(analysis: ModelData) -> Any:
+    model = analysis.model
+    if model.options.penalty:
+        return "Left out under a penalty: shrunken ratios cannot be set beside crude ones, and have no intervals."
+    return _attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
+
+
+def _wanted_plots(model: Model) -> list[tuple[str, list[str]]]:
+    """Each plot's kind, and the predictor that it runs along if it has one."""
+    curved = curved_predictors(model)[:_MOST_CURVES] if model.options.kind.odds_ratios else []
+    path = ["penalty_path"] * bool(model.options.penalty and model.options.strength is None)
+    usual = [(kind, list[str]()) for kind in (*path, "curve", "roc", "calibration", "thresholds")]
+    return [*(("odds_ratio_curve", [predictor.name]) for predictor in curved), *usual]
+
+
 def report(analysis: ModelData) -> str:
     from logit_sql.report import plots
 
@@ -163,6 +189,8 @@ def report(analysis: ModelData) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(plot.to_bytes("svg")).decode()
 
     def result(check: Check) -> pl.DataFrame | str:
+        if model.options.penalty and check.with_penalty:
+            return f"Left out under a penalty: {check.with_penalty}."
         found = findings.brant if check.compute is brant.proportional_odds else None
         return _attempt(partial(check.compute, analysis)) if found is None else found
 
@@ -170,8 +198,11 @@ def report(analysis: ModelData) -> str:
     checks = [
         (check, result(check)) for check in _CHECKS if not check.needs or getattr(model.options.kind, check.needs)
     ]
-    panels = {title: _attempt(partial(prepare, analysis)) for title, prepare in plots.PANELS.values()}
-    crude = _attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
+    panels = {}
+    for kind, arguments in _wanted_plots(model):
+        title, prepare = plots.PANELS[kind]
+        panels[": ".join([title, *arguments])] = _attempt(partial(prepare, analysis, *arguments))
+    crude = _crude(analysis)
     for group in wording.shown_groups(model):
         rows = partial(wording.rows_of, model, group=group)
         results = [(check, rows(found)) for check, found in checks if not isinstance(found, str)]

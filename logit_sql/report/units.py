@@ -2,16 +2,25 @@
 
 import math
 
-from logit_sql.design.design import DesignColumn
-from logit_sql.formula.terms import Variable
+from logit_sql.formula.terms import Term, Variable
 from logit_sql.model.model import Model
 from logit_sql.postestimation.predictors import indicator_levels
 from logit_sql.report.wording import Row
 
 
-def sensible_units(model: Model, group: int, column: DesignColumn, row: Row) -> dict[Variable, float]:
+def reach(model: Model, group: int, term: Term) -> float:
+    """How far a term's numbers commonly move, which puts coefficients in different units on one scale."""
+    summary, size = model.summary, 1.0
+    for i, variable in enumerate(model.spec.numeric):
+        if summary and variable in term and variable not in model.spec.bases and not summary.indicator[group, i]:
+            mean, low, high = (values[group, i] for values in (summary.mean, summary.low, summary.high))
+            size *= min(high - low, 8 * min(mean - low, high - mean))  # a long tail says little of most rows
+    return size
+
+
+def sensible_units(model: Model, group: int, term: Term, row: Row) -> dict[Variable, float]:
     """A step for each of the term's continuous variables, none of them wider than the variable's range."""
-    numbers = [v for v in column.term if v in model.spec.numeric and not indicator_levels(model, v, group)]
+    numbers = [v for v in term if v in model.spec.numeric and not v.transform and not indicator_levels(model, v, group)]
     left = _term_unit(model, group, numbers, row)
     widest = {v: _widest_step(model, group, v) for v in numbers}
     units = {}
@@ -33,7 +42,9 @@ def _term_unit(model: Model, group: int, numbers: list[Variable], row: Row) -> f
     if not numbers or not size:
         return 1
     shares = model.class_weights[group] / model.class_weights[group].sum()
-    if not row["std_error"]:
+    if model.options.penalty:
+        spread = reach(model, group, tuple(numbers)) / 4 or 1
+    elif not row["std_error"]:
         spread = 0.3 / size
     else:
         n = model.tables["statistics"]["n"][group]

@@ -93,9 +93,14 @@ def level_label(model: Model) -> str:
     return percent(model.options.conf_level)
 
 
+def penalty_name(model: Model) -> str:
+    return (model.options.penalty or "").replace("_", "-")
+
+
 def title(model: Model) -> str:
     name, label, classes = model.options.kind.title, model.outcome.key.label, model.outcome.names
     name += " with Firth's penalty" if model.options.firth else ""
+    name = f"{penalty_name(model).capitalize()} {name.lower()}" if model.options.penalty else name
     if model.options.trials:
         return f"{name} of {label} out of {model.options.trials}"
     if model.options.kind.binary:
@@ -117,6 +122,8 @@ def method_lines(model: Model, group: int) -> list[str]:
         lines.append(f"Each row of the source is counted {options.weights} times.")
     if options.sampling_weights:
         lines.append(f"Estimates and shares are weighted by {options.sampling_weights}; counts of rows are not.")
+    if options.penalty:
+        return lines
     if options.cluster and model.n_clusters is not None:
         count = model.n_clusters[group]
         lines.append(

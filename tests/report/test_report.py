@@ -11,7 +11,7 @@ from helpers import MODELS, STUDENTS, assert_same, generated, missing
 import logit_sql
 from logit_sql import LogitError
 from logit_sql.families import registry
-from logit_sql.report.interpretation import odds_change
+from logit_sql.report.phrases import odds_change
 
 KINDS = ["forest", "curve", "roc", "calibration", "thresholds"]
 HOSTILE = ["<script>document.title='run'</script>", "$x^$ | *b*", "_under", "</td><img src=x>"]

@@ -128,10 +128,13 @@ class ExplainingMethods(FitBase):
     @suggests_keywords
     def plot(
         self,
-        kind: Literal["forest", "curve", "roc", "calibration", "thresholds"] = "forest",
+        kind: Literal[
+            "forest", "curve", "odds_ratio_curve", "penalty_path", "roc", "calibration", "thresholds"
+        ] = "forest",
         path: FilePath | None = None,
         *,
         variable: str | None = None,
+        against: float | None = None,
         group: Value | Sequence[Value | None] | None = None,
         data: Data | None = None,
         con: Connection | None = None,
@@ -140,13 +143,16 @@ class ExplainingMethods(FitBase):
 
         Parameters
         ----------
-        kind : {"forest", "curve", "roc", "calibration", "thresholds"}, default "forest"
-            The estimates, the probability along a predictor, the ROC curve, observed against predicted rates, or
-            both error rates by threshold.
+        kind : {"forest", "curve", "odds_ratio_curve", "penalty_path", "roc", "calibration", "thresholds"}
+            The estimates (the default), the probability along a predictor, the odds ratio along one, held-out loss
+            against a penalty's strength, the ROC curve, observed against predicted rates, or both error rates by
+            threshold.
         path : str or path, optional
             Also save the plot here, as .svg or .png.
         variable : str, optional
-            With kind="curve", the predictor on the horizontal axis.
+            With either curve, the predictor on the horizontal axis. By default, the first with a spline or polynomial.
+        against : float, optional
+            With kind="odds_ratio_curve", the value that the others are compared with. By default, a central one.
         group : value or list of values, optional
             The keys of the only group to draw. By default, each of the first six gets a panel.
         data, con : optional
@@ -165,7 +171,8 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.plots import draw
 
-        arguments = {} if variable is None else {"variable": variable}  # other kinds refuse it by name
+        given = {"variable": variable, "against": against}  # other kinds refuse them by name
+        arguments = {name: value for name, value in given.items() if value is not None}
         with self._analysis(data, con, other_rows=True) as analysis:
             plot = draw(analysis, kind, group, **arguments)
         if path is not None:

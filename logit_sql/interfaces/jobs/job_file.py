@@ -99,7 +99,7 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
         raise LogitError(
             f"The name {given['name']!r} must be up to 46 lower-case letters, digits and _, after any schema."
         )
-    parse(given["formula"], ["."])
+    formula = parse(given["formula"], ["."])
     options = Options.parse({key: value for key, value in given.items() if key in OPTIONS})
 
     def located(source: str) -> str:
@@ -115,6 +115,12 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
         Options.parse(file_options)  # so that --check finds a bad one
         scoring = Scoring(source, keep, checked_request(options, score), file_options)
     gates = checked_arguments(given.get("gates", {}), GATES)
+    relearned = [v.label for v in formula.predictors if v.transform and v.transform.name in ("ns", "poly", "qcut")]
+    if "max_coefficient_shift" in gates and relearned:
+        raise LogitError(
+            f"The gate max_coefficient_shift cannot compare the coefficients of {listing(relearned)}, whose columns "
+            "each run learns afresh. Use cut() with fixed cuts, or another gate such as min_auc."
+        )
     if "max_unscored" in gates and scoring is None:
         raise LogitError("The gate max_unscored counts scored rows. Add score = {}, or remove the gate.")
     return FitStep(given["name"], located(given["source"]), given["formula"], options, gates, scoring)

@@ -1,0 +1,99 @@
+"""Panels that need only the model: a curve's odds ratios, and the choice of a penalty's strength."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+
+from logit_sql.errors import LogitError
+from logit_sql.postestimation.model_data import ModelData
+from logit_sql.postestimation.odds_curve import odds_ratio_curve
+from logit_sql.postestimation.predictors import curved_predictors
+from logit_sql.report import wording
+from logit_sql.report.forest import ALERT, FAINT, INK, ratio_ticks
+from logit_sql.report.penalty import path_of
+from logit_sql.report.wording import Row, shortened
+
+Panel = Callable[[Any, int], None]  # draws one group on some axes
+_MOST_LINES = 7  # as many as there are colours
+
+
+def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
+    if handles:  # labels are passed outright, since Matplotlib hides any that starts with an underscore
+        axes.legend(*zip(*handles), **where)
+
+
+def _numbers(rows: list[Row], *names: str) -> list[Any]:
+    return [np.array([row[name] for row in rows], float) for name in names]
+
+
+def odds_ratio_panel(analysis: ModelData, variable: str | None = None, against: float | None = None) -> Panel:
+    model = analysis.model
+    if variable is None and not (curved := curved_predictors(model)):
+        raise LogitError("The model has no spline or polynomial. Name a numeric predictor with variable=.")
+    name = variable or curved[0].name
+    # Each point costs a search in a profile fit, and a copy of the coefficients in any.
+    points = 30 if model.options.profiled else int(np.clip(10_000_000 // model.theta.size, 20, 120))
+    frame = odds_ratio_curve(analysis, name, None if against is None else {name: against}, points=points)
+
+    def panel(axes: Any, group: int) -> None:
+        lines: dict[str, list[Row]] = {}
+        for row in wording.rows_of(model, frame, group):
+            lines.setdefault(", ".join(filter(None, (row["outcome"], row["at"]))), []).append(row)
+        axes.set(xlabel=shortened(name), ylabel="Odds ratio (log scale)", yscale="log")
+        axes.axhline(1, color=FAINT, linewidth=1, linestyle="--")
+        handles, reach, references = [], 3.0, set()
+        for k, (label, rows) in enumerate(list(lines.items())[:_MOST_LINES]):
+            x, middle, low, high = _numbers(rows, "value", "odds_ratio", "odds_ratio_low", "odds_ratio_high")
+            band = axes.fill_between(x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
+            (line,) = axes.plot(x, middle, color=f"C{k}")
+            handles += [(line, shortened(label, 40))] if label else []
+            if not label and np.isfinite(low).any():
+                handles.append((band, f"{wording.level_label(model)} interval"))
+            reach = max(reach, 1.5 * np.abs(np.log(middle[middle > 0])).max(initial=0))
+            references.add(rows[0]["against"])
+        for reference in references - {None}:
+            (dot,) = axes.plot(reference, 1, "o", color="black", markerfacecolor="white", markersize=6)
+            handles.append((dot, f"reference, {reference:,.10g}"))
+        # A band that flares where rows are few must not flatten the curve.
+        bottom, top = np.clip(np.log(axes.get_ylim()), -min(reach, 200), min(reach, 200))
+        axes.set_ylim(np.exp(bottom), np.exp(top))
+        ratio_ticks(axes.yaxis, top - bottom)
+        hidden = len(lines) - _MOST_LINES
+        legend(axes, handles, loc="best", title=f"{hidden:,} more are not shown" if hidden > 0 else None)
+
+    return panel
+
+
+def penalty_path_panel(analysis: ModelData) -> Panel:
+    model = analysis.model
+    if not model.options.penalty:
+        raise LogitError("This plot is of a penalised fit. Fit with a penalty, such as penalty='ridge'.")
+    if model.penalty_path is None or model.penalty_path["log_loss"].is_null().all():
+        raise LogitError("The strength was given, so there is no path to plot. Leave it out to cross-validate it.")
+
+    def panel(axes: Any, group: int) -> None:
+        rows = path_of(model, group)
+        strength, loss, error, n_nonzero = _numbers(rows, "strength", "log_loss", "log_loss_std_error", "n_nonzero")
+        band = axes.fill_between(strength, loss - error, loss + error, color=INK, alpha=0.16, linewidth=0)
+        (line,) = axes.plot(strength, loss, "o-", color=INK, markersize=2.5, linewidth=1)
+        handles = [((band, line), "loss ± 1 standard error")]
+        counts = axes.twinx()
+        (steps,) = counts.plot(strength, n_nonzero, color=FAINT, linewidth=1, drawstyle="steps-mid")
+        handles.append((steps, "non-zero terms"))
+        for row in (row for row in rows if row["chosen"]):
+            mark = axes.axvline(row["strength"], color=ALERT, linewidth=1, linestyle="--")
+            handles.append((mark, f"chosen, {row['strength']:.3g}"))
+        axes.set(xscale="log", xlabel="Strength of the penalty (log scale)", ylabel="Held-out log loss")
+        axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
+        axes.xaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
+        counts.set(ylabel="Non-zero terms", ylim=(0, 1.05 * np.nanmax(n_nonzero, initial=1)))
+        counts.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+        counts.spines["right"].set_visible(True)
+        counts.grid(False)
+        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1.08 if model.groups.keys else 1)}
+        legend(axes, handles, ncols=3, fontsize=7.5, columnspacing=1, handlelength=1.4, **above)
+
+    return panel
