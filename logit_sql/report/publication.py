@@ -14,6 +14,7 @@ _RATIOS = (
     ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value"),
     ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value"),
 )
+_GAP_LEVELS = {"0": "present", "1": "missing"}
 
 
 def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
@@ -31,12 +32,14 @@ def grid(model: Model, rows: list[Row], keys: list[str] | None = None) -> Grid:
     test = "Wald p" if wording.tests_apart(model) else "p"
     cells = [[*header, f"Crude {measure}", test, f"Adjusted {measure}", test]]
     figures = Figures.resolving(([row[name] for name in own[:3]] for row in rows for own in _RATIOS), ratios=True)
+    gaps = {variable.label for variable in model.spec.numeric if variable.role == "gap"}
     before: list[str] = []
     for row in rows:
         now = ["null" if row[name] is None else str(row[name]) for name in names]
         now[-1] += f" (adjusted at {row['at']})" if row["at"] else ""
         line = ["" if now[: i + 1] == before[: i + 1] else name for i, name in enumerate(now)]
-        line += [row["level"] or "", *(f"{row[name]:,}" for name in counts)]
+        level_name = _GAP_LEVELS.get(row["level"]) if row["variable"] in gaps else row["level"]
+        line += [level_name or "", *(f"{row[name]:,}" for name in counts)]
         for ratio, low, high, p in _RATIOS:
             if row[ratio] is not None:
                 line += [figures.with_interval(row[ratio], row[low], row[high]), p_figure(row[p])]
