@@ -22,9 +22,16 @@ _WORTH_STAGING = 4  # how many times larger a tree must be than its distinct nod
 
 
 def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    if expr in replacements:
-        return replacements[expr]
-    return rebuild(expr.op, [substitute(arg, replacements) for arg in expr.args], expr.value)
+    done: dict[Expr, Expr] = {}  # a basis mentions its parts many times over
+
+    def replaced(node: Expr) -> Expr:
+        if node in replacements:
+            return replacements[node]
+        if node not in done:
+            done[node] = rebuild(node.op, [replaced(arg) for arg in node.args], node.value)
+        return done[node]
+
+    return replaced(expr)
 
 
 def transformed(roots: Sequence[Expr], rule: Callable[[Expr, dict[Expr, Expr]], Expr | None]) -> list[Expr]:

@@ -23,6 +23,7 @@ from logit_sql.postestimation.predictors import (
     indicator_levels,
     involved_columns,
     involves,
+    is_condition,
     is_curved,
     is_indicator,
     jumps,
@@ -192,7 +193,7 @@ def is_linear_in(model: Model, predictor: Predictor) -> bool:
 
 
 def _columns_of(model: Model, expr: Expr) -> set[Expr]:
-    return {unfilled(leaf) for leaf in model_inputs(model, [expr]) if leaf.op != "indicator"}
+    return {unfilled(leaf) for leaf in model_inputs(model, [expr]) if not is_condition(leaf)}
 
 
 def _is_solvable(model: Model, predictor: Predictor) -> bool:

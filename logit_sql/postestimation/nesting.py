@@ -43,13 +43,16 @@ def spans(large: Model, small: Model, term: Term) -> bool:
 
     def stands_in(outer: Variable, inner: Variable, whole: frozenset[Variable]) -> bool:
         if outer == inner:
-            return inner.role == "gap" or _covers(large, outer, small, inner)
+            return (
+                outer.transform is not None or outer not in large.design.factors or _covers(large, outer, small, inner)
+            )
         # A basis leaves out the constant, so the term without it must supply that.
         has_constant = whole - {outer} in available or (len(whole) == 1 and outer in large.design.factors)
         return has_constant and _covers(large, outer, small, inner)
 
     return any(
         all(any(stands_in(outer, inner, whole) for outer in whole) for inner in term)
+        and all(any(stands_in(outer, inner, whole) for inner in term) for outer in whole)
         for whole in available
         if len(whole) == len(term)
     )

@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from logit_sql.aggregate.aggregates import Cross
-from logit_sql.aggregate.rows import ask
 from logit_sql.design.factors import spelled
 from logit_sql.errors import LogitError, listing
 from logit_sql.estimation.distributions import exponentiated
-from logit_sql.expr.nodes import ONE, ZERO, Array, Layout, TermBlock, integer, walk
-from logit_sql.expr.rewrite import substitute
+from logit_sql.expr.nodes import Array, walk
 from logit_sql.model.model import Model
 from logit_sql.options import Argument
 from logit_sql.postestimation.contrasts import inferred, is_one_coefficient
@@ -28,7 +25,6 @@ from logit_sql.postestimation.predictors import (
     is_curved,
     is_indicator,
     jumps,
-    model_inputs,
     moves,
     predictors_of,
 )
@@ -39,7 +35,6 @@ from logit_sql.postestimation.scenarios import (
     refuse_too_many,
     scenarios,
     value_of,
-    without_rows,
 )
 from logit_sql.postestimation.typical import typical_values
 
@@ -96,18 +91,9 @@ def within_partners(model: Model, base: Scenario, predictor: Predictor, has_ends
 
 def log_odds_ratios(predictor: Predictor, before: Scenario, after: Scenario) -> list[Measure]:
     """One for each equation. Terms without the predictor cancel, so any value will do for theirs."""
-    model, group = before.model, before.model.groups.code
-    rest = {leaf: ZERO if leaf.op == "indicator" else ONE for leaf in model_inputs(model)}
-    rest |= {factor.code: integer(ZERO) for factor in model.design.factors.values()} | ({group: group} if group else {})
-
-    def row(scenario: Scenario) -> Cross:
-        own = scenario.layout.term_blocks
-        blocks = (TermBlock(substitute(b.value, rest), b.code and substitute(b.code, rest), b.size) for b in own)
-        return Cross(ONE, Layout(tuple(blocks)))
-
-    low, high = without_rows(model, ask([row(before), row(after)]))
+    model = before.model
     with np.errstate(invalid="ignore"):
-        change = np.where(involved_columns(model, predictor), (high - low)[:, model.design.slots], 0)
+        change = np.where(involved_columns(model, predictor), after.any_row - before.any_row, 0)
     family, measures = model.family, []
     n_predictors = family.n_classes - 1
     for a in range(len(family.equations)):

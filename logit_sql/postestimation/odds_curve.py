@@ -1,6 +1,7 @@
 """The odds ratio along a numeric predictor, against one of its values."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -56,9 +57,9 @@ def odds_ratio_curve(
             values = np.linspace(low[drawn].min(), high[drawn].max(), points).tolist()
         bases = [s for given in scenarios(model, rest) for s in within_partners(model, given, predictor, True)]
         refuse_too_many(len(bases) * len(values), "points")
-        for base, value in ((base, value) for base in bases for value in values):
+        for (base, before), value in product([(base, base.setting(predictor, start)) for base in bases], values):
             label = {"variable": predictor.name, "value": value, "against": start, "at": base.describe()}
             labels += [label | {"outcome": name} for name in equation_labels(model)]
-            measures += log_odds_ratios(predictor, base.setting(predictor, start), base.setting(predictor, value))
+            measures += log_odds_ratios(predictor, before, base.setting(predictor, value))
             shown += [(low <= value) & (value <= high)] * len(equation_labels(model))
     return effect_table("odds_ratio_curve", analysis, list(zip(labels, ratio_columns(analysis, measures))), shown)

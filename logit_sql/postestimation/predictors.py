@@ -33,9 +33,17 @@ def unfilled(leaf: Expr) -> Expr:
     return unfilled(leaf.args[0]) if leaf.op == "filled" else leaf
 
 
+def is_condition(leaf: Expr) -> bool:
+    return unfilled(leaf).op == "indicator"
+
+
 def model_inputs(model: Model, exprs: Iterable[Expr] | None = None) -> list[Expr]:
     """Of the expressions, or of all the model's numbers. Those that only tell the group are left out."""
-    exprs = [*model.spec.numeric.values(), model.spec.offset] if exprs is None else list(exprs)
+    if exprs is None:  # with the rows in which a coalesce stands in, since they have no slope
+        written = [leaf for variable in model.spec.numeric for leaf in inputs_of_variable(variable)]
+        gaps = [gap_in(unfilled(leaf)) for leaf in written if leaf.op == "filled"]
+        exprs = [*model.spec.numeric.values(), model.spec.offset, *gaps]
+    exprs = list(exprs)
     if (group := model.groups.code) is None:
         return inputs_in(exprs)
     ungrouped = {leaf: leaf for leaf in inputs_in(exprs)} | {group: ZERO}
@@ -46,7 +54,8 @@ def _outside_conditions(model: Model, expr: Expr) -> list[Expr]:
     """The inputs in which the expression has a slope."""
     leaves = model_inputs(model, [expr])
     flat = {node: ZERO for node in walk([expr]) if node.op == "indicator"}
-    return model_inputs(model, [substitute(expr, {leaf: leaf for leaf in leaves} | flat)])
+    found = model_inputs(model, [substitute(expr, {leaf: leaf for leaf in leaves} | flat)])
+    return [leaf for leaf in found if not is_condition(leaf)]
 
 
 def predictors_of(model: Model) -> list[Predictor]:
@@ -115,10 +124,16 @@ def involved_columns(model: Model, predictor: Predictor) -> Array:
 
 
 def jumps(model: Model, predictor: Predictor) -> bool:
-    """Whether bins or conditions are made from a numeric column."""
+    """Whether bins or conditions are made from a numeric column's value."""
+
+    def compares(node: Expr) -> bool:
+        if node.op != "indicator":
+            return False
+        gap_tests = {part: ZERO for part in walk([node]) if part.op in ("is_null", "is_missing")}
+        return predictor.column in columns_in([substitute(node, gap_tests)])
+
     return predictor.column is not None and any(
-        variable in model.design.factors
-        or any(node.op == "indicator" and predictor.column in columns_in([node]) for node in walk([variable.expr]))
+        variable in model.design.factors or any(map(compares, walk([variable.expr])))
         for variable in model.spec.formula.predictors
         if moves(model, predictor, variable)
     )
@@ -144,7 +159,7 @@ def forms_of(model: Model, predictor: Predictor) -> list[Expr]:
     """The numbers that rise one for one with a predictor, as x and coalesce(x, 0) do."""
     if predictor.column is None:
         return [predictor.expr]
-    sharing = [x for x in model_inputs(model) if x.op != "indicator" and predictor.column in _own_columns(x)]
+    sharing = [x for x in model_inputs(model) if not is_condition(x) and predictor.column in _own_columns(x)]
     for leaf in sharing:
         if unfilled(leaf) != unfilled(predictor.expr):
             raise _cannot_move(predictor.name, input_name(leaf))
@@ -159,12 +174,10 @@ def _own_columns(leaf: Expr) -> list[str]:
 
 
 def gap_markers(model: Model, predictor: Predictor) -> list[Expr]:
-    """The inputs that are 1 where a mean stands in for a numeric predictor."""
-    if not model.spec.learned:
-        return []
-    original = {filled: own for own, filled in model.spec.learned.filled_inputs.items()}
-    markers = [gap_in(original.get(leaf, leaf)) for leaf in model_inputs(model, [predictor.expr])]
-    present = set(model_inputs(model))
+    """The inputs that are 1 where another value stands in for a numeric predictor's own."""
+    filled = [node for leaf in model_inputs(model, [predictor.expr]) for node in walk([leaf]) if node.op == "filled"]
+    markers = [gap_in(node.args[0]) for node in filled]
+    present = set(model_inputs(model)) if markers else ()
     return [marker for marker in markers if marker in present]
 
 

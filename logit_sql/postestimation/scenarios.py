@@ -45,6 +45,8 @@ from logit_sql.postestimation.predictors import (
     find_predictor,
     forms_of,
     gap_markers,
+    is_condition,
+    model_inputs,
     moved_factors,
     moved_inputs,
 )
@@ -253,6 +255,22 @@ class Scenario:
             )
         return measures
 
+    @cached_property
+    def any_row(self) -> Array:
+        """(groups, columns): the design's columns, with arbitrary values for whatever is not set."""
+        model, group = self.model, self.model.groups.code
+        rest = {leaf: ZERO if is_condition(leaf) else ONE for leaf in model_inputs(model)}
+        rest |= {factor.code: integer(ZERO) for factor in model.design.factors.values()}
+        rest |= {group: group} if group else {}
+        settings = {old: substitute(new, rest) for old, new in self._replacements.items()}
+        # Bases are costly to rewrite and to compile for each value, so their arguments come as a row's inputs.
+        arguments = {x: substitute(x, settings) for x in (model.spec.numeric[v] for v in model.spec.bases)}
+        settings |= {column: column for columns in model.spec.bases.values() for column in columns}
+        totals = [Total(x) for x in arguments.values()]
+        values = dict(zip(arguments, without_rows(model, ask(totals)) if totals else ()))
+        (row,) = without_rows(model, ask([Cross(ONE, model.design.layout_with(settings))]), values)
+        return row[:, model.design.slots]
+
     def mean_row(self) -> Steps[tuple[Array, Array]]:
         """The average of each design column, and of the offset."""
         weight, row, offset = yield from ask([Total(ONE), Cross(ONE, self.layout), Total(self.offset)])
@@ -294,7 +312,7 @@ def averaged(analysis: ModelData, chosen: Sequence[Scenario], procedures: Sequen
     return analysis.run(steps) if any(scenario.needs_rows for scenario in chosen) else without_rows(model, steps)
 
 
-def without_rows(model: Model, steps: Steps[T]) -> T:
+def without_rows(model: Model, steps: Steps[T], inputs: Mapping[Expr, Array] | None = None) -> T:
     group, n_groups = model.groups.code, len(model.groups)
-    block = Block({group: np.arange(n_groups, dtype=np.uint32)} if group else {}, n_groups)
+    block = Block({**(inputs or {}), **({group: np.arange(n_groups, dtype=np.uint32)} if group else {})}, n_groups)
     return BlockRows(Coding(tuple(block.values), ONE, group, n_groups, n_groups), [block]).run(steps)

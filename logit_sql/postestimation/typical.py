@@ -7,7 +7,7 @@ import numpy as np
 
 from logit_sql.aggregate.kernel import evaluated
 from logit_sql.design.learned import transform_name
-from logit_sql.errors import LogitError
+from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import ZERO, Array, integer
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.terms import Variable
@@ -98,10 +98,11 @@ def landmarks_of(model: Model, predictor: Predictor) -> Array:
     for variable in sorted(variables, key=lambda v: v not in model.spec.bases):
         if variable.expr.op != "indicator" and (found := _inverted(model, variable, predictor)) is not None:
             return found
-    name = predictor.name
+    name, made = predictor.name, [v.label for v in model.spec.formula.predictors if moves(model, predictor, v)]
     raise LogitError(
         f"The model does not hold the range of {name!r}. Name the values to compare, as in "
-        f"at={{{name!r}: [1, 3]}} with against={{{name!r}: 2}}."
+        f"at={{{name!r}: [1, 3]}} with against={{{name!r}: 2}}"
+        + (f", or name {listing(made)} as variable." if made else ".")
     )
 
 

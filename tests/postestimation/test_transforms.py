@@ -35,6 +35,7 @@ CURVES = [
     ("age + cut(age, [40.05, 60.05]) + z", "age"),
     ("scale(age) + I(age > 50.05) + z", "age"),
     ("ns(some_age, 3) + z", "some_age"),
+    ("coalesce(some_age, 0) + I(some_age is null)", "some_age"),
     ("log(some_age) + I(some_age > 50.05) + z", "some_age"),
     ("some_age + cut(some_age, [50.05]) + I(some_age > 30.05 and some_age < 60.05)", "some_age"),
 ]
@@ -61,7 +62,8 @@ def test_effects_agree_with_scoring_changed_rows(rows, right, name, options):
     curve = fit.frame("odds_ratio_curve", variable=name, against={name: 30}, at={name: [30, 65]})
     assert curve["odds_ratio"][:2].to_list() == pytest.approx([1, ratios["odds_ratio"][0]])
     values = fit.frame("odds_ratio_curve", variable=name)["value"]
-    assert (values.min(), values.max()) == pytest.approx((rows[name].min(), rows[name].max()), rel=0.01)
+    lowest = 0 if "coalesce" in right else rows[name].min()
+    assert (values.min(), values.max()) == pytest.approx((lowest, rows[name].max()), rel=0.01)
 
 
 @pytest.mark.parametrize("model", ["logit", "probit", "cloglog", "multinomial", "ordinal"])
