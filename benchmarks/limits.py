@@ -51,7 +51,7 @@ def limits() -> Iterator[Case]:
             partial(data.skewed, 5_000_000, 2, (stated.PENALISED_LEVELS,)),
             {"penalty": "ridge", "strength": 2e-6},
         ),
-        "the same ridge, cross-validated": (
+        "the same, cross-validated": (
             partial(data.skewed, 5_000_000, 2, (stated.PENALISED_LEVELS,)),
             {"penalty": "ridge"},
         ),

@@ -106,7 +106,7 @@ def glum(make: Make, threads: int) -> Work:
     return work
 
 
-def scikit_learn_ridge(make: Make, strength: float, solver: str, tol: float) -> Work:
+def scikit_learn_ridge(make: Make, strength: float, solver: str, tol: float = 1e-4) -> Work:
     from scipy import sparse
     from sklearn.linear_model import LogisticRegression
 

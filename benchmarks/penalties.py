@@ -19,9 +19,7 @@ MANY_LEVELS = partial(data.skewed, 2_000_000, 5, (50_000,))
 CURVED = partial(data.generate, 5_000_000, 8)
 STRENGTH = 5e-6  # about the best for MANY_LEVELS, given the spread from which its effects are drawn
 SPLINES = "y ~ ns(x0, 4) + ns(x1, 4) + ns(x2, 4) + x3 + x4 + x5 + x6 + x7"
-AGREEMENT = 0.01  # in any slope
-# For each solver, the loosest power of ten at which it agrees. newton-cholesky needs a dense Hessian of 20 GB.
-TOLERANCES = {"newton-cg": 1e-6, "lbfgs": 1e-8, "liblinear": 1e-4}
+AGREEMENT = 0.02  # in any slope: loose enough for the peers to stop at their default tolerances
 
 
 def penalised(make: Make, **options: Any) -> Work:
@@ -86,8 +84,13 @@ def penalties() -> Iterator[Case]:
 
     ridge = partial(penalised, MANY_LEVELS, penalty="ridge", strength=STRENGTH)
     solver = partial(penalised_peers.scikit_learn_ridge, MANY_LEVELS, STRENGTH)
-    solvers = {f"scikit-learn's {name}": partial(solver, name, tol) for name, tol in TOLERANCES.items()}
+    solvers = {  # newton-cholesky would need a dense Hessian of 20 GB
+        "scikit-learn's newton-cg": partial(solver, "newton-cg"),
+        "newton-cg at a tolerance of 1e-6": partial(solver, "newton-cg", 1e-6),
+        "liblinear": partial(solver, "liblinear"),
+    }
     yield Case("ridge at one strength, 2M × 5 numeric + 50,000 levels", ridge, solvers, "8×", tolerance=AGREEMENT)
+    yield Case("the same ridge", ridge, {"lbfgs, which stops far short": partial(solver, "lbfgs")})
 
     from_file, scan = partial(penalised, PARQUET, penalty="ridge"), {"scan": partial(plain_scan, PARQUET)}
     yield Case("cross-validated ridge, 20M × 20 Parquet", from_file, scan, "30 scans, 1 GB", True, PARQUET)
