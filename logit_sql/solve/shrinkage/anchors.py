@@ -114,7 +114,8 @@ class _Search:
             runs = list(self._runs())
             trace.debug("%d anchors, with %d strengths done", len(runs), len(self.fits))
             yield from together([self._anchor(run) for run in runs], at_once)
-            if np.isnan(self.errors).any():  # these steps are not damped, and one has overshot
+            # These steps are not damped, so one may overshoot.
+            if len(self.fits) == len(self.strengths) or np.isnan(self.errors).any():
                 break
 
 
