@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from logit_sql import execution
 from logit_sql.aggregate import clusters, passes
-from logit_sql.aggregate.aggregates import Cross, Gram, Request
+from logit_sql.aggregate.aggregates import Cross, Request
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.kernel_choice import KernelChoice
@@ -23,7 +24,6 @@ _INFLATION = Expr("inflation")
 Scan = Callable[[], Iterable[Block]]
 _RUN = 32  # rows are sampled in short runs, which share cache lines
 _WORTH_THINNING = 150_000
-_GRAMS_WORTH_ARRANGING = 10
 
 
 def block_rows(coding: Coding) -> int:
@@ -67,19 +67,6 @@ def _drawn(blocks: Iterable[Block], coding: Coding, sampling: Sampling) -> Block
     return Block({expr: column[:filled] for expr, column in columns.items()}, filled)
 
 
-def worth_arranging(requests: Sequence[Request]) -> bool:
-    return sum(isinstance(a, Gram) for request in requests for a in request.aggregates) >= _GRAMS_WORTH_ARRANGING
-
-
-def arranged(blocks: Iterable[Block], number: Kernel, threads: int) -> Iterator[Block]:
-    """Each block in the order of a small whole number. Kernels skip a stretch of rows that have no weight."""
-
-    def in_order(_lane: int, block: Block) -> Block:
-        return block.take(np.argsort(number.run(block)[0].astype(np.uint8), kind="stable"))
-
-    return passes.in_lanes(in_order, blocks, threads)
-
-
 class BlockRows(Rows):
     local = True
 
@@ -91,25 +78,23 @@ class BlockRows(Rows):
         self.stable = isinstance(blocks, list)
         self._blocks = blocks
         self._narrowed: tuple[Array, list[Block]] | None = None
-        self._arranged_by: Expr | None = None
-        self._in_order = False
+        self._apart = False
 
     def run(self, steps: Steps[T]) -> T:
         with passes.one_blas_thread() if self.coding.n_rows > execution.current().small_rows else nullcontext():
             return super().run(steps)
 
     def arrange(self, by: Expr) -> None:
-        if self._arranged_by is not None or self.coding.n_rows <= execution.current().small_rows:
+        setting = execution.current()
+        if self.arranged_by is not None or self._apart or self.coding.n_rows <= setting.small_rows:
             return
-        self._arranged_by = by
-        # The copy of a large frame that the user holds would double its memory, so it is made anew in each pass.
-        size = 8 * self.coding.n_rows * len(self.coding.inputs)
-        if isinstance(self._blocks, list) and size <= execution.current().memory:
-            self._blocks, self._narrowed, self._in_order = list(self._arranged(self._blocks, by)), None, True
-
-    def _arranged(self, blocks: Iterable[Block], by: Expr) -> Iterator[Block]:
-        kind = self.kernels.choose(self.coding.n_rows, [])
-        return arranged(blocks, kind(Plan(self.coding, outputs=[by])), execution.current().cores)
+        # A copy of a large frame would double the user's memory, so such rows are parted anew in each pass.
+        if isinstance(self._blocks, list) and 8 * self.coding.n_rows * len(self.coding.inputs) <= setting.memory:
+            number = Kernel(Plan(self.coding, outputs=[by]))
+            parts = passes.in_lanes(lambda _, block: list(passes.parted(block, number)), self._blocks, setting.cores)
+            self._blocks, self._narrowed, self._apart = list(chain.from_iterable(parts)), None, True
+        else:
+            self.arranged_by = by
 
     def close(self) -> None:
         self._blocks, self._narrowed = [], None
@@ -122,9 +107,8 @@ class BlockRows(Rows):
         blocks = self._blocks_for(requests)
         n_rows = sum(b.n_rows for b in blocks) if isinstance(blocks, list) else self.coding.n_rows
         kind = self.kernels.choose(n_rows, requests)
-        if self._arranged_by is not None and not self._in_order and worth_arranging(requests):
-            blocks = self._arranged(blocks, self._arranged_by)
-        states = passes.partial_sums(blocks, requests, self.coding, kind, execution.current().threads_for(n_rows))
+        threads = execution.current().threads_for(n_rows)
+        states = passes.partial_sums(blocks, requests, self.coding, kind, threads, self.arranged_by)
         return passes.finished(requests, states)
 
     def _blocks_for(self, requests: Sequence[Request]) -> Iterable[Block]:

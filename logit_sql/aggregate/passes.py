@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from logit_sql import execution
-from logit_sql.aggregate.aggregates import Request
+from logit_sql.aggregate.aggregates import Gram, Request
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
+from logit_sql.expr.nodes import Expr
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
+_WORTH_PARTING, _PARTED_ROWS = 10, 65_536  # Gram matrices in a pass; rows that are parted while in cache
 
 
 @cache
@@ -78,8 +80,20 @@ def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int)
             yield pending.popleft().result()
 
 
+def parted(block: Block, number: Kernel) -> Iterator[Block]:
+    """The rows with each value of a small whole number. Kernels skip the products of rows that have no weight."""
+    (numbers,) = number.run(block)
+    parts = (np.flatnonzero(numbers == k) for k in range(int(numbers.max(initial=0)) + 1))
+    return (block.take(rows) for rows in parts if len(rows))
+
+
 def partial_sums(
-    blocks: Iterable[Block], requests: Sequence[Request], coding: Coding, kind: type[Kernel], threads: int
+    blocks: Iterable[Block],
+    requests: Sequence[Request],
+    coding: Coding,
+    kind: type[Kernel],
+    threads: int,
+    arranged_by: Expr | None = None,
 ) -> list[list[Any]]:
     """Unfinished states, which merge with those of other rows."""
 
@@ -93,9 +107,13 @@ def partial_sums(
 
     kernel = kind(Plan(coding, [aggregate for request in requests for aggregate in request.aggregates]))
     flat = [list(chain(*lane)) for lane in states]
+    n_grams = sum(isinstance(aggregate, Gram) for aggregate in kernel.plan.aggregates)
+    number = kind(Plan(coding, outputs=[arranged_by])) if arranged_by and n_grams >= _WORTH_PARTING else None
 
     def work(lane: int, block: Block) -> int:
-        kernel.add(block, flat[lane])
+        for piece in block.split(_PARTED_ROWS) if number else [block]:
+            for part in parted(piece, number) if number else [piece]:
+                kernel.add(part, flat[lane])
         return block.n_rows
 
     report, done = execution.current().progress if coding.total_weight else None, 0

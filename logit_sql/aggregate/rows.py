@@ -52,6 +52,7 @@ class Rows(ABC):
     def __init__(self, coding: Coding) -> None:
         self.coding = coding
         self.passes = 0
+        self.arranged_by: Expr | None = None
         self.input_sums: Array | None = None  # (groups, 1 + inputs): the weight and each weighted input, once read
 
     @abstractmethod
@@ -67,8 +68,9 @@ class Rows(ABC):
         """A weighted sample that stands for all rows. It may change a fit's time, never its answer."""
         return None
 
-    def arrange(self, by: Expr) -> None:  # noqa: B027
+    def arrange(self, by: Expr) -> None:
         """A hint that sums will weight rows by `by`, a small whole number, so that equal ones had best adjoin."""
+        self.arranged_by = by
 
     def close(self) -> None:  # noqa: B027
         """Release what the engine holds for these rows."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Tally
 from logit_sql.aggregate.rows import Steps, ask
-from logit_sql.design.units import KEY_STEPS, Units, fraction
+from logit_sql.design.units import Units, draw_of, fraction
 from logit_sql.expr.nodes import (
     ONE,
     Array,
@@ -29,15 +29,6 @@ _DRAWN_SINGLY = 8  # the largest count whose observations each get a draw of the
 # Tukey's lambda distribution is close to the normal at this shape, and its quantiles need only powers.
 _SHAPE = 0.135
 _SPREAD = math.sqrt(2 / (1 + 2 * _SHAPE) - 2 * math.gamma(1 + _SHAPE) ** 2 / math.gamma(2 + 2 * _SHAPE))
-
-
-def draw_of(key: Expr, seed: int = 0) -> Expr:
-    """A uniform number from a key. Its two halves stir each other in turn, so that near keys have unrelated draws."""
-    high, low = fraction(key / KEY_STEPS), fraction(key / 2**19)
-    for turn in range(4):
-        shifted = low + math.sqrt(turn + 4 * seed + math.pi)
-        high, low = low, fraction(high + shifted * shifted * 100_003)
-    return (floor(high * 2**26) + floor(low * 2**26) / 2**26) / 2**26
 
 
 def _binomial(n: Expr, chance: float, draws: list[Expr]) -> Expr:

@@ -6,10 +6,15 @@ are separate observations, so they are counted, and `Folds` divides that count.
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from logit_sql import execution
+from logit_sql.aggregate.aggregates import Cross
+from logit_sql.aggregate.rows import Coding, ask
 from logit_sql.design.design import Design
 from logit_sql.design.observations import Observations, counts_kept_whole
 from logit_sql.design.table import Grouping, Table
@@ -17,6 +22,8 @@ from logit_sql.expr.nodes import (
     ONE,
     Array,
     Expr,
+    Layout,
+    TermBlock,
     coalesce,
     code,
     column,
@@ -30,7 +37,7 @@ from logit_sql.expr.nodes import (
     walk,
 )
 
-KEY_STEPS = 2**38  # a key is a whole number, and this is how many of them make 1
+_KEY_STEPS = 2**38  # a key is a whole number, and this is how many of them make 1
 _FEW_VALUES = 4  # of each kind, which tell most tables' rows apart
 _BUCKETS = 65_536
 _HARMLESS_TIES = 1.05  # the observations that share a typical one's key, up to which they may share its fold
@@ -40,26 +47,36 @@ _MOST_LISTED = 50_000  # keys or clusters that a query may list
 
 @dataclass(frozen=True)
 class Units:
-    table: Table  # with any column that the key needs
-    key: Expr
-    count: Expr  # the observations with this key, where they may go to different folds
+    table: Table  # with any column that the values need
+    numbers: list[Expr]  # these and the codes tell the units apart
+    codes: list[Expr]
+    n_observations: Array  # in each group
     n_units: Array  # in each group, or more
-    n_observations: Array
+    count: Expr = ONE  # the observations with a row's key, where they may go to different folds
 
     @property
-    def inputs(self) -> tuple[Expr, Expr]:
-        return self.key, self.count
+    def inputs(self) -> tuple[Expr, ...]:
+        return *self.numbers, *self.codes, self.count
+
+    @cached_property
+    def key(self) -> Expr:
+        scaled = [x * (1000 * math.sqrt(i + math.e)) for i, x in enumerate((*self.codes, *self.numbers))]
+        # Values that are very large or very small show in their sum, at another scale.
+        extremes = [total(scaled[len(self.codes) :]) * scale for scale in (2.0**-36, 2.0**36) if self.numbers]
+        return floor(total(map(fraction, (*scaled, *extremes))) * _KEY_STEPS)
 
 
 def fraction(x: Expr) -> Expr:
     return x - floor(x)
 
 
-def _key(numbers: Sequence[Expr], codes: Sequence[Expr]) -> Expr:
-    scaled = [x * (1000 * math.sqrt(i + math.e)) for i, x in enumerate((*codes, *numbers))]
-    # Values that are very large or very small show in their sum, at another scale.
-    extremes = [total(scaled[len(codes) :]) * scale for scale in (2.0**-36, 2.0**36) if numbers]
-    return floor(total(map(fraction, (*scaled, *extremes))) * KEY_STEPS)
+def draw_of(key: Expr, seed: int = 0) -> Expr:
+    """A uniform number from a key. Its two halves stir each other in turn, so that near keys have unrelated draws."""
+    high, low = fraction(key / _KEY_STEPS), fraction(key / 2**19)
+    for turn in range(4):
+        shifted = low + math.sqrt(turn + 4 * seed + math.pi)
+        high, low = low, fraction(high + shifted * shifted * 100_003)
+    return (floor(high * 2**26) + floor(low * 2**26) / 2**26) / 2**26
 
 
 def _values(design: Design, others: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
@@ -78,15 +95,21 @@ def _tally(table: Table, key: Expr, count: Expr) -> Array | None:
     return found.drop_nulls().to_numpy().astype(float).T if found.height < _MOST_KEYS else None
 
 
-def _sharing(table: Table, key: Expr, count: Expr, n: float) -> tuple[float, float]:
+def _sharing(units: Units, n_rows: int) -> tuple[float, float]:
     """How many observations have a typical one's key, and how many stored rows have a typical row's."""
-    many = n > _BUCKETS
-    # With few sums, it shows in how much more unevenly than by chance the keys fill some buckets.
-    tally = _tally(table, floor(fraction(key / 1_000_003) * _BUCKETS) if many else key, count)
-    assert tally is not None
-    totals = np.maximum(tally[1:].sum(axis=1), 1)
-    observations, rows = (tally[1:] ** 2).sum(axis=1) / totals - many * totals / _BUCKETS
-    return observations, rows
+    if many := units.n_observations.sum() > _BUCKETS:
+        # Without listing the keys, it shows in how much more unevenly than by chance they fill some buckets.
+        buckets = Layout((TermBlock(ONE, integer(floor(draw_of(units.key) * _BUCKETS)), _BUCKETS),))
+        coding = Coding(tuple(dict.fromkeys(x for x in units.inputs if x != ONE)), n_rows=n_rows)
+        with execution.using(memory=0), closing(units.table.rows(coding)) as rows:
+            sums = np.vstack(rows.run(ask([Cross(units.count, buckets), Cross(ONE, buckets)])))
+    else:
+        tally = _tally(units.table, units.key, units.count)
+        assert tally is not None
+        sums = tally[1:]
+    totals = np.maximum(sums.sum(axis=1), 1)
+    observations, stored = (sums**2).sum(axis=1) / totals - many * totals / _BUCKETS
+    return observations, stored
 
 
 def _with_ties_counted(units: Units, design: Design) -> Units:
@@ -94,7 +117,7 @@ def _with_ties_counted(units: Units, design: Design) -> Units:
     if tally is None or (tied := tally[2] > 1).sum() > _MOST_LISTED:
         spec = design.spec
         name, order = spec.schema.prefix + "row", [*spec.columns, *[spec.side_column] * bool(spec.options.trials)]
-        return replace(units, table=units.table.numbered(name, order), key=floor(uniform(column(name)) * KEY_STEPS))
+        return replace(units, table=units.table.numbered(name, order), numbers=[uniform(column(name))], codes=[])
     if not tied.any():
         return units
     keys, counts = tally[:2, tied][:, np.argsort(tally[0, tied])]
@@ -108,12 +131,12 @@ def _clusters(table: Table, design: Design, cluster: Expr, n: Array) -> Units:
     n_units = n
     if listed := found.height < _MOST_LISTED:
         found = found.drop_nulls()
-        n_units = np.bincount(found[:, 0].cast(int).to_numpy(), minlength=len(n)) if group else np.array([found.height])
+        n_units = np.bincount(found[:, 0].cast(int).to_numpy(), minlength=len(n)) if group else np.array([len(found)])
     if cluster.op != "text":
-        key = _key([Expr("number", cluster)], [])
-    else:
-        key = _key([], [code(cluster, sorted(set(found[:, -2]))) if listed else uniform(cluster)])
-    return Units(table, key, ONE, n_units, n)
+        return Units(table, [Expr("number", cluster)], [], n, n_units)
+    if listed:
+        return Units(table, [], [code(cluster, sorted(set(found[:, -2])))], n, n_units)
+    return Units(table, [uniform(cluster)], [], n, n_units)
 
 
 def units_of(table: Table, observations: Observations) -> Units:
@@ -121,15 +144,14 @@ def units_of(table: Table, observations: Observations) -> Units:
     design, spec, n = observations.design, observations.design.spec, observations.class_counts.sum(axis=1)
     if spec.cluster is not None:
         return _clusters(table, design, spec.cluster, n)
-    group = [] if design.groups.code is None else [design.groups.code]
     if counts := counts_kept_whole(spec):  # such a row is read as two, which share only their values
-        rows = observations.census.outcome.rows.sum(axis=1)
-        return Units(table, _key(*_values(design, counts)), ONE, rows, n)
+        return Units(table, *_values(design, counts), n, observations.census.outcome.rows.sum(axis=1))
+    group = [] if design.groups.code is None else [design.groups.code]
+    n_rows = int(observations.census.outcome.rows.sum())
     numbers, codes = _values(design, [observations.outcome.code, spec.sampling_weight])
-    count = spec.count(observations.counted)
-    for key in dict.fromkeys(_key(numbers[:most], [*group, *codes[:most]]) for most in (_FEW_VALUES, None)):
-        sharing, rows_sharing = _sharing(table, key, count, n.sum())
+    for most in [_FEW_VALUES, None][max(len(numbers), len(codes)) <= _FEW_VALUES :]:
+        units = Units(table, numbers[:most], [*group, *codes[:most]], n, n, spec.count(observations.counted))
+        sharing, rows_sharing = _sharing(units, n_rows)
         if sharing < _HARMLESS_TIES:
-            return Units(table, key, ONE, n, n)
-    units = Units(table, key, count, n, n)
-    return units if n.sum() > _MOST_KEYS and rows_sharing < _HARMLESS_TIES else _with_ties_counted(units, design)
+            return replace(units, count=ONE)
+    return units if n_rows > _MOST_KEYS and rows_sharing < _HARMLESS_TIES else _with_ties_counted(units, design)

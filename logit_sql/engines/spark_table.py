@@ -148,12 +148,12 @@ class SparkRows(Rows):
         self._blocks = _mapped(coded, code).persist()
 
     def add_up(self, requests: Sequence[Request]) -> list[list[Any]]:
-        coding = self._plain
+        coding, arranged_by = self._plain, self.arranged_by
 
         def add(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
             blocks = (Block(dict(zip(coding.inputs, arrays)), len(arrays[0])) for arrays in _unpacked(batches))
             kind = KernelChoice(coding).choose(coding.n_rows, requests)
-            yield passes.partial_sums(blocks, requests, coding, kind, threads=1)
+            yield passes.partial_sums(blocks, requests, coding, kind, 1, arranged_by)
 
         with running():
             states = [pickle.loads(row[0]) for row in _mapped(self._blocks, add).collect()]

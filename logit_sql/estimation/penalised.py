@@ -25,7 +25,7 @@ from logit_sql.options import Options
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.shrinkage.fit import Shrunken, shrunken
-from logit_sql.solve.shrinkage.path import N_FOLDS
+from logit_sql.solve.shrinkage.splits import N_FOLDS
 
 _WORTH_THREADS = 1_000  # terms
 

@@ -5,7 +5,7 @@ anchor is a point at which a pass gives each fold's value, gradient and Hessian.
 and each round puts new ones, closer together, where the last round's quadratics say that the path lies.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -68,12 +68,18 @@ class _Quadratics:
 
 
 class _Search:
-    def __init__(self, splits: Splits, strengths: Array, null: Array, active: Array) -> None:
-        self.splits, self.strengths, self.active = splits, strengths, active
+    def __init__(self, splits: Splits, strengths: Array, null: Array) -> None:
+        self.splits, self.strengths, self.active = splits, strengths, splits.active
         self.guesses = [null] * len(strengths)
         self.errors = np.full(len(strengths), np.inf)  # how far each guess may be from the fit to all rows
         self.fits: dict[int, Fits] = {}
         self.metric: _Quadratics | None = None
+
+    def _near(self, j: int) -> float:
+        """How far from its anchor a fit may be. Strengths that hold the fit far from its end can afford more."""
+        assert self.metric is not None
+        way_to_go = self.metric.distance(self.guesses[j], self.guesses[-1], self.active)
+        return _NEAR * (2 if way_to_go > 10 * _NEAR else 1)
 
     def _runs(self) -> Iterator[list[int]]:
         """Neighbouring strengths that are still open, and whose guesses are close enough to share an anchor."""
@@ -81,7 +87,7 @@ class _Search:
         for j in (j for j in range(len(self.strengths)) if j not in self.fits):
             if run and self.metric:
                 apart = self.metric.distance(self.guesses[j], self.guesses[run[0]], self.active)
-                if apart > max(_NEAR / 2, min(self.errors[j], 0.5)):
+                if apart > max(self._near(j), min(self.errors[j], 0.5)):
                     yield run
                     run = []
             run.append(j)
@@ -89,7 +95,7 @@ class _Search:
 
     def _anchor(self, run: list[int]) -> Steps[None]:
         splits, whole, share = self.splits, self.splits.whole, self.splits.lasso_share
-        anchor, by_fold = self.guesses[run[len(run) // 2]], self.errors[run].min() < _NEAR
+        anchor, by_fold = self.guesses[run[len(run) // 2]], self.errors[run].min() < 2 * _NEAR
         parts = [replace(whole, share=whole.share * held_out) for held_out in splits.held_out] if by_fold else [whole]
         row = whole.row(anchor)
         folds = _Quadratics.of(anchor, (yield from together([part.expansion(row, self.active) for part in parts])))
@@ -103,7 +109,7 @@ class _Search:
             (theta,) = everything.minimisers(theta, [whole.penalty(strength, share)], self.active)
             distance = everything.distance(theta, anchor, self.active)
             self.guesses[j], self.errors[j] = theta, distance**2 / 2
-            if by_fold and distance <= _NEAR:
+            if by_fold and distance <= self._near(j):
                 penalties = [part.penalty(strength, share) for part in splits.training]
                 found = training.minimisers(theta, penalties, self.active)
                 self.fits[j] = Fits(np.array([*found, theta]), self.active, -folds.at(found))
@@ -119,26 +125,37 @@ class _Search:
                 break
 
 
-def _verified(splits: Splits, fits: dict[int, Fits], active: Array) -> Steps[dict[int, Fits]]:
-    """Without the losses that the rows do not bear out, as where a fold holds most of a rare level or a far row."""
-    weight = splits.weights.sum(axis=0)[active]
-    means = {j: fit.losses.sum(axis=0)[active] / weight for j, fit in fits.items() if fit.losses is not None}
+def anchored(splits: Splits, strengths: Array, null: Array) -> Steps[dict[int, Fits]]:
+    """The fits at those of the strengths (the first axis) that anchors reach."""
+    search = _Search(splits, strengths, null)
+    yield from search.rounds()
+    return search.fits
+
+
+def _mean_loss(splits: Splits, losses: Array | None) -> Array:
+    assert losses is not None
+    return losses.sum(axis=0)[splits.active] / splits.weights.sum(axis=0)[splits.active]
+
+
+def _holding(splits: Splits, fits: dict[int, Fits], places: Iterable[int]) -> Steps[list[bool]]:
+    """Whether the rows bear out the quadratics' losses. They may not, where a fold has a rare level or a far row."""
+    means = {j: _mean_loss(splits, fit.losses) for j, fit in fits.items()}
     least = np.min(list(means.values()), axis=0)
 
     def holds(j: int) -> Steps[bool]:
-        exact = (yield from splits.losses(fits[j].theta, active)).sum(axis=0)[active] / weight
+        exact = _mean_loss(splits, (yield from splits.losses(fits[j].theta, splits.active)))
         return bool((np.abs(exact - means[j]) <= _LOSS_ERROR + _EXCESS_ERROR * (means[j] - least)).all())
 
-    # The folds' fits differ most where the penalty is weakest, and matter most where the loss is least.
-    telling = {max(means), min(means, key=lambda j: means[j].sum())}
-    if all((yield from together([holds(j) for j in sorted(telling)]))):
-        return fits
-    sound = yield from together([holds(j) for j in fits])
+    return together([holds(j) for j in places])
+
+
+def seem_to_hold(splits: Splits, fits: dict[int, Fits]) -> Steps[bool]:
+    """The folds' fits differ most where the penalty is weakest, and matter most where the loss is least."""
+    best = min(fits, key=lambda j: _mean_loss(splits, fits[j].losses).sum())
+    return all((yield from _holding(splits, fits, sorted({best, max(fits)}))))
+
+
+def verified(splits: Splits, fits: dict[int, Fits]) -> Steps[dict[int, Fits]]:
+    """A fit whose losses do not hold loses them, and serves only as a start."""
+    sound = (yield from _holding(splits, fits, fits)) if fits else []
     return {j: fit if held else fit._replace(losses=None) for (j, fit), held in zip(fits.items(), sound)}
-
-
-def anchored(splits: Splits, strengths: Array, null: Array, active: Array) -> Steps[dict[int, Fits]]:
-    """The fits at those of the strengths (the first axis) that anchors reach. One without losses is only a start."""
-    search = _Search(splits, strengths, null, active)
-    yield from search.rounds()
-    return (yield from _verified(splits, search.fits, active)) if search.fits else {}

@@ -102,4 +102,5 @@ def measured(problem: Problem) -> Steps[Columns]:
 def _refuse_out_of_range(problem: Problem, extent: Array) -> None:
     extreme = ((extent > limits.MAGNITUDE) | ((extent > 0) & (extent < 1 / limits.MAGNITUDE))).any(axis=0)
     if extreme.any():
-        raise OutOfRange(int(np.argmax(problem.slots >= problem.design_layout.starts[extreme.argmax()])))
+        blocks = np.searchsorted(problem.design_layout.starts, problem.slots, "right") - 1
+        raise OutOfRange(int(np.take(extreme, blocks).argmax()))

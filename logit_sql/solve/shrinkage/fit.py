@@ -6,7 +6,6 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Rows, Steps, ask, together
-from logit_sql.design.folds import deal
 from logit_sql.design.units import Units
 from logit_sql.expr.nodes import ONE, Array, Expr, indicator
 from logit_sql.families.base import Family
@@ -16,8 +15,9 @@ from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.shrinkage.columns import measured
 from logit_sql.solve.shrinkage.likelihood import Likelihood
-from logit_sql.solve.shrinkage.path import N_FOLDS, Path, cross_validated
-from logit_sql.solve.shrinkage.proximal_newton import minimise
+from logit_sql.solve.shrinkage.path import Path, cross_validated
+from logit_sql.solve.shrinkage.proximal_newton import Minimum, minimise
+from logit_sql.solve.shrinkage.splits import Splits, dealt
 
 _TOLERANCE = 1e-5  # of the last step, which is taken too and leaves an error of about its square
 _ROUGH, _ROUGH_STEPS = 0.05, 30  # for the fit to a sample
@@ -61,22 +61,28 @@ def shrunken(
     problem: Problem, rows: Rows, lasso_share: float, strength: float | Units, stopping: Stopping
 ) -> Steps[Shrunken]:
     """The strength is given, or else chosen by cross-validation among some units."""
-    dealing = [deal(strength, problem.family.group, N_FOLDS, problem.share)] if isinstance(strength, Units) else []
-    columns, family, *folds = yield from together([measured(problem), _with_own_counts(problem), *dealing])
+    dealing = [dealt(problem, strength)] if isinstance(strength, Units) else []
+    columns, family, *dealt_folds = yield from together([measured(problem), _with_own_counts(problem), *dealing])
     fittable = any_of(problem.free) & (family.present.sum(axis=1) > 1)
     likelihood = Likelihood(family, columns, problem.offset, problem.share, fittable, rows.coding.n_rows)
+    groups, tolerance = np.arange(len(fittable)), stopping.tolerance or _TOLERANCE
+
+    def finish(path: Path) -> Steps[Minimum]:
+        chosen = path.strength[groups, path.chosen]
+        penalty, active = likelihood.penalty(np.nan_to_num(chosen), lasso_share), np.isfinite(chosen)
+        return minimise(
+            likelihood, penalty, path.start, lambda reach, _: reach <= tolerance, stopping.max_steps, active
+        )
+
     if isinstance(strength, Units):
-        path = yield from cross_validated(likelihood, rows, folds[0], strength, lasso_share, stopping.max_steps)
+        ((folds, counts),) = dealt_folds
+        splits = Splits(likelihood, folds, counts, lasso_share, stopping.max_steps)
+        path, found = yield from cross_validated(splits, rows, strength.n_observations, finish)
     else:
         path = _given(likelihood, rows, strength, lasso_share)
-    chosen, tolerance = (np.arange(len(fittable)), path.chosen), stopping.tolerance or _TOLERANCE
-    active = np.isfinite(path.strength[chosen]) & path.enough_rows
-    penalty = likelihood.penalty(np.where(active, path.strength[chosen], 1), lasso_share)
-    found = yield from minimise(
-        likelihood, penalty, path.start, lambda reach, _: reach <= tolerance, stopping.max_steps, active
-    )
+        found = yield from finish(path)
     theta = np.where(found.converged[:, None, None], found.theta, 0)
-    path.n_nonzero[chosen] = likelihood.n_nonzero(theta)
+    path.n_nonzero[groups, path.chosen] = likelihood.n_nonzero(theta)
     # A share of the rows may lack the baseline class, and so have another.
     own = replace(likelihood, family=problem.family).in_design(theta)[:, :, problem.slots].reshape(len(theta), -1)
     parameters = np.where(problem.free, own, 0)

@@ -8,11 +8,14 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.rows import Steps, ask, together
-from logit_sql.design.folds import Folds
+from logit_sql.design.folds import Folds, deal
+from logit_sql.design.units import Units
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, pick_by_group
+from logit_sql.solve.problem import Problem
 from logit_sql.solve.shrinkage.likelihood import Likelihood
 from logit_sql.solve.shrinkage.proximal_newton import minimise
 
+N_FOLDS = 5
 # A step that gains this share of the objective is taken, and leaves a held-out loss within about 1e-6.
 _SMALL_GAIN = 3e-6
 _CELLS_AT_ONCE = 10_000_000  # of Hessians in one pass
@@ -29,10 +32,14 @@ class Fits(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Splits:
     whole: Likelihood
-    held_out: list[Expr]  # the share of each row that is in each fold
+    folds: Folds
     counts: Array  # (folds, groups, classes): the weight in each fold
     lasso_share: float
     max_steps: int
+
+    @cached_property
+    def held_out(self) -> list[Expr]:
+        return [self.folds.held_out(k) for k in range(N_FOLDS)]
 
     @cached_property
     def training(self) -> list[Likelihood]:
@@ -52,6 +59,10 @@ class Splits:
     def enough_rows(self) -> Array:
         mixed = [part.family.present.sum(axis=1) > 1 for part in self.training]
         return np.all(mixed & (self.weights > 0), axis=0)
+
+    @cached_property
+    def active(self) -> Array:
+        return self.whole.fittable & self.enough_rows
 
     @cached_property
     def hessians_at_once(self) -> int:
@@ -86,9 +97,10 @@ def _settled(_reach: Array, gain: Array) -> Array:
     return gain <= _SMALL_GAIN
 
 
-def split(whole: Likelihood, folds: Folds, lasso_share: float, max_steps: int) -> Steps[Splits]:
-    """One pass."""
-    held_out = [folds.held_out(k) for k in range(folds.bounds.shape[1] - 1)]
-    classes = Layout((TermBlock(ONE, whole.family.outcome, whole.family.n_classes),))
-    counts = yield from ask([Cross(whole.share * share, classes) for share in held_out])
-    return Splits(whole, held_out, np.array(counts), lasso_share, max_steps)
+def dealt(problem: Problem, units: Units) -> Steps[tuple[Folds, Array]]:
+    """The folds, and the weight of each class in each."""
+    family = problem.family
+    folds = yield from deal(units, family.group, N_FOLDS, problem.share)
+    classes = Layout((TermBlock(ONE, family.outcome, family.n_classes),))
+    counts = yield from ask([Cross(problem.share * folds.held_out(k), classes) for k in range(N_FOLDS)])
+    return folds, np.array(counts)
