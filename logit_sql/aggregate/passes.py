@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, reduce
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import Expr
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
-_WORTH_PARTING, _PARTED_ROWS = 10, 65_536  # Gram matrices in a pass; rows that are parted while in cache
+_WORTH_PARTING, _PARTED_ROWS = 20, 65_536  # Gram matrices in a pass; rows that are parted while in cache
 
 
 @cache
@@ -82,9 +82,11 @@ def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int)
 
 def parted(block: Block, number: Kernel) -> Iterator[Block]:
     """The rows with each value of a small whole number. Kernels skip the products of rows that have no weight."""
-    (numbers,) = number.run(block)
-    parts = (np.flatnonzero(numbers == k) for k in range(int(numbers.max(initial=0)) + 1))
-    return (block.take(rows) for rows in parts if len(rows))
+    numbers = number.run(block)[0].astype(np.uint8)
+    in_order = block.take(np.argsort(numbers, kind="stable"))
+    for low, high in pairwise([0, *np.cumsum(np.bincount(numbers)).tolist()]):
+        if high > low:
+            yield Block({expr: values[low:high] for expr, values in in_order.values.items()}, high - low)
 
 
 def partial_sums(

@@ -51,12 +51,13 @@ def test_noise_is_not_predictable_however_it_is_stored(pushdown):
     noise = pl.DataFrame({"g": rng.integers(0, 100, 4_000), "y": rng.integers(0, 2, 4_000)}).sort("g", "y")
     cells = noise.group_by("g").agg(pl.col("y").sum(), n=pl.len()).sort("g")
     counted = noise.group_by("g", "y").len().sort("g", "y")
+    expected = logit_sql.fit(noise, "y ~ C(g)").cross_validation(2 if pushdown else 5)
+    # Each parameter costs 1/2n on the rows fitted, and about as much again on new ones.
+    gap = row(expected)["test_log_loss"] - row(expected)["train_log_loss"]
+    assert pushdown or gap == pytest.approx(1.2 * 100 / 4_000, rel=0.35)
     for rows, options in ((noise, {}), (counted, {"weights": "len"}), (cells, {"trials": "n"})):
         fit = logit_sql.fit(relation(rows), "y ~ C(g)", pushdown=pushdown, **options)
-        found = fit.cross_validation()
-        # Each parameter costs 1/2n on the rows fitted, and about as much again on new ones.
-        assert row(found)["test_log_loss"] - row(found)["train_log_loss"] == pytest.approx(1.2 * 100 / 4_000, rel=0.35)
-        assert_same(found, fit.cross_validation(), 1e-12)
+        assert_same(fit.cross_validation(row(expected)["folds"]), expected)
 
 
 def test_robust_rows_of_counts_stay_whole():

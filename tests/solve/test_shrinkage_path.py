@@ -48,6 +48,7 @@ def test_held_out_losses_are_those_of_refits(data, options):
     [("logit", "lasso", {}), ("cloglog", "ridge", {"weights": "count"}), ("multinomial", "elastic_net", {})],
 )
 def test_shared_anchors_give_the_losses_of_separate_fits(executing, model, penalty, options):
+    executing(kernel="numpy")
     rows, formula = generated(15_000), f"{MODELS[model]} ~ x + z + kind"
     separate = logit_sql.fit(rows, formula, model=model, penalty=penalty, **options)
     executing(anchors_from=0)

@@ -20,7 +20,7 @@ from logit_sql.solve.shrinkage.likelihood import Expansion
 from logit_sql.solve.shrinkage.splits import Fits, Splits
 
 # Distances are typical changes in a row's linear predictor. A quadratic's answer errs by about half their square.
-_NEAR = 0.01
+_NEAR, _FAR = 0.01, 0.25
 _MOST_ROUNDS = 8
 _LOSS_ERROR = 2e-6  # in a mean held-out loss
 _EXCESS_ERROR = 1e-3  # the further error that is allowed, as a share of how far a loss is above the least
@@ -79,7 +79,7 @@ class _Search:
         """How far from its anchor a fit may be. Strengths that hold the fit far from its end can afford more."""
         assert self.metric is not None
         way_to_go = self.metric.distance(self.guesses[j], self.guesses[-1], self.active)
-        return _NEAR * (2 if way_to_go > 10 * _NEAR else 1)
+        return _NEAR * (2 if way_to_go > _FAR else 1)
 
     def _runs(self) -> Iterator[list[int]]:
         """Neighbouring strengths that are still open, and whose guesses are close enough to share an anchor."""
@@ -87,7 +87,7 @@ class _Search:
         for j in (j for j in range(len(self.strengths)) if j not in self.fits):
             if run and self.metric:
                 apart = self.metric.distance(self.guesses[j], self.guesses[run[0]], self.active)
-                if apart > max(self._near(j), min(self.errors[j], 0.5)):
+                if apart > max(0.7 * self._near(j), min(self.errors[j], 0.5)):
                     yield run
                     run = []
             run.append(j)

@@ -17,7 +17,9 @@ from logit_sql.solve.shrinkage.splits import N_FOLDS, Fits, Splits
 _N_STRENGTHS, _N_WITH_LARGE_FACTORS = 50, 25  # and up to half as many again, while the loss is still falling
 _STRONGEST_RIDGE = 100  # hundreds of times the curvature of a standardised column
 _WEAKEST = 0.01  # over the number of units: a prior so wide that a coefficient of 10 is ordinary
-_RISE, _RISING_STRENGTHS = 1.01, 4  # the path ends this far above its least loss, and this far past it
+# The path ends once the loss is this many times its least, and this share of the strengths past it. A loss can rise a
+# little and fall again, but weak penalties on large factors are too slow to wait for much.
+_RISE, _RISE_WITH_LARGE_FACTORS, _PAST_THE_LEAST = 1.05, 1.01, 0.16
 _STILL_FALLING = 1e-6
 _TIE = 1e-11
 _ROWS_A_COEFFICIENT = 500  # from which the folds can share anchors
@@ -91,7 +93,8 @@ class _Record:
         self.n_nonzero[j, going] = self.splits.whole.n_nonzero(fits.theta[-1])[going]
         better = going & (fall > _TIE)
         self.best[better], self.least[better], self.start[better] = j, loss[better], fits.theta[-1][better]
-        risen = (j >= self.best + _RISING_STRENGTHS) & (loss > _RISE * self.least)
+        rise = _RISE_WITH_LARGE_FACTORS if self.splits.whole.is_large else _RISE
+        risen = (j >= self.best + round(_PAST_THE_LEAST * self.n_usual)) & (loss > rise * self.least)
         self.going = going & ~risen & ((j + 1 < self.n_usual) | (fall > _STILL_FALLING))
 
     def path(self) -> Path:
