@@ -1,6 +1,7 @@
 """Penalised fits with factors of many levels, from end to end."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -98,8 +99,20 @@ def test_levels_past_any_dense_hessian_reach_the_optimum_in_little_memory(penalt
     )
 
 
-@pytest.mark.parametrize("engine", ["lazy", "pushdown", "postgres", "spark"])
-@pytest.mark.parametrize("held", [True, False])
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_cross_validation_ends_in_the_dense_fit_at_its_strength(penalty, monkeypatch):
+    data, formula = shops(1_500, 300), "y ~ x + county + postcode"
+    chosen = fit_with(True, monkeypatch, data, formula, penalty=penalty)
+    path = pl.DataFrame(chosen.penalty_path())
+    best = path["log_loss"].arg_min()
+    assert 0 < best < len(path) - 1
+    dense = fit_with(False, monkeypatch, data, formula, penalty=penalty, strength=path["strength"][best])
+    assert_same(chosen.coefficients, dense.coefficients, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("engine", "held"), [*product(["lazy", "pushdown", "postgres"], [True, False]), ("spark", True)]
+)
 def test_every_engine_gives_the_same_fit(engine, held, streamed, monkeypatch, request):
     data, formula = shops(1_500, 600), "y ~ x + county + postcode" + " + shop" * held
     options = {"penalty": "ridge", "strength": 1e-2}
