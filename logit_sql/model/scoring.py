@@ -81,7 +81,8 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
     arguments = checked_request(model.options, given)
     kind, binary = arguments.get("kind", "probability"), model.options.kind.binary
     if model.covariance_factor is None and (kind == "residuals" or arguments.get("interval")):
-        raise LogitError("Intervals and residuals need a covariance matrix, which a published model lacks.")
+        lacking = "a fit with a penalty" if model.options.penalty else "a published model"
+        raise LogitError(f"Intervals and residuals need a covariance matrix, which {lacking} lacks.")
     separating = [model.predictors(direction) for direction in model.separating_directions]
     probabilities = model.family.probabilities(model.guarded_predictors, separating, ZERO)
     if kind == "residuals":

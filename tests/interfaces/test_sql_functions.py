@@ -39,7 +39,8 @@ def test_each_result_equals_pythons(con, data, name):
         "compare": {"smaller": "y ~ x"},
         "adjusted_probabilities": {"at": {"x": [0, 1]}},
     }.get(name, {})
-    formula = f"{MODELS[model]} ~ x + kind"
+    options |= {"penalty": "ridge", "strength": 0.1} if name == "penalty_path" else {}
+    formula = f"{MODELS[model]} ~ {'ns(x, 2)' if name in ('nonlinearity', 'learned') else 'x'} + kind"
     found = con.sql(
         f"FROM {call('logit' if name == 'coefficients' else f'logit_{name}', 't', formula, **options, **arguments)}"
     ).pl()
