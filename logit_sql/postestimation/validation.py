@@ -95,5 +95,5 @@ def cross_validation(analysis: ModelData, folds: int = 5) -> pl.DataFrame:
 
 def penalty_path(analysis: ModelData) -> pl.DataFrame:
     if analysis.model.penalty_path is None:
-        raise LogitError("penalty_path describes a fit with a penalty. Give one, such as penalty='ridge'.")
+        raise LogitError("penalty_path does not apply to a fit without a penalty. Give one, such as penalty='ridge'.")
     return analysis.model.penalty_path

@@ -144,7 +144,7 @@ def test_there_are_estimates_and_no_inference(data):
     assert statistics["log_likelihood"] == pytest.approx(-len(data) * row(fit.classification())["log_loss"])
     assert tuple(row(fit.penalty_path()).values()) == (0.03, 2, None, None, True)
     assert frame(fit.marginal_effects())["estimate"].is_not_null().all()
-    with pytest.raises(LogitError, match="penalty_path describes a fit with a penalty"):
+    with pytest.raises(LogitError, match="penalty_path does not apply"):
         logit_sql.fit(data, "y ~ x").penalty_path()
 
 
