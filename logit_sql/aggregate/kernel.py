@@ -11,6 +11,7 @@ from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.matrix import Column, Matrix
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
+from logit_sql.expr import piecewise
 from logit_sql.expr.nodes import Array, Expr, Layout
 from logit_sql.expr.operations import OPERATIONS
 
@@ -62,6 +63,8 @@ class Kernel:
                 result = OPERATIONS[op].numpy_function(*args)
             elif op in ("const", "input"):
                 result = detail if op == "const" else block.values[detail]
+            elif op == "piecewise":
+                result = piecewise.evaluate(args[0], detail)
             elif op == "pick":
                 result = detail.take(args[0])
             elif op == "matrix":

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Tally
 from logit_sql.aggregate.rows import Coding
-from logit_sql.expr.nodes import ONE, Expr, Layout
+from logit_sql.expr.nodes import ONE, Expr, Layout, Numbers
 
 
 class Step(NamedTuple):
@@ -64,9 +64,8 @@ class Plan:
             return self._step("input", detail=node)
         if node.op in ("linear", "squares"):
             return self._step(node.op, self._value(node.value.layout), detail=node.value.array)
-        return self._step(
-            node.op, *map(self._value, node.args), detail=node.value.array if node.op == "pick" else node.value
-        )
+        detail = node.value.array if isinstance(node.value, Numbers) else node.value
+        return self._step(node.op, *map(self._value, node.args), detail=detail)
 
     def _output(self, expr: Expr) -> None:
         self._step("output", self._value(expr), detail=self.n_outputs)

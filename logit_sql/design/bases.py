@@ -10,14 +10,11 @@ from logit_sql.expr.nodes import (
     ZERO,
     Array,
     Expr,
-    indicator,
-    integer,
     is_missing,
     pick,
-    pick_by_group,
-    total,
     where,
 )
+from logit_sql.expr.piecewise import n_below, piecewise
 
 
 def distinct_knots(points: Array) -> Array:
@@ -38,13 +35,9 @@ def _padded(rows: list[Array]) -> Array:
     return table
 
 
-def _n_below(x: Expr, points: Array, group: Expr | None) -> Expr:
-    return total(indicator(x > pick(group, point)) for point in points.T)
-
-
 def bin_number(x: Expr, cuts: list[Array], group: Expr | None) -> Expr:
     """From 0, for bins that are closed on the right."""
-    return where(is_missing(x), NULL, _n_below(x, _padded(cuts), group))
+    return where(is_missing(x), NULL, n_below(x, _padded(cuts), group))
 
 
 class Spline(NamedTuple):
@@ -71,12 +64,9 @@ class Spline(NamedTuple):
         return np.maximum(np.isfinite(self.knots).sum(axis=1) - 1, 1)
 
     def columns(self, x: Expr, group: Expr | None) -> list[Expr]:
-        interval = integer(_n_below(x, self.knots, group))
-        distance, columns = x - pick_by_group(group, interval, self.anchors), []
-        for column in self.pieces.swapaxes(0, 1):
-            constant, slope, square, cube = (pick_by_group(group, interval, column[..., power]) for power in range(4))
-            columns.append(constant + distance * (slope + distance * (square + distance * cube)))
-        return columns
+        lower_ends = np.full(self.anchors.shape, np.inf)
+        lower_ends[:, 1 : 1 + self.knots.shape[1]] = self.knots
+        return [piecewise(x, np.dstack([lower_ends, self.anchors, own]), group) for own in self.pieces.swapaxes(0, 1)]
 
 
 def _natural_pieces(knots: Array) -> Array:

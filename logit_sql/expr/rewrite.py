@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from logit_sql.expr import piecewise
 from logit_sql.expr.nodes import (
     Array,
     Expr,
@@ -66,7 +67,7 @@ def _sum_of_squares(layout: Layout, root: Array, group: Expr | None) -> Expr:
 
 
 def lowered(roots: Iterable[Expr]) -> list[Expr]:
-    """Write matrix products out as arithmetic, for engines that have no matrices."""
+    """Write matrix products and piecewise cubics out as arithmetic, for engines that have no step for them."""
     roots = list(roots)
     done: dict[Expr, Expr] = {}
 
@@ -76,6 +77,8 @@ def lowered(roots: Iterable[Expr]) -> list[Expr]:
             if node.op == "linear":
                 # A zero coefficient stays, so that a missing input still gives null.
                 done[node] = lower(_written_out(node.value.layout, node.value.array, group, True))
+            elif node.op == "piecewise":
+                done[node] = lower(piecewise.written_out(node.args[0], node.value.array[None], None))
             elif node.op == "squares":
                 done[node] = lower(_sum_of_squares(node.value.layout, node.value.array, group))
             else:

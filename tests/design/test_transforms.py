@@ -42,6 +42,14 @@ def test_a_spline_scores_as_its_columns_do(model):
     np.testing.assert_allclose(scores(logit_sql.from_json(fit.to_json()), NEW), scores(plain, new), atol=1e-7)
 
 
+def test_the_compiled_kernel_gives_the_same_spline(executing):
+    expected = logit_sql.fit(DATA, "y ~ ns(z, 4) * flag")
+    executing(kernel="compiled", small_rows=50)
+    fit = logit_sql.fit(DATA, "y ~ ns(z, 4) * flag")
+    assert_same_fit(fit, expected)
+    assert_same(fit.marginal_effects(), expected.marginal_effects())
+
+
 def test_bases_are_those_of_r():
     x = pl.DataFrame({"x": [1.0, 2, 4, 7, 11, 16, 22], "y": [0, 1, 0, 1, 0, 1, 1]})
     found = logit_sql.design_matrix(x, "y ~ 0 + ns(x, 3) + poly(x, 2) + scale(x)").collect()

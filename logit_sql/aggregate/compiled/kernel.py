@@ -55,6 +55,7 @@ class CompiledKernel(Kernel):
         self._constants: dict[int, float] = {}
         self._bound: list[tuple[int, str, Any]] = []  # registers that point outside the space
         self._shared: dict[Any, int] = {}
+        self._uncopied: dict[int, Step] = {}  # outputs that are an input or a constant
         self._idle: list[int] = []
         self._instructions: list[Sequence[int]] = []
         self._matrices: list[Sequence[int]] = []
@@ -123,8 +124,15 @@ class CompiledKernel(Kernel):
             return self._reserve(STRIP)
         if op == "matrix":
             return self._describe(step)
+        if op == "piecewise":
+            x, table = self._numbers(args[0]), self._held(detail)
+            return self._emit(Op.PIECEWISE, self._temporary(), x, address=table, size=len(detail))
         if op == "pick":
             return self._emit(Op.PICK, self._temporary(), self._codes(args[0], len(detail)), address=self._held(detail))
+        source = self.plan.steps[args[0]]
+        if op == "output" and (source.op == "const" or (source.op == "input" and not is_code(source.detail))):
+            self._uncopied[detail] = source
+            return _ZEROS
         if op == "output":
             return self._emit(Op.COPY, self._bind(op, detail), self._numbers(args[0]))
         if op in ("total", "minimum", "range"):
@@ -177,4 +185,6 @@ class CompiledKernel(Kernel):
         for register, kind, detail in self._bound:
             starts[register] = _address(arrays[kind][detail])
         machine.run(*self._tables, starts, self._strides, self._group, block.n_rows)
+        for i, (op, _, detail) in self._uncopied.items():
+            outputs[i] = block.values[detail] if op == "input" else np.broadcast_to(detail, block.n_rows)
         return outputs

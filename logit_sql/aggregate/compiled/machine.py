@@ -21,8 +21,8 @@ FIRST, END, N_DENSE, N_LEADING, WIDTH, SPACE, OTHER_SPACE = range(7)
 
 class Op(IntEnum):
     ADD, SUB, MUL, DIV, NEG, ABS, LEAST, GREATEST, LESS, EQUAL, NOT, WHERE, COPY = range(13)
-    UNARY, BINARY, FROM_CODE, TO_CODE, PICK = range(13, 18)
-    TOTAL, MINIMUM, RANGE, LINEAR, SQUARES, CROSS, MAGNITUDES, GRAM = range(18, 26)
+    UNARY, BINARY, FROM_CODE, TO_CODE, PICK, PIECEWISE = range(13, 19)
+    TOTAL, MINIMUM, RANGE, LINEAR, SQUARES, CROSS, MAGNITUDES, GRAM = range(19, 27)
 
 
 @compiled
@@ -66,6 +66,14 @@ def _elementwise(op: int, result: int, first: int, second: int, third: int, addr
         codes = codes_at(result, 0)
         for i in range(n):
             codes[i] = np.uint32(min(a[i], size - 1.0) if a[i] > 0 else 0.0)
+    elif op == Op.PIECEWISE:  # every interval is tried on every row, which vectorises where a look-up would not
+        for interval in range(size):
+            row = doubles_at(address, 6 * interval)
+            above, anchor, constant, slope, square, cube = row[0], row[1], row[2], row[3], row[4], row[5]
+            for i in range(n):
+                distance, before = a[i] - anchor, out[i]
+                value = constant + distance * (slope + distance * (square + distance * cube))
+                out[i] = value if (interval == 0) | (a[i] > above) else before
     else:
         codes, values = codes_at(first, 0), doubles_at(address, 0)
         for i in range(n):
