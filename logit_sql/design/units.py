@@ -133,7 +133,7 @@ def _clusters(table: Table, design: Design, cluster: Expr, n: Array) -> Units:
         found = found.drop_nulls()
         n_units = np.bincount(found[:, 0].cast(int).to_numpy(), minlength=len(n)) if group else np.array([len(found)])
     if cluster.op != "text":
-        return Units(table, [Expr("number", cluster)], [], n, n_units)
+        return Units(table, [finite(Expr("number", cluster))], [], n, n_units)
     if listed:
         return Units(table, [], [code(cluster, sorted(set(found[:, -2])))], n, n_units)
     return Units(table, [uniform(cluster)], [], n, n_units)

@@ -148,3 +148,19 @@ def test_the_path_is_saved_with_the_model(data, tmp_path):
     fit = logit_sql.fit(data, "y ~ x + z", penalty="lasso")
     fit.save(tmp_path / "model.json")
     assert_same(logit_sql.load(tmp_path / "model.json").penalty_path(), fit.penalty_path(), 0)
+
+
+def test_rare_events_do_not_lead_the_anchors_astray(executing):
+    rng = np.random.default_rng(0)
+    x, k = rng.normal(size=9_000), np.minimum(rng.zipf(2.5, 9_000), 7)
+    rows = pl.DataFrame({"x": x, "k": k, "y": rng.random(9_000) < expit(x - 5 + 5 * (k % 3 == 0))})
+    separate = logit_sql.fit(rows, "y ~ x + C(k)", penalty="lasso")
+    executing(anchors_from=0)
+    shared = logit_sql.fit(rows, "y ~ x + C(k)", penalty="lasso")
+    assert_same(*(frame(fit.penalty_path())["strength", "log_loss"] for fit in (shared, separate)), 1e-3)
+
+
+def test_a_cluster_may_be_a_date(data):
+    rows = data.with_columns(day=pl.col("household").cast(pl.Date))
+    folds = folds_of(logit_sql.fit(rows, "y ~ x", penalty="ridge", cluster="day"))
+    assert rows.select("day", fold=folds).n_unique() == rows["day"].n_unique() and len(set(folds)) == 5

@@ -21,7 +21,8 @@ from logit_sql.solve.shrinkage.splits import Fits, Splits
 
 # Distances are typical changes in a row's linear predictor. A quadratic's answer errs by about half their square.
 _NEAR, _FAR = 0.01, 0.25
-_MOST_ROUNDS = 8
+_LONGEST_MOVE, _TRUSTED_SHARE = 1.5, 0.1  # of one standardised coefficient in a round; of that, in a last one
+_MOST_ROUNDS = 10
 _LOSS_ERROR = 2e-6  # in a mean held-out loss
 _EXCESS_ERROR = 1e-3  # the further error that is allowed, as a share of how far a loss is above the least
 
@@ -74,6 +75,7 @@ class _Search:
         self.errors = np.full(len(strengths), np.inf)  # how far each guess may be from the fit to all rows
         self.fits: dict[int, Fits] = {}
         self.metric: _Quadratics | None = None
+        self.null_value: Array | None = None
 
     def _near(self, j: int) -> float:
         """How far from its anchor a fit may be. Strengths that hold the fit far from its end can afford more."""
@@ -99,7 +101,10 @@ class _Search:
         parts = [replace(whole, share=whole.share * held_out) for held_out in splits.held_out] if by_fold else [whole]
         row = whole.row(anchor)
         folds = _Quadratics.of(anchor, (yield from together([part.expansion(row, self.active) for part in parts])))
-        if not all(np.isfinite(sums[:, self.active]).all() for sums in (folds.value, folds.hessian)):
+        value = folds.value.sum(axis=0)[self.active]
+        self.null_value = value if self.null_value is None else self.null_value
+        # No fit on the path is worse than the null model, so an anchor far worse has lost its way.
+        if not ((value >= 2 * self.null_value).all() and np.isfinite(folds.hessian[:, self.active]).all()):
             self.errors[run] = np.nan
             return
         theta, training = self.guesses[run[0]], folds.others()
@@ -108,8 +113,11 @@ class _Search:
             strength = self.strengths[j]
             (theta,) = everything.minimisers(theta, [whole.penalty(strength, share)], self.active)
             distance = everything.distance(theta, anchor, self.active)
-            self.guesses[j], self.errors[j] = theta, distance**2 / 2
-            if by_fold and distance <= self._near(j):
+            # With rare events, a quadratic can overshoot without bound.
+            most = _LONGEST_MOVE / whole.columns.scale[:, None]
+            move = np.clip((theta - anchor) * _LONGEST_MOVE / max(distance, _LONGEST_MOVE), -most, most)
+            self.guesses[j], self.errors[j] = anchor + move, distance**2 / 2
+            if by_fold and distance <= self._near(j) and (np.abs(theta - anchor) < most * _TRUSTED_SHARE).all():
                 penalties = [part.penalty(strength, share) for part in splits.training]
                 found = training.minimisers(theta, penalties, self.active)
                 self.fits[j] = Fits(np.array([*found, theta]), self.active, -folds.at(found))
@@ -120,7 +128,6 @@ class _Search:
             runs = list(self._runs())
             trace.debug("%d anchors, with %d strengths done", len(runs), len(self.fits))
             yield from together([self._anchor(run) for run in runs], at_once)
-            # These steps are not damped, so one may overshoot.
             if len(self.fits) == len(self.strengths) or np.isnan(self.errors).any():
                 break
 

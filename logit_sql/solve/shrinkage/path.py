@@ -89,6 +89,8 @@ class _Record:
             variance = (weights * (losses / weights - loss) ** 2).sum(axis=0) / weights.sum(axis=0) / (N_FOLDS - 1)
             fall = self.least - loss
         going = self.going & fits.converged & np.isfinite(loss)
+        # A path that breaks off near its least loss has not shown where the least is.
+        self.loss[:, self.going & ~going & (j <= self.best + 2) & (j < self.n_usual)] = np.nan
         self.loss[j, going], self.error[j, going] = loss[going], np.sqrt(variance[going])
         self.n_nonzero[j, going] = self.splits.whole.n_nonzero(fits.theta[-1])[going]
         better = going & (fall > _TIE)
