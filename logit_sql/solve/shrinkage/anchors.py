@@ -52,6 +52,9 @@ class _Quadratics:
         move = self._move(theta)
         return self.value + (move * (self.gradient - times(self.hessian, move) / 2)).sum(axis=-1)
 
+    def slope(self, theta: Array) -> Array:
+        return self.gradient - times(self.hessian, self._move(theta))
+
     def distance(self, a: Array, b: Array, active: Array) -> float:
         """The largest of the groups'. A row's curvature is about a third of its loss."""
         move = (a - b).reshape(len(a), -1)
@@ -62,7 +65,7 @@ class _Quadratics:
     def minimisers(self, start: Array, penalties: list[PenaltyWeights], active: Array) -> Array:
         n_parts, size = len(penalties), self.hessian.shape[-1]
         theta = np.concatenate([start] * n_parts)
-        gradient = (self.gradient - times(self.hessian, self._move(start))).reshape(theta.shape)
+        gradient = self.slope(start).reshape(theta.shape)
         penalty = PenaltyWeights(*map(np.concatenate, zip(*penalties)))
         curvature = DenseCurvature(self.hessian.reshape(-1, size, size))
         return curvature.solved(theta, gradient, penalty, np.tile(active, n_parts)).reshape(n_parts, *start.shape)
@@ -74,6 +77,7 @@ class _Search:
         self.guesses = [null] * len(strengths)
         self.errors = np.full(len(strengths), np.inf)  # how far each guess may be from the fit to all rows
         self.fits: dict[int, Fits] = {}
+        self.doubts: dict[int, Array] = {}
         self.metric: _Quadratics | None = None
         self.null_value: Array | None = None
 
@@ -121,6 +125,17 @@ class _Search:
                 penalties = [part.penalty(strength, share) for part in splits.training]
                 found = training.minimisers(theta, penalties, self.active)
                 self.fits[j] = Fits(np.array([*found, theta]), self.active, -folds.at(found))
+                self.doubts[j] = self._doubt(folds, found)
+
+    def _doubt(self, folds: _Quadratics, found: Array) -> Array:
+        """Roughly what the error in the folds' own fits does to their loss, which scoring them again cannot show.
+
+        A coefficient errs by half the square of its move, times the skew of the outcome.
+        """
+        whole = self.splits.whole
+        skew = np.maximum(np.ptp(whole.family.counts, axis=1) / np.maximum(whole.weight, 1e-300), 0.3)
+        errors = (found - folds.anchor) ** 2 * whole.columns.scale[:, None] / 2
+        return skew * (folds.slope(found) * errors.reshape(folds.gradient.shape)).sum(axis=2)
 
     def rounds(self) -> Steps[None]:
         at_once = max(self.splits.hessians_at_once // len(self.splits.held_out), 1)
@@ -136,7 +151,8 @@ def anchored(splits: Splits, strengths: Array, null: Array) -> Steps[dict[int, F
     """The fits at those of the strengths (the first axis) that anchors reach."""
     search = _Search(splits, strengths, null)
     yield from search.rounds()
-    return search.fits
+    allowed = _allowed_errors(splits, search.fits)
+    return {j: fit for j, fit in search.fits.items() if (abs(_mean_loss(splits, search.doubts[j])) <= allowed[j]).all()}
 
 
 def _mean_loss(splits: Splits, losses: Array | None) -> Array:
@@ -144,14 +160,19 @@ def _mean_loss(splits: Splits, losses: Array | None) -> Array:
     return losses.sum(axis=0)[splits.active] / splits.weights.sum(axis=0)[splits.active]
 
 
+def _allowed_errors(splits: Splits, fits: dict[int, Fits]) -> dict[int, Array]:
+    means = {j: _mean_loss(splits, fit.losses) for j, fit in fits.items()}
+    least = np.min(list(means.values()), axis=0, initial=np.inf)
+    return {j: _LOSS_ERROR + _EXCESS_ERROR * (mean - least) for j, mean in means.items()}
+
+
 def _holding(splits: Splits, fits: dict[int, Fits], places: Iterable[int]) -> Steps[list[bool]]:
     """Whether the rows bear out the quadratics' losses. They may not, where a fold has a rare level or a far row."""
-    means = {j: _mean_loss(splits, fit.losses) for j, fit in fits.items()}
-    least = np.min(list(means.values()), axis=0)
+    allowed = _allowed_errors(splits, fits)
 
     def holds(j: int) -> Steps[bool]:
         exact = _mean_loss(splits, (yield from splits.losses(fits[j].theta, splits.active)))
-        return bool((np.abs(exact - means[j]) <= _LOSS_ERROR + _EXCESS_ERROR * (means[j] - least)).all())
+        return bool((np.abs(exact - _mean_loss(splits, fits[j].losses)) <= allowed[j]).all())
 
     return together([holds(j) for j in places])
 

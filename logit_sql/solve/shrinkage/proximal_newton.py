@@ -14,6 +14,8 @@ from logit_sql.solve.shrinkage.likelihood import Expansion, Likelihood
 # Where coefficients can trade places at no cost, rounding moves them for ever. A step that is this short, and gains
 # less of the objective than a double can hold, is such noise.
 _NOISE_REACH, _NOISE_GAIN = 0.01, 1e-17
+# Under a very weak penalty they move further. Any other steps so short would vanish after so many in a row.
+_IDLE_REACH, _IDLE_GAIN, _IDLE_STEPS = 0.3, 1e-15, 8
 _LEAST_GAIN = 1e-4  # the share of the promised gain that a step must deliver
 
 
@@ -63,7 +65,7 @@ def minimise(
     """
     active = likelihood.fittable & (True if active is None else active)
     theta, step = theta * penalty.free, np.zeros(theta.shape)
-    converged, iterations = np.zeros_like(active), np.zeros(len(active), int)
+    converged, (iterations, idle_steps) = np.zeros_like(active), np.zeros((2, len(active)), int)
     objective, gain, length = np.full(len(active), np.inf), np.zeros(len(active)), np.ones(len(active))
     for n_tried in range(max_steps + 1):
         if not active.any():
@@ -84,7 +86,9 @@ def minimise(
             iterations += moved
             share = gain / np.maximum(objective, 1e-300)
             noise = (proposal.reach < _NOISE_REACH) & (share <= _NOISE_GAIN)
-            converged |= moved & (settled(proposal.reach, share) | noise)
+            idle = (proposal.reach < _IDLE_REACH) & (gain <= _IDLE_GAIN * likelihood.weight)
+            idle_steps = np.where(moved, (idle_steps + 1) * idle, idle_steps)
+            converged |= moved & (settled(proposal.reach, share) | noise | (idle_steps >= _IDLE_STEPS))
         active &= ~converged & np.isfinite(objective + gain) & (length > 1e-150)
         trace.debug("Proximal Newton, step %d: objective %.12g, %d moving", n_tried, objective.sum(), active.sum())
     step[~converged] = 0
