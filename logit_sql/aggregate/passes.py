@@ -20,7 +20,7 @@ from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import Expr
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
-_WORTH_PARTING, _PARTED_ROWS = 20, 65_536  # Gram matrices in a pass; rows that are parted while in cache
+_WORTH_PARTING, _PARTED_ROWS = 20, 32_768  # Gram matrices in a pass; rows that are parted while in cache
 
 
 @cache
