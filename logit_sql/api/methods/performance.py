@@ -208,8 +208,14 @@ class PerformanceMethods(FitBase):
         """
         return self.table("cross_validation", data, con, folds=folds)
 
-    def penalty_path(self) -> pa.Table:
+    @suggests_keywords
+    def penalty_path(self, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:
         """The strengths that a penalised fit tried, with the held-out loss of each. It needs no rows.
+
+        Parameters
+        ----------
+        data, con : optional
+            Accepted as by every check, and not read.
 
         Returns
         -------
@@ -227,4 +233,4 @@ class PerformanceMethods(FitBase):
         >>> pl.DataFrame(fit.penalty_path()).filter("chosen").select(pl.col("log_loss").round(1)).item()
         0.5
         """
-        return self.table("penalty_path")
+        return self.table("penalty_path", data, con)
