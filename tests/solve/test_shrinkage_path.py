@@ -98,6 +98,17 @@ def test_every_engine_and_order_of_rows_has_the_same_folds(request, streamed, en
     )
 
 
+def test_a_ridge_path_takes_little_more_than_a_pass_for_each_strength(data):
+    fit = logit_sql.fit(data, "y ~ x + z + kind", penalty="ridge")
+    assert row(fit.statistics)["passes"] < 1.4 * len(fit.penalty_path())
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_the_largest_strength_gives_the_null_model(data, penalty):
+    fit = logit_sql.fit(data, "y ~ x + kind", penalty=penalty, strength=1e308)
+    assert_allclose(fit.predict(data)["probability"], data["y"].mean())
+
+
 def test_many_equal_rows_are_found_without_listing_the_keys():
     rng = np.random.default_rng(2)
     rows = pl.DataFrame({"x": rng.normal(size=70_000), "y": rng.integers(0, 2, 70_000)})

@@ -20,6 +20,7 @@ from logit_sql.solve.shrinkage.large import is_large, large_curvature
 
 # Many coefficients can be equally good for a lasso. This trace of ridge picks those with the least sum of squares.
 _TIE_BREAK = 1e-6
+_STRONGEST = 1e100  # has long given the null model; more could overflow
 
 
 class Expansion(NamedTuple):
@@ -73,7 +74,7 @@ class Likelihood:
         return scale
 
     def penalty(self, strength: Array, lasso_share: float) -> PenaltyWeights:
-        size = (strength * self.weight)[:, None, None] * self.scale
+        size = (np.minimum(strength, _STRONGEST) * self.weight)[:, None, None] * self.scale
         return PenaltyWeights(lasso_share * size, max(1 - lasso_share, _TIE_BREAK) * size * self.scale, self.free)
 
     def null(self) -> Array:

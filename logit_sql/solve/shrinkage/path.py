@@ -22,6 +22,8 @@ _WEAKEST = 0.01  # over the number of units: a prior so wide that a coefficient 
 _RISE, _RISE_WITH_LARGE_FACTORS, _PAST_THE_LEAST = 1.05, 1.01, 0.16
 _STILL_FALLING = 1e-6
 _TIE = 1e-11
+# The fits from which the next is guessed. A ridge's path is smooth, where a lasso's has kinks.
+_RECENT_RIDGES, _RECENT_LASSOS = 4, 2
 _ROWS_A_COEFFICIENT = 500  # from which the folds can share anchors
 
 
@@ -68,8 +70,8 @@ def _strengths(splits: Splits, n: Array, null: Array) -> Steps[Array]:
 
 
 def _extrapolated(recent: list[Array]) -> Array:
-    """The next point on a path, in which a coefficient stops at zero."""
-    ahead = 2 * recent[-1] - recent[0]
+    """The next point of the polynomial through a path's last few, in which a coefficient stops at zero."""
+    ahead = sum(np.diff(recent, order, axis=0)[-1] for order in range(len(recent)))
     return np.where(ahead * recent[-1] > 0, ahead, 0)
 
 
@@ -115,8 +117,9 @@ def _can_share_anchors(splits: Splits, n: Array) -> bool:
 
 
 def _walked(splits: Splits, strengths: Array, null: Array, known: dict[int, Fits]) -> Steps[Path]:
-    """Each strength in turn, started from the two before it, which are all that is held."""
+    """Each strength in turn, started from the few before it, which are all that is held."""
     record, recent = _Record(splits, strengths, null), [np.array([null] * (N_FOLDS + 1))]
+    n_recent = _RECENT_LASSOS if splits.lasso_share else _RECENT_RIDGES
     scoring: list[Steps[None]] = []  # the last strength's, which shares a pass with the next one's fits
     for j, strength in enumerate(strengths):
         fits = known.get(j)
@@ -130,7 +133,7 @@ def _walked(splits: Splits, strengths: Array, null: Array, known: dict[int, Fits
             *_, fits = yield from together([*scoring, splits.fitted(strength, start, record.going)])
         if not record.going.any():
             return record.path()
-        recent, scoring = [recent[-1], fits.theta], [record.add(j, fits)]
+        recent, scoring = [*recent, fits.theta][-n_recent:], [record.add(j, fits)]
     yield from together(scoring)
     return record.path()
 
