@@ -81,6 +81,13 @@ class Key:
             source = where(is_missing(source), NULL, source)
         return cls(label, source, kind, tuple(dict.fromkeys(level.strip(PADDING) for level in declared)))
 
+    @cached_property
+    def gap(self) -> Expr:
+        """Whether a row has no value. Integers and Booleans may be scored as doubles, with NaN for their gaps."""
+        if self.kind == "integer" and self.expr.op == "column":
+            return is_missing(number(self.expr.value))
+        return is_missing(self.expr) if self.expr.op == "number" else is_null(self.expr)
+
     def plain(self, value: Any) -> Any:
         """A value as an engine returned it, as it is kept."""
         return int(value) if isinstance(value, Decimal) else value
@@ -164,7 +171,12 @@ class Factor:
     def names(self) -> list[str]:
         plain = self.key.kind in ("text", "integer")
         names = list(map(str if plain else self.key.name, self.values))
-        return names + [self.key.name(level) for level in self.levels[len(self.values) :]]
+        for level in self.levels[len(self.values) :]:
+            name = self.key.name(level)
+            while name in names:  # the data has the text (missing) as well as gaps
+                name = f"({name})"
+            names.append(name)
+        return names
 
     @cached_property
     def code(self) -> Expr:
@@ -174,7 +186,7 @@ class Factor:
         if self.other is not None:
             found = coalesce(found, const(self.other))
         of_gap = self.other if self.missing is None and self.keeps_gaps else self.missing
-        found = integer(where(is_null(self.key.expr), NULL if of_gap is None else of_gap, found))
+        found = integer(where(self.key.gap, NULL if of_gap is None else of_gap, found))
         return found if self.pooling is None else integer(pick_by_group(self.pooling[0], found, self.pooling[1]))
 
     def in_groups(self, group: Expr | None, present: Array) -> "Factor":
@@ -248,6 +260,8 @@ class Groups:
             own, positions = code(key.expr, levels), _positions(levels)
             if None in positions and (marks := [mark for mark in key.missing if mark not in positions]):
                 own = integer(coalesce(own, where(is_null(code(key.expr, marks)), NULL, positions[None])))
+            elif None in positions and key.kind in ("integer", "boolean"):
+                own = integer(where(key.gap, positions[None], own))
             numbers = [n * len(levels) + positions[value] for n, value in zip(numbers, values)]
             if combined is None:
                 combined = own

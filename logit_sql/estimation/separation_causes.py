@@ -103,6 +103,15 @@ def _causes(model: Model, group: int, evidence: dict[Term, Array]) -> list[Cause
     return causes
 
 
+def _merging(model: Model, causes: list[Cause]) -> str:
+    factors = model.design.factors
+    if all(factors[v].key.bins for cause in causes for v in cause.term if v in factors):
+        return "Use wider bins"
+    if model.options.min_level_rows:
+        return "Raise min_level_rows so that (other) takes in more levels"
+    return "Merge levels (min_level_rows pools rare ones)"
+
+
 def _remedy(model: Model, causes: list[Cause]) -> str:
     kind = model.options.kind
     penalties = ["firth=True"] * (kind.log_odds and not model.options.robust) + ["penalty='ridge'"] * kind.penalisable
@@ -110,7 +119,7 @@ def _remedy(model: Model, causes: list[Cause]) -> str:
     if causes[0].complete:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"
     if any(variable in model.design.factors for cause in causes for variable in cause.term):
-        return f"Merge levels (min_level_rows pools rare ones), drop the term or add data{last_resort}"
+        return f"{_merging(model, causes)}, drop the term or add data{last_resort}"
     return f"Drop a term or add data{last_resort}"
 
 

@@ -20,6 +20,7 @@ from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.separation_causes import separation_messages
 from logit_sql.expr.nodes import Array
+from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import result_frame
 from logit_sql.solve.linalg import any_of
@@ -91,12 +92,22 @@ def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
 
 def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
     basis, columns = estimation.solution.basis, model.design.columns
+    fillings, n = (
+        model.spec.learned.fillings if model.spec.learned else {},
+        estimation.observations.census.outcome.counts,
+    )
+
+    def lacks_values(variable: Variable, g: int) -> bool:
+        return variable in fillings and fillings[variable].input_gaps[g].max() >= n[g].sum()
+
     for g, j in zip(*np.nonzero(basis.aliased & model.fitted[:, None])):
         partners = []
         if basis.change is not None:
             effect = np.abs(basis.change[g, :j, j]) * basis.norms[g, :j]
             partners = [columns[i] for i in np.flatnonzero(effect > 1e-8 * basis.norms[g, j])]
-        if not any(column.term for column in partners):
+        if any(lacks_values(variable, g) for variable in columns[j].term):
+            cause = "is missing in every row"
+        elif not any(column.term for column in partners):
             cause = "is the same in every row" if partners else "is zero in every row"
         else:
             cause = f"is an exact combination of {listing([column.name for column in partners], 6)}"
@@ -105,8 +116,12 @@ def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
         yield g, "aliased", columns[j].name, f"{columns[j].name} {cause}, so it was set aside.{remedy}"
     for variable, has in model.design.present.items():
         if has.shape[1] == 1 and not any(column.term == (variable,) for column in columns):
-            level = model.design.factors[variable].names[0]
-            message = f"{variable.label} is {level!r} in every row, so it was set aside. Drop it from the formula."
+            factor, remedy = model.design.factors[variable], "Drop it from the formula."
+            if factor.key.bins and factor.values:
+                remedy = "Choose cuts inside its range, with cut()."
+            elif factor.other is not None:
+                remedy = "Lower min_level_rows, or drop it from the formula."
+            message = f"{variable.label} is {factor.names[0]!r} in every row, so it was set aside. {remedy}"
             yield from ((g, "aliased", variable.label, message) for g in range(len(has)))
 
 
@@ -122,7 +137,8 @@ def _tied_knots(model: Model) -> Iterator[Finding]:
     learned = model.spec.learned
     for variable, spline in learned.splines.items() if learned else ():
         asked = learned.constants[variable].shape[1] - 1 if learned else 0
-        for g in np.flatnonzero(model.fitted & (spline.n_columns < asked)):
+        has_range = np.isfinite(spline.knots).sum(axis=1) > 1  # a constant or empty column is reported as aliased
+        for g in np.flatnonzero(model.fitted & (spline.n_columns < asked) & has_range):
             knots = ", ".join(f"{knot:.6g}" for knot in spline.knots[g] if np.isfinite(knot))
             message = (
                 f"Some knots of {variable.label} fall on each other or on a boundary, so it has "

@@ -86,6 +86,8 @@ class ExpressionParser(Cursor):
             )
             self.count(0 if are_levels else size * (len(listed) - 1))  # each item is compared with a copy of the left
             test = ~self.values.among(left, listed, token) if negated else self.values.among(left, listed, token)
+        elif self.next.text.lower() == "between":
+            self.fail("There is no between. Write x >= 40 and x <= 60.")
         else:
             return left
         self.count()

@@ -139,6 +139,10 @@ class Values:
                 test = self.among(*((left, [right]) if right.op == "literal" else (right, [left])), token)
                 return test if symbol == "=" else ~test
             return _related(symbol, self.text(left, token), self.text(right, token), "text_less", "text_equal")
+        for side, other in ((left, right), (right, left)):
+            if self._column_kind(side) == "integer" and other.op == "const" and abs(other.value) >= 2**53:
+                message = f"Numbers are compared as doubles, which blur those past 9e15. Store {side.value!r} as text."
+                self.fail(message, token)
         read = self.number if kind == "number" else self.moment
         a, b = (read(side, token) for side in self._with_truths([left, right]))
         return _related(symbol, *((self._comparable(a), self._comparable(b)) if kind == "number" else (a, b)))

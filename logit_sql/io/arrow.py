@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError, first_line, listing
+from logit_sql.io.empty_columns import typed_as_fitted
 from logit_sql.io.needs import Needs
 from logit_sql.io.spool import Spool, lazy_frame
 
@@ -68,7 +69,8 @@ def from_table(table: pa.Table, needs: Needs) -> PolarsTable:
         new, old = added.to_arrow(), table if positions is None else _rows_at(table, positions)
         return pa.table([*old.columns, *new.columns], pa.schema([*table.schema, *new.schema]))
 
-    return PolarsTable.of(to_frame(used), names, attach=with_new_columns).declaring(_orders(used))
+    frame = typed_as_fitted(to_frame(used), needs)
+    return PolarsTable.of(frame, names, attach=with_new_columns).declaring(_orders(used))
 
 
 def _plain(series: Any) -> Any:
@@ -104,7 +106,8 @@ def from_pandas(frame: Any, needs: Needs) -> PolarsTable:
         old = frame if positions is None else frame.iloc[positions.to_numpy()]
         return old.assign(**{s.name: s.to_numpy() for s in added})
 
-    return PolarsTable.of(to_frame(pa.table(columns)), names, attach=with_new_columns).declaring(orders, unordered)
+    used = typed_as_fitted(to_frame(pa.table(columns)), needs)
+    return PolarsTable.of(used, names, attach=with_new_columns).declaring(orders, unordered)
 
 
 def from_dataset(dataset: Any, needs: Needs) -> PolarsTable:

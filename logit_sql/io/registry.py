@@ -10,6 +10,7 @@ import polars as pl
 from logit_sql.design.table import Table
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError
+from logit_sql.io.empty_columns import typed_as_fitted
 from logit_sql.io.needs import Needs
 from logit_sql.options import Options
 
@@ -75,8 +76,17 @@ def engine_of_object(data: Any) -> Engine:
 
 @engine(library="polars", objects="a Polars frame", accepts=lambda data: isinstance(data, pl.DataFrame | pl.LazyFrame))
 def _polars(given: Opening) -> Iterator[Table]:
-    native = pl.LazyFrame.collect if isinstance(given.data, pl.DataFrame) else pl.LazyFrame.lazy
-    table = PolarsTable.of(given.data, native=native)
+    data = given.data
+
+    def with_new_columns(added: pl.DataFrame, positions: pl.Series | None) -> pl.DataFrame:
+        return (data if positions is None else data[positions]).hstack(added)
+
+    if isinstance(data, pl.LazyFrame):
+        table = PolarsTable.of(data)
+    elif (typed := typed_as_fitted(data, given.needs)) is data:
+        table = PolarsTable.of(data, native=pl.LazyFrame.collect)
+    else:
+        table = PolarsTable.of(typed, attach=with_new_columns)
     yield table.showing(given.needs.shown(list(table.schema.types)))
 
 

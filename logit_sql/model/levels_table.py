@@ -16,7 +16,6 @@ from logit_sql.expr.nodes import (
     coalesce,
     column,
     columns_in,
-    is_null,
     pick,
     total,
     walk,
@@ -119,7 +118,7 @@ class LevelsTable:
         of_gap = at(factor.missing, of_unseen) if factor.missing is not None or factor.keeps_gaps else unscored
         found = coalesce(Expr("bound", value=subquery), pick(model.groups.code, of_unseen))
         (value,) = model.design.values(effects.term)
-        return where(is_null(factor.key.expr), pick(model.groups.code, of_gap), found) * value
+        return where(factor.key.gap, pick(model.groups.code, of_gap), found) * value
 
     def _subquery(self, effects: LevelEffects, outcome: str | None) -> str:
         """The table's columns get new names first, so that they cannot hide those of the row."""

@@ -39,7 +39,7 @@ def _causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
         yield f"{name!r} is infinite or undefined", ~is_finite(value)
     for variable, factor in design.factors.items():
         if factor.keeps_gaps:
-            new_gap = is_null(factor.code) & is_null(factor.key.expr)
+            new_gap = is_null(factor.code) & factor.key.gap
             yield f"{variable.label!r} is missing, as it never was in the fit", new_gap
         yield f"{variable.label!r} has a level that the fit did not see", is_null(factor.code)
     if group is not None:
