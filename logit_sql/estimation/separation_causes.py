@@ -77,7 +77,11 @@ def _dividing_value(model: Model, term: Term, group: int, ends: Array) -> Iterat
         yield Cause(term, f"{name} alone predicts {model.outcome.key.label} in every row", True)
         return
     cut = int(apart.argmax()) + 1
-    if high[cut - 1] < high[-1]:
+    if term[0].role == "gap":
+        rows = "a missing" if high[cut - 1] < high[-1] else "a value of"
+        lacked = order[:cut] if high[cut - 1] < high[-1] else order[cut:]
+        text = f"no row with {rows} {name.removesuffix('[(missing)]')} has {_lacking(model, np.sort(lacked))}"
+    elif high[cut - 1] < high[-1]:
         text = f"no row with {name} above {high[cut - 1]:.15g} has {_lacking(model, np.sort(order[:cut]))}"
     else:
         text = f"no row with {name} below {low[cut]:.15g} has {_lacking(model, np.sort(order[cut:]))}"
@@ -120,6 +124,8 @@ def _remedy(model: Model, causes: list[Cause]) -> str:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"
     if any(variable in model.design.factors for cause in causes for variable in cause.term):
         return f"{_merging(model, causes)}, drop the term or add data{last_resort}"
+    if any(variable.role == "gap" for cause in causes for variable in cause.term):
+        return f"If the outcome decides which values are recorded, drop the column. Otherwise add data{last_resort}"
     return f"Drop a term or add data{last_resort}"
 
 

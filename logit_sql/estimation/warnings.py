@@ -218,7 +218,8 @@ def _changed_levels(model: Model) -> Iterator[Finding]:
     for label, factor, references, present in chosen:
         for g in np.flatnonzero(model.fitted & (references != factor.reference)):
             usual, used = f"{label} = {factor.names[factor.reference]!r}", factor.names[references[g]]
-            cause = f"The rows with {usual} lack an outcome" if present[g, factor.reference] else f"No row has {usual}"
+            absent = f"No row has {usual}" if factor.pooling is None else f"Too few rows have {usual}"
+            cause = f"The rows with {usual} lack an outcome" if present[g, factor.reference] else absent
             yield (g, "reference", label, f"{cause}, so the reference level is {used!r}.")
     if len(model.options.levels) > len(model.outcome.levels):
         known = {name.casefold() for name in model.outcome.names}

@@ -26,7 +26,8 @@ _DAY = "|".join([*_SPELLINGS, _EITHER_ORDER])
 _ZONE = r"Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?"
 _MOMENT = (
     rf"^(?P<day>{_DAY})"
-    rf"(?:[ T](?P<minute>[0-9]{{1,2}}:[0-9]{{2}})(?P<second>:[0-9]{{2}}(?:\.[0-9]+)?)? ?(?P<zone>{_ZONE})?)?$"
+    r"(?:[ T:](?P<hour>[0-9]{1,2})(?P<minute>:[0-9]{2})(?P<second>:[0-9]{2}(?:\.[0-9]+)?)?"
+    rf"(?: ?(?P<half>[AaPp])[Mm])? ?(?P<zone>{_ZONE})?)?$"
 )
 _REMEDY = "Write them as 2024-01-31 or 2024-01-31 09:30:00."
 
@@ -58,10 +59,17 @@ def _starts_with_date(table: PolarsTable, name: str) -> bool:
 
 
 def _parts(cells: pl.Series) -> pl.DataFrame:
-    """Each distinct cell, with its day, minute, second and zone."""
+    """Each distinct cell, with its day, hour, minute, second, half of the day and zone."""
     cell = pl.col("cell").str.strip_chars(PADDING)
     distinct = cells.cast(pl.String).unique(maintain_order=True).to_frame("cell").filter(cell != "")
     return distinct.with_columns(cell.str.extract_groups(_MOMENT).struct.unnest())
+
+
+def _hour_of_day() -> pl.Expr:
+    """Two digits, from 00 to 23. Null for an hour that a twelve-hour clock lacks."""
+    hour, half = pl.col("hour").cast(pl.Int32).fill_null(0), pl.col("half").str.to_lowercase()
+    from_twelve = pl.when(hour.is_between(1, 12)).then(hour % 12 + 12 * (half == "p"))
+    return pl.when(half.is_null()).then(hour).otherwise(from_twelve).cast(pl.String).str.zfill(2)
 
 
 class _DateReader:
@@ -82,9 +90,9 @@ class _DateReader:
     def read(self, cells: pl.Series) -> pl.Series:
         parts = _parts(cells)
         day = pl.col("day").replace_strict(self._days, self._iso_days, default=None, return_dtype=pl.String)
-        minute, second = pl.col("minute").fill_null("00:00").str.zfill(5), pl.col("second").fill_null(":00")
+        minute, second = pl.col("minute").fill_null(":00"), pl.col("second").fill_null(":00")
         offset = pl.col("zone").fill_null("Z").str.replace("Z|UTC", "+00").str.replace(":", "").str.pad_end(5, "0")
-        whole = parts.select(pl.concat_str(day, pl.lit(" "), minute, second, offset)).to_series()
+        whole = parts.select(pl.concat_str(day, pl.lit(" "), _hour_of_day(), minute, second, offset)).to_series()
         moments = whole.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", time_zone="UTC", strict=False)
         if len(odd := parts["cell"].filter(moments.is_null())):
             was_fitted = self._fitted != UNREAD.kind

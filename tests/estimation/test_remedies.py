@@ -13,6 +13,10 @@ ROWS = generated(300).with_columns(
     capped=pl.when(ROW < 20).then("x").otherwise(9),
     rare=pl.when(ROW == 0).then(pl.lit("d")).otherwise("kind"),
     row=ROW,
+    leaky=pl.when((pl.col("y") == 0) | (ROW > 30)).then("x"),
+    uneven=pl.when((pl.col("region") == "east") & (pl.col("kind") == "a") & (ROW > 40))
+    .then(pl.lit("b"))
+    .otherwise("kind"),
     local=pl.when(pl.col("region") != "east").then("x"),
 )
 
@@ -25,6 +29,8 @@ ROWS = generated(300).with_columns(
         ("x + kind", {"min_level_rows": 500}, "Lower min_level_rows"),
         ("rare", {"min_level_rows": 10}, "Raise min_level_rows"),
         ("cut(row, [100, 298])", {}, "Use wider bins"),
+        ("leaky", {"missing": "keep"}, "no row with a missing leaky has y = '0'"),
+        ("uneven", {"min_level_rows": 15, "group_by": ["region"]}, "Too few rows have uneven = 'a'"),
     ],
 )
 def test_the_remedy_suits_the_cause(terms, options, expected):
