@@ -148,7 +148,8 @@ def units_of(table: Table, observations: Observations) -> Units:
         return Units(table, *_values(design, counts), n, observations.census.outcome.rows.sum(axis=1))
     group = [] if design.groups.code is None else [design.groups.code]
     n_rows = int(observations.census.outcome.rows.sum())
-    numbers, codes = _values(design, [observations.outcome.code, spec.sampling_weight])
+    # Sampling weights stay out of the key, since their scale must not change the folds.
+    numbers, codes = _values(design, [observations.outcome.code])
     for most in [_FEW_VALUES, None][max(len(numbers), len(codes)) <= _FEW_VALUES :]:
         units = Units(table, numbers[:most], [*group, *codes[:most]], n, n, spec.count(observations.counted))
         sharing, rows_sharing = _sharing(units, n_rows)
