@@ -1,4 +1,4 @@
-"""A block's design matrix and its products, in NumPy. Factors stay codes; no dummy column is built."""
+"""A block's design matrix and its products, in NumPy. Factors stay codes, unless dummies are cheaper."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from logit_sql.expr.nodes import Array
+
+_MANY_COLUMNS, _MOST_LEVELS, _DUMMY_CELLS = 8, 32, 4_000_000
 
 
 class Column(NamedTuple):
@@ -34,6 +36,27 @@ class Matrix:
     @cached_property
     def dense_at(self) -> Array:
         return np.array([c.start for c in self.dense], dtype=int)
+
+    @cached_property
+    def _small_as_dummies(self) -> tuple["Matrix | None", list[Column], list[Column]]:
+        """The dense columns with the small factors' dummies; the columns that those stand for; and the other factors.
+
+        Among many columns, one product of matrices is faster than scattering each pair.
+        """
+        n_columns = len(self.dense) + len(self.coded)
+        if n_columns < _MANY_COLUMNS or not self.n_rows:
+            return None, self.dense, self.coded
+        dummies: list[Column] = []
+        small, others = [], []
+        for column in self.coded:
+            assert column.code is not None
+            n_levels = int(column.code.max()) + 1
+            if n_levels <= min(n_columns, _MOST_LEVELS) and (len(dummies) + n_levels) * self.n_rows <= _DUMMY_CELLS:
+                dummies += [Column(column.start + k, column.value * (column.code == k), None) for k in range(n_levels)]
+                small.append(column)
+            else:
+                others.append(column)
+        return Matrix(self.dense + dummies, None) if small else None, self.dense + small, others
 
     def _scattered(self) -> list[Column]:
         """The columns whose products land in a different place for each row."""
@@ -67,16 +90,17 @@ class Matrix:
     def add_gram(self, out: Array, weight: Array) -> None:
         """Add A, where the Gram matrix is A + A'."""
         width, flat = out.shape[1], out.ravel()
-        partners = []
+        partners: list[Column] = []
+        scattered = self._scattered()
         if self.group is None:
-            self.add_dense_gram(out, weight)
-            partners = list(self.dense)
-        for column in self._scattered():
+            dense, partners, scattered = self._small_as_dummies
+            (dense or self).add_dense_gram(out, weight)
+        for column in scattered:
             row, weighted = self._flat(column, width) * width, weight * column.value
             np.add.at(flat, row + column.position, 0.5 * weighted * column.value)
             for other in partners:
                 np.add.at(flat, row + other.position, weighted * other.value)
-            partners.append(column)
+            partners = [*partners, column]
 
     def add_dense_gram(self, out: Array, weight: Array) -> None:
         if len(self.dense) > 32 and weight.min() >= 0:
