@@ -37,9 +37,10 @@ def penalised_estimate(problem: Problem, rows: Rows, options: Options, units: Un
 
 
 def _too_few_for_folds(options: Options) -> LogitError:
+    units = "clusters" if options.cluster else "rows"
     return LogitError(
-        f"There are too few {'clusters' if options.cluster else 'rows'} with each outcome to choose the penalty's "
-        f"strength by {N_FOLDS}-fold cross-validation. Give strength, such as strength=0.01."
+        f"There are too few {units} to choose the penalty's strength by cross-validation, which needs at least "
+        f"{N_FOLDS} {units}, and each outcome in more than one fold. Give strength, such as strength=0.01."
     )
 
 
