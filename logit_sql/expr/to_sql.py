@@ -9,12 +9,13 @@ from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect
 from logit_sql.expr.dialects.postgres import Postgres
 from logit_sql.expr.levels import spelled_out
 from logit_sql.expr.lookups import holding_large
-from logit_sql.expr.nodes import Expr, column
+from logit_sql.expr.nodes import Expr, column, columns_in
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged, transformed
 from logit_sql.expr.schema import Schema
 
 _LONGEST_CASE = 12
 _MOST_COPIES = 500
+_DEEPEST_LAMBDA = 4  # DuckDB takes twice as long to bind each lambda that is nested in another
 _POSTGRES = Postgres(guards="scores")
 SCORING_DIALECTS = {"duckdb": DUCKDB, "postgres": _POSTGRES, "postgresql": _POSTGRES, "spark": SPARK}
 
@@ -86,13 +87,23 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
     return [render(root) for root in roots]
 
 
+def _carrying(stages: Sequence[dict[str, Expr]], finals: Sequence[Expr]) -> list[dict[str, Expr]]:
+    """Each stage, with the earlier stages' columns that are read after it."""
+    steps, read = [], set(columns_in(finals))
+    for i in reversed(range(len(stages))):
+        steps.append({name: column(name) for stage in stages[:i] for name in stage if name in read} | stages[i])
+        read.update(columns_in(stages[i].values()))
+    return steps[::-1]
+
+
 def to_one_sql(root: Expr, dialect: Dialect, schema: Schema) -> str:
     """A scalar expression. Where parts are repeated often, each is bound to a name and stated once."""
     (root,) = lowered([root])
     if not repeats_itself(root) and not holding_large([root]):
         return to_sql([root], dialect, schema)[0]
     stages, finals = staged([root], schema.prefix)
-    records = [f"{schema.prefix}s{i}" for i in range(len(stages))]
+    in_turn = dialect is DUCKDB and len(stages) > _DEEPEST_LAMBDA
+    records = [f"{schema.prefix}s{0 if in_turn else i}" for i in range(len(stages))]
     bound = {
         column(name): Expr("bound", value=f"{record}.{name}")
         for record, stage in zip(records, stages)
@@ -103,6 +114,9 @@ def to_one_sql(root: Expr, dialect: Dialect, schema: Schema) -> str:
         return to_sql(transformed(exprs, lambda node, _: bound.get(node)), dialect, schema)
 
     (body,) = render(finals)
+    if in_turn:
+        steps = [dict(zip(step, render(list(step.values())))) for step in _carrying(stages, finals)]
+        return DUCKDB.let_in_turn(records[0], steps, body)
     for record, stage in reversed(list(zip(records, stages))):
         body = dialect.let(record, dict(zip(stage, render(list(stage.values())))), body)
     return body

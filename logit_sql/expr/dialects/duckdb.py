@@ -41,5 +41,12 @@ class DuckDB(Dialect):
         return f"(CAST('{json.dumps(values)}' AS DOUBLE[]))[{index} + 1]"
 
     def let(self, record: str, fields: Mapping[str, str], body: str) -> str:
-        values = ", ".join(f"'{name}': {value}" for name, value in fields.items())
-        return f"list_transform([{{{values}}}], lambda {record}: {body})[1]"
+        return self.let_in_turn(record, [fields], body)
+
+    def let_in_turn(self, record: str, steps: Sequence[Mapping[str, str]], body: str) -> str:
+        """As `let`, where each step's fields are made from those of the step before, and replace them."""
+        first, *later = ("{" + ", ".join(f"'{name}': {sql}" for name, sql in step.items()) + "}" for step in steps)
+        chain = f"[{first}]"
+        for result in (*later, body):
+            chain = f"list_transform({chain}, lambda {record}: {result})"
+        return f"{chain}[1]"
