@@ -18,21 +18,25 @@ Array: TypeAlias = np.ndarray
 class Expr:
     """An operation on other expressions. Equal trees compare and hash equal, so shared work is done once."""
 
-    __slots__ = ("_hash", "args", "op", "value")
+    __slots__ = ("_hash", "_twin", "args", "op", "value")
 
     def __init__(self, op: str, *args: "Expr", value: Any = None) -> None:
         self.op, self.args, self.value = op, args, value
         self._hash = hash((op, args, value))
+        self._twin: Expr | None = None  # last found equal, so that shared parts are compared once and not once a path
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr)
-            and self._hash == other._hash
-            and (self.op, self.args, self.value) == (other.op, other.args, other.value)
-        )
+        if not isinstance(other, Expr) or self._hash != other._hash:
+            return False
+        if self is other or self._twin is other:
+            return True
+        same = (self.op, self.args, self.value) == (other.op, other.args, other.value)
+        if same and self.args:
+            self._twin = other
+        return same
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Text hashes differ between processes, so the hash must not travel.

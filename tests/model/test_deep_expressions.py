@@ -7,6 +7,8 @@ import pytest
 from helpers import column, generated, relation
 
 import logit_sql
+from logit_sql.expr.derivative import derivative
+from logit_sql.expr.nodes import number
 
 ROWS = generated(600)
 
@@ -29,3 +31,13 @@ def test_a_high_degree_nests_few_lambdas_in_duckdb(options):
     assert lambda_depth(sql) <= 4  # each one more doubles the time that DuckDB takes to bind it
     found = relation(ROWS).select(sql).pl().to_series()
     np.testing.assert_allclose(found, column(fit.predict(ROWS), "probability"), atol=1e-9)
+
+
+def test_a_tree_of_shared_parts_is_compared_and_differentiated_once_a_part():
+    def tower():  # 2^60 paths
+        x = number("x")
+        for _ in range(60):
+            x = x * x + x
+        return x
+
+    assert derivative(tower(), number("x")) == derivative(tower(), number("x"))
