@@ -16,6 +16,7 @@ from logit_sql import execution
 from logit_sql.aggregate.aggregates import Cross
 from logit_sql.aggregate.rows import Coding, ask
 from logit_sql.design.design import Design
+from logit_sql.design.factors import Factor, Groups
 from logit_sql.design.observations import Observations, counts_kept_whole
 from logit_sql.design.table import Grouping, Table
 from logit_sql.expr.nodes import (
@@ -27,6 +28,7 @@ from logit_sql.expr.nodes import (
     coalesce,
     code,
     column,
+    columns_in,
     finite,
     floor,
     integer,
@@ -79,14 +81,40 @@ def draw_of(key: Expr, seed: int = 0) -> Expr:
     return (floor(high * 2**26) + floor(low * 2**26) / 2**26) / 2**26
 
 
-def _values(design: Design, others: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-    """The numbers and codes that the inputs are made of. A logarithm or a spline may round otherwise in each engine."""
-    inputs = [x for x in dict.fromkeys((*others, *design.inputs)) if x not in (ONE, design.groups.code)]
+def _rank(position: Expr, order: Sequence[int]) -> Expr:
+    """A level's place in sorted order, since a categorical type or the choice of event may order them otherwise."""
+    ranks = np.argsort(order)
+    return position if (np.diff(ranks) > 0).all() else pick(position, ranks)
+
+
+def _level_rank(factor: Factor) -> Expr:
+    n_values = len(factor.values)
+    order = sorted(range(n_values), key=factor.values.__getitem__)
+    return _rank(factor.code, [*order, *range(n_values, len(factor.levels))])
+
+
+def _group_rank(groups: Groups) -> list[Expr]:
+    if groups.code is None:
+        return []
+    if not any(key.declared for key in groups.keys):
+        return [groups.code]
+    return [_rank(groups.code, sorted(range(len(groups)), key=lambda g: [(v is None, v) for v in groups.values[g]]))]
+
+
+def _values(observations: Observations, others: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The numbers and codes that the inputs are made of, in an order that the formula's does not change.
+
+    A logarithm or a spline may round otherwise in each engine.
+    """
+    design = observations.design
+    predictors = sorted(design.inputs, key=lambda x: sorted(columns_in([x])))
+    inputs = [x for x in dict.fromkeys((*others, *predictors)) if x not in (ONE, design.groups.code)]
+    ranks = {factor.code: _level_rank(factor) for factor in (observations.outcome, *design.factors.values())}
     numbers: list[Expr] = []
     for x in (x for x in inputs if not is_code(x)):
         exact = [node for node in walk([x]) if node.op in ("number", "indicator")] or [x]
         numbers += [node if node in inputs else coalesce(finite(node), ONE / math.pi) for node in exact]
-    return list(dict.fromkeys(numbers)), [x for x in inputs if is_code(x)]
+    return list(dict.fromkeys(numbers)), [ranks.get(x, x) for x in inputs if is_code(x)]
 
 
 def _tally(table: Table, key: Expr, count: Expr) -> Array | None:
@@ -145,11 +173,11 @@ def units_of(table: Table, observations: Observations) -> Units:
     if spec.cluster is not None:
         return _clusters(table, design, spec.cluster, n)
     if counts := counts_kept_whole(spec):  # such a row is read as two, which share only their values
-        return Units(table, *_values(design, counts), n, observations.census.outcome.rows.sum(axis=1))
-    group = [] if design.groups.code is None else [design.groups.code]
+        return Units(table, *_values(observations, counts), n, observations.census.outcome.rows.sum(axis=1))
+    group = _group_rank(design.groups)
     n_rows = int(observations.census.outcome.rows.sum())
     # Sampling weights stay out of the key, since their scale must not change the folds.
-    numbers, codes = _values(design, [observations.outcome.code])
+    numbers, codes = _values(observations, [observations.outcome.code])
     for most in [_FEW_VALUES, None][max(len(numbers), len(codes)) <= _FEW_VALUES :]:
         units = Units(table, numbers[:most], [*group, *codes[:most]], n, n, spec.count(observations.counted))
         sharing, rows_sharing = _sharing(units, n_rows)

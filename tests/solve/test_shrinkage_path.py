@@ -98,6 +98,17 @@ def test_every_engine_and_order_of_rows_has_the_same_folds(request, streamed, en
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"group_by": "region"}, {"model": "multinomial"}])
+def test_the_order_of_terms_and_levels_does_not_change_the_folds(options):
+    rows, outcome = generated(200), MODELS[options.get("model", "logit")]
+    expected = logit_sql.fit(rows, f"{outcome} ~ x + z + kind", penalty="ridge", **options).penalty_path()
+    backwards = [pl.col(c).cast(pl.Enum(rows[c].unique().sort(descending=True))) for c in ("kind", "region", "choice")]
+    options = options if "model" in options else options | {"event": 0}
+    found = logit_sql.fit(rows.with_columns(backwards), f"{outcome} ~ kind + z + x", penalty="ridge", **options)
+    losses = [frame(path)["log_loss"].sort() for path in (found.penalty_path(), expected)]
+    assert_allclose(*losses, atol=1e-6)
+
+
 def test_a_ridge_path_takes_little_more_than_a_pass_for_each_strength(data):
     fit = logit_sql.fit(data, "y ~ x + z + kind", penalty="ridge")
     assert row(fit.statistics)["passes"] < 1.4 * len(fit.penalty_path())
