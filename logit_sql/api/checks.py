@@ -13,6 +13,7 @@ from logit_sql.postestimation import (
     bends,
     brant,
     effects,
+    hypotheses,
     learned,
     nested,
     odds,
@@ -48,6 +49,12 @@ CHECKS = {
     "nonlinearity": Check(bends.nonlinearity, _TEST),
     "compare": Check(nested.compare_with, {"smaller": Argument("text", "the formula of a nested model")}),
     "omnibus_tests": Check(nested.omnibus_tests),
+    "covariance": Check(hypotheses.covariance, {}, True),
+    "contrast": Check(hypotheses.contrast, {"terms": Argument("mapping", "terms, in a contrast each with its weight")}),
+    "pairwise": Check(hypotheses.pairwise, _VARIABLE | _AT),
+    "joint_test": Check(
+        hypotheses.joint_test, {"terms": Argument("names", "terms, in a contrast each with its weight")}, True
+    ),
     "marginal_effects": Check(effects.marginal_effects, _AT, True),
     "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),
     "risk_contrasts": Check(effects.risk_contrasts, _AT, True),

@@ -9,6 +9,7 @@ import pyarrow as pa
 from logit_sql.api.methods.assumptions import AssumptionMethods
 from logit_sql.api.methods.base import to_arrow
 from logit_sql.api.methods.explaining import ExplainingMethods
+from logit_sql.api.methods.hypotheses import HypothesisMethods
 from logit_sql.api.methods.inference import InferenceMethods
 from logit_sql.api.methods.performance import PerformanceMethods
 from logit_sql.api.methods.predictions import PredictionMethods
@@ -16,7 +17,9 @@ from logit_sql.api.typedefs import FilePath
 from logit_sql.model import storage
 
 
-class Fit(PredictionMethods, InferenceMethods, PerformanceMethods, AssumptionMethods, ExplainingMethods):
+class Fit(
+    PredictionMethods, InferenceMethods, HypothesisMethods, PerformanceMethods, AssumptionMethods, ExplainingMethods
+):
     """A fitted model, as `fit`, `load`, `from_json` and `from_coefficients` return it.
 
     Results are Arrow tables. With `group_by`, the keys come first and each group has its own rows. A table has

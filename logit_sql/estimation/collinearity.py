@@ -5,6 +5,7 @@ import polars as pl
 
 from logit_sql.design.design import term_label
 from logit_sql.errors import LogitError
+from logit_sql.estimation.wald import NO_COVARIANCE
 from logit_sql.expr.nodes import Array
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame
@@ -17,7 +18,7 @@ def _plain_covariance(model: Model) -> Array:
     """Collinearity is a matter of the predictors, so robust errors play no part."""
     factor = model.covariance_factor if model.plain_covariance_factor is None else model.plain_covariance_factor
     if factor is None:
-        raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
+        raise LogitError(NO_COVARIANCE)
     return factor.swapaxes(1, 2) @ factor
 
 

@@ -12,6 +12,7 @@ from logit_sql.solve.linalg import diagonal
 
 _SINGULAR = 1e-7  # the share of a standard error that earlier values leave, below which it is noise
 _CELLS_AT_ONCE = 4_000_000
+NO_COVARIANCE = "This needs a covariance matrix, which a model made from coefficients lacks."
 _NONE = np.zeros(0, int)
 
 
@@ -69,7 +70,7 @@ def without_std_error(model: Model) -> Array:
 def wald_test(model: Model, at: Array, given: Array = _NONE) -> dict[str, Array]:
     """That the parameters `at` are zero, if those `given` are. One with no standard error leaves no test."""
     if model.covariance_factor is None:
-        raise LogitError("This needs a covariance matrix, which a model made from coefficients lacks.")
+        raise LogitError(NO_COVARIANCE)
     both = np.concatenate([given, at])
     untestable = model.separated | without_std_error(model)
     used = model.sound[:, both] & ~untestable[:, both].any(axis=1, keepdims=True)

@@ -50,7 +50,12 @@ def _given(args: argparse.Namespace, arguments: Mapping[str, Argument]) -> dict[
 
     given = {name: getattr(args, name) for name in arguments if getattr(args, name) is not None}
     for name, items in given.items():
-        if arguments[name].kind in ("list", "names"):
+        if name == "terms":  # their names may hold commas and equals signs, so each has a flag of its own
+            if arguments[name].kind == "mapping":
+                if any("=" not in item for item in items):
+                    raise LogitError("In a contrast, --terms takes TERM=WEIGHT, as in --terms 'race[3]=1'.")
+                given[name] = {term: to_number(weight) for term, _, weight in (item.rpartition("=") for item in items)}
+        elif arguments[name].kind in ("list", "names"):
             given[name] = [value for item in items for value in split(item)]
         elif arguments[name].kind == "mapping":
             if any("=" not in item for item in items):
@@ -124,7 +129,8 @@ def _refuse_overwriting(outputs: Sequence[str | None], inputs: Sequence[str | No
 
 
 def _fit(args: argparse.Namespace) -> None:
-    options, arguments = Options.parse(_given(args, OPTIONS)), _given(args, _CHECK_ARGUMENTS)
+    own = CHECKS[args.table].arguments if args.table in CHECKS else {}
+    options, arguments = Options.parse(_given(args, OPTIONS)), _given(args, _CHECK_ARGUMENTS | own)
     if (arguments or args.data) and args.table not in CHECKS:
         raise LogitError(
             f"--{next(iter(arguments), 'data').replace('_', '-')} needs --table, such as --table classification."

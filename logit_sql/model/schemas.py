@@ -33,6 +33,11 @@ SCHEMAS = {
         "term_tests": "variable:text statistic df:count p_value test:text",
         "omnibus_tests": "test:text statistic df:count p_value",
         "compare": "statistic df:count p_value aic_small aic_large bic_small bic_large test:text",
+        "covariance": "term:text other_term:text covariance correlation outcome:text other_outcome:text",
+        "contrast": f"term:text {_INFERENCE} odds_ratio odds_ratio_low odds_ratio_high status:text outcome:text",
+        "pairwise": f"""term:text variable:text level:text other_level:text at:text {_INFERENCE} p_value_holm
+            odds_ratio odds_ratio_low odds_ratio_high outcome:text""",
+        "joint_test": "terms:text statistic df:count p_value",
         "marginal_effects": f"term:text {_INFERENCE} outcome:text n_unscored:count",
         "adjusted_probabilities": "at:text estimate std_error conf_low conf_high outcome:text n_unscored:count",
         "risk_contrasts": f"term:text measure:text {_INFERENCE} outcome:text n_unscored:count",

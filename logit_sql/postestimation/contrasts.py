@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logit_sql.aggregate.rows import Steps, together
+from logit_sql.errors import LogitError
 from logit_sql.estimation.tables import profiled
 from logit_sql.estimation.wald import wald
 from logit_sql.expr.nodes import Array
@@ -20,6 +21,14 @@ _FROM_PROFILE = ("conf_low", "conf_high", "statistic", "p_value")
 def is_one_coefficient(measure: Measure) -> bool:
     """Whether it is a multiple of a single coefficient, in every group where it has a value."""
     return bool((np.count_nonzero(measure.gradient, axis=1) <= 1)[~np.isnan(measure.value)].all())
+
+
+def refuse_unprofiled(analysis: ModelData, measures: Sequence[Measure], check: str) -> None:
+    if analysis.model.options.profiled and not analysis.has_own_rows and not all(map(is_one_coefficient, measures)):
+        raise LogitError(
+            "This fit has profile intervals, and a ratio that combines coefficients needs the fit's own rows "
+            f"to find them. Fit the model again, and call {check} without data=."
+        )
 
 
 def _rescaled(grids: dict[str, Array], measure: Measure) -> dict[str, Array]:

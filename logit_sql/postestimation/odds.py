@@ -14,7 +14,7 @@ from logit_sql.estimation.distributions import exponentiated
 from logit_sql.expr.nodes import Array, walk
 from logit_sql.model.model import Model
 from logit_sql.options import Argument
-from logit_sql.postestimation.contrasts import inferred, is_one_coefficient
+from logit_sql.postestimation.contrasts import inferred, refuse_unprofiled
 from logit_sql.postestimation.effects import At, effect_table, is_linear_in, level_changes
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.predictors import (
@@ -185,11 +185,7 @@ def equation_labels(model: Model) -> list[str | None]:
 
 def ratio_columns(analysis: ModelData, measures: list[Measure]) -> list[dict[str, Array]]:
     model, columns = analysis.model, []
-    if model.options.profiled and not analysis.has_own_rows and not all(map(is_one_coefficient, measures)):
-        raise LogitError(
-            "This fit has profile intervals, and an odds ratio that combines coefficients needs the fit's own rows "
-            "to find them. Fit the model again, and call odds_ratios without data=."
-        )
+    refuse_unprofiled(analysis, measures, "odds_ratios")
     for measure, found in zip(measures, inferred(model, measures, analysis)):
         certain = ~measure.gradient.any(axis=1) & (model.covariance_factor is not None)  # a value against itself
         ends = {end: np.where(certain, measure.value, found[f"conf_{end}"]) for end in ("low", "high")}

@@ -141,7 +141,7 @@ def test_too_few_for_five_folds(data):
     with pytest.raises(LogitError, match=r"too few clusters .* at least 5 clusters.* Give strength"):
         logit_sql.fit(data, "y ~ x", penalty="ridge", cluster="region")
     few = pl.concat([data.filter(y=0).head(9), data.filter(y=1).head(1)])
-    with pytest.raises(LogitError, match="too few rows .* each outcome in more than one fold"):
+    with pytest.raises(LogitError, match=r"too few rows .* each outcome in more than one fold"):
         logit_sql.fit(few, "y ~ x", penalty="ridge")
     both = pl.concat([data.with_columns(part=0), few.with_columns(part=1)])
     fit = logit_sql.fit(both, "y ~ x", penalty="ridge", group_by="part")
