@@ -13,12 +13,19 @@ from logit_sql.api.methods.hypotheses import HypothesisMethods
 from logit_sql.api.methods.inference import InferenceMethods
 from logit_sql.api.methods.performance import PerformanceMethods
 from logit_sql.api.methods.predictions import PredictionMethods
+from logit_sql.api.methods.publishing import PublishingMethods
 from logit_sql.api.typedefs import FilePath
 from logit_sql.model import storage
 
 
 class Fit(
-    PredictionMethods, InferenceMethods, HypothesisMethods, PerformanceMethods, AssumptionMethods, ExplainingMethods
+    PredictionMethods,
+    InferenceMethods,
+    HypothesisMethods,
+    PerformanceMethods,
+    AssumptionMethods,
+    ExplainingMethods,
+    PublishingMethods,
 ):
     """A fitted model, as `fit`, `load`, `from_json` and `from_coefficients` return it.
 
