@@ -31,11 +31,14 @@ from logit_sql.report.model_panels import Panel, legend, odds_ratio_panel, penal
 from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
+# Without a date, the same plot gives the same bytes.
+_METADATA: dict[str, Any] = {"svg": {"Date": None}, "png": None, "pdf": {"CreationDate": None}}
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a level's name is a dollar sign
     "text.usetex": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "logit_sql",
+    "pdf.fonttype": 42,  # TrueType: journals refuse the default, Type 3
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -54,6 +57,13 @@ def _styled() -> Iterator[None]:
         yield
 
 
+def file_format(path: str | os.PathLike[str]) -> str:
+    format = Path(path).suffix.lower().lstrip(".")
+    if format not in _METADATA:
+        raise LogitError(f"A plot is saved as .svg, .png or .pdf, not as {os.fspath(path)!r}.")
+    return format
+
+
 class Plot:
     """Shows in a notebook. `figure` is the Matplotlib figure."""
 
@@ -61,20 +71,18 @@ class Plot:
         self.figure = figure
 
     def to_bytes(self, format: str) -> bytes:
-        """The picture, as "svg" or "png"."""
+        """The picture, as "svg", "png" or "pdf"."""
         buffer = io.BytesIO()
         with _styled():
-            self.figure.savefig(buffer, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None)
+            self.figure.savefig(buffer, format=format, dpi=150, metadata=_METADATA.get(format))
         return buffer.getvalue()
 
     def _repr_svg_(self) -> str:
         return self.to_bytes("svg").decode()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture to a .svg or .png file."""
-        format = Path(path).suffix.lower().lstrip(".")
-        if format not in ("svg", "png"):
-            raise LogitError(f"A plot is saved as .svg or .png, not as {os.fspath(path)!r}.")
+        """Write the picture to a .svg, .png or .pdf file."""
+        format = file_format(path)
         with replacing(path) as draft:
             draft.write_bytes(self.to_bytes(format))
 
@@ -185,7 +193,7 @@ PANELS: dict[str, tuple[str, Callable[..., Panel]]] = {
     "penalty_path": ("Cross-validation of the penalty", penalty_path_panel),
 }
 _VARIABLE = {"variable": Argument("text", "")}
-_ARGUMENTS = {"curve": _VARIABLE, "odds_ratio_curve": _VARIABLE | {"against": Argument("number", "")}}
+ARGUMENTS = {"curve": _VARIABLE, "odds_ratio_curve": _VARIABLE | {"against": Argument("number", "")}}
 KIND = Argument("text", "the plot", ("forest", *PANELS))
 
 
@@ -237,7 +245,7 @@ def _chosen_groups(model: Model, group: Any) -> list[int]:
 
 def draw(analysis: ModelData, kind: str, group: Any = None, **arguments: Any) -> Plot:
     KIND.checked("kind", kind)
-    arguments = checked_arguments(arguments, _ARGUMENTS.get(kind, {}))
+    arguments = checked_arguments(arguments, ARGUMENTS.get(kind, {}))
     groups = _chosen_groups(analysis.model, group)
     shown, hidden = groups[:_MOST_PANELS], len(groups[_MOST_PANELS:])
     if kind == "forest":

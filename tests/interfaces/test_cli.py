@@ -95,6 +95,71 @@ def test_save_and_predict(run, fit, tmp_path, name, read):
     assert run("predict", tmp_path / "m.json", STUDENTS).out.count("\n") == 401
 
 
+@pytest.fixture
+def school(tmp_path, fit):
+    with duckdb.connect(tmp_path / "school.duckdb") as con:
+        con.execute(f"CREATE TABLE students AS SELECT *, INTERVAL 3 DAY AS away FROM '{STUDENTS}'")
+        con.execute("CREATE TABLE current AS SELECT ? AS model", [fit.to_json()])
+    fit.save(tmp_path / "m.json")
+    return ["--database", tmp_path / "school.duckdb"]
+
+
+def test_predict_from_a_database(run, fit, tmp_path, school):
+    expected = fit.predict(STUDENTS).collect()
+    run("predict", "current", "students", *school, "--output", tmp_path / "a.parquet")
+    assert_same(pl.read_parquet(tmp_path / "a.parquet").drop("away"), expected)
+    printed = run("predict", tmp_path / "m.json", "FROM students WHERE student <= 9", *school).out
+    assert_same(pl.read_csv(io.StringIO(printed)).drop("away"), expected.head(9))
+    assert printed.count("3 days") == 9
+    many = "SELECT 1 AS hours, 2 AS attendance, 'Male' AS gender FROM range(130000)"
+    assert run("predict", "current", many, *school).out.count("\n") == 130_001
+    assert "holds no model" in run("predict", "students", "students", *school, status=1).err
+    assert "several models" in run("predict", "FROM current, range(2)", "students", *school, status=1).err
+
+
+def test_predict_into_a_new_table_only(run, fit, tmp_path, school):
+    run("predict", "current", "students", *school, "--into", '"my scores"')
+    run("predict", "current", STUDENTS, *school, "--into", "main.from_file")
+    assert "already exists" in run("predict", "current", "students", *school, "--into", "students", status=1).err
+    assert "single SELECT" in run("predict", "current", "FROM students; DROP TABLE students", *school, status=1).err
+    with duckdb.connect(school[1]) as con:
+        for table in ('"my scores"', "from_file"):
+            assert_same(con.sql(f"SELECT probability FROM {table}").pl(), fit.predict(STUDENTS).collect()[:, -1:])
+        assert "probability" not in con.table("students").columns
+    assert "no database" in run("predict", "a", "b", "--database", tmp_path / "no.duckdb", "--into", "c", status=1).err
+    assert not (tmp_path / "no.duckdb").exists()
+    assert "needs --database" in run("predict", tmp_path / "m.json", STUDENTS, "--into", "c", status=1).err
+    source = tmp_path / "a.csv"
+    assert "would replace" in run("predict", "current", f"FROM '{source}'", *school, "--output", source, status=1).err
+
+
+def test_sql_from_standard_input(run, monkeypatch):
+    def given(script, *args, status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(script)))
+        return run("sql", *args, "--format", "csv", status=status)
+
+    assert given("\ufeffSELECT 'é' AS a;".encode()).out == given("SELECT 'é' AS a".encode(), "-").out == "a\né\n"
+    assert "holds no SQL" in given(b"\n", status=1).err
+    assert "UTF-8" in given(b"\xff", status=1).err
+    ours, theirs = pty.openpty()
+    with os.fdopen(theirs) as terminal, os.fdopen(ours, "wb", 0) as keyboard:
+        monkeypatch.setattr(sys, "stdin", terminal)
+        assert "Give the SQL" in run("sql", status=1).err
+        keyboard.write(b"SELECT 42\n\x04")
+        found = run("sql", "-")
+    assert "42" in found.out and "Ctrl-D" in found.err
+
+
+def test_plots_are_saved(run, tmp_path):
+    run(*FIT, "--plot", "curve", tmp_path / "a.svg", "--variable", "attendance", "--plot", "roc", tmp_path / "a.pdf")
+    assert ">attendance<" in (tmp_path / "a.svg").read_text("utf-8")
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
+    run(*FIT, "--plot", "odds_ratio_curve", tmp_path / "b.svg", "--against", "hours=12")
+    assert "reference, 12" in (tmp_path / "b.svg").read_text("utf-8")
+    assert "takes it" in run(*FIT, "--plot", "roc", tmp_path / "b.svg", "--variable", "hours", status=1).err
+    assert "saved as" in run(*FIT, "--plot", "roc", tmp_path / "b.jpg", status=1).err
+
+
 def test_an_input_is_never_overwritten_by_a_model(run, tmp_path, data):
     data.write_csv(path := tmp_path / "a.csv")
     assert "would replace" in run("fit", path, "y ~ x", "--save", path, status=1).err
