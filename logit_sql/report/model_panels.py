@@ -1,5 +1,6 @@
 """Panels that need only the model: a curve's odds ratios, and the choice of a penalty's strength."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from matplotlib import ticker
 
 from logit_sql.errors import LogitError
+from logit_sql.postestimation.curve import MOST_CURVES, plotted
+from logit_sql.postestimation.effects import At
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.odds_curve import odds_ratio_curve
 from logit_sql.postestimation.predictors import curved_predictors
@@ -16,7 +19,7 @@ from logit_sql.report.penalty import path_of
 from logit_sql.report.wording import Row, shortened
 
 Panel = Callable[[Any, int], None]  # draws one group on some axes
-_MOST_LINES = 7  # as many as there are colours
+DASHES: list[Any] = ["-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (2, 3))]
 
 
 def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
@@ -24,18 +27,29 @@ def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
         axes.legend(*zip(*handles), **where)
 
 
+def caption(axes: Any, text: str) -> None:
+    """Small print below the panels. It is the same for every group, or else the longest is kept."""
+    figure = axes.figure
+    lines = textwrap.fill(shortened(text, 400), int(17.5 * figure.get_figwidth()))
+    if len(lines) > len(figure.get_supxlabel()):
+        figure.supxlabel(lines, x=0.01, ha="left", fontsize=7.5, color=FAINT)
+
+
 def _numbers(rows: list[Row], *names: str) -> list[Any]:
     return [np.array([row[name] for row in rows], float) for name in names]
 
 
-def odds_ratio_panel(analysis: ModelData, variable: str | None = None, against: float | None = None) -> Panel:
+def odds_ratio_panel(
+    analysis: ModelData, variable: str | None = None, against: float | None = None, by: str | None = None, at: At = None
+) -> Panel:
     model = analysis.model
-    if variable is None and not (curved := curved_predictors(model)):
+    if variable is None and by is None and not curved_predictors(model):
         raise LogitError("The model has no spline or polynomial. Name a numeric predictor with variable=.")
-    name = variable or curved[0].name
+    along, at = plotted(model, variable, by, at)
+    name = variable or along.name
     # Each point costs a search in a profile fit, and a copy of the coefficients in any.
     points = 30 if model.options.profiled else int(np.clip(10_000_000 // model.theta.size, 20, 120))
-    frame = odds_ratio_curve(analysis, name, None if against is None else {name: against}, points=points)
+    frame = odds_ratio_curve(analysis, name, None if against is None else {name: against}, at, points)
 
     def panel(axes: Any, group: int) -> None:
         lines: dict[str, list[Row]] = {}
@@ -43,14 +57,13 @@ def odds_ratio_panel(analysis: ModelData, variable: str | None = None, against: 
             lines.setdefault(", ".join(filter(None, (row["outcome"], row["at"]))), []).append(row)
         axes.set(xlabel=shortened(name), ylabel="Odds ratio (log scale)", yscale="log")
         axes.axhline(1, color=FAINT, linewidth=1, linestyle="--")
-        handles, reach, references = [], 3.0, set()
-        for k, (label, rows) in enumerate(list(lines.items())[:_MOST_LINES]):
+        handles, reach, references, drawn = [], 3.0, set(), []
+        for k, (label, rows) in enumerate(list(lines.items())[:MOST_CURVES]):
             x, middle, low, high = _numbers(rows, "value", "odds_ratio", "odds_ratio_low", "odds_ratio_high")
-            band = axes.fill_between(x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
-            (line,) = axes.plot(x, middle, color=f"C{k}")
+            axes.fill_between(x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
+            (line,) = axes.plot(x, middle, color=f"C{k}", linestyle=DASHES[k])
+            drawn.append(middle)
             handles += [(line, shortened(label, 40))] if label else []
-            if not label and np.isfinite(low).any():
-                handles.append((band, f"{wording.level_label(model)} interval"))
             reach = max(reach, 1.5 * np.abs(np.log(middle[middle > 0])).max(initial=0))
             references.add(rows[0]["against"])
         for reference in references - {None}:
@@ -60,8 +73,12 @@ def odds_ratio_panel(analysis: ModelData, variable: str | None = None, against: 
         bottom, top = np.clip(np.log(axes.get_ylim()), -min(reach, 200), min(reach, 200))
         axes.set_ylim(np.exp(bottom), np.exp(top))
         ratio_ticks(axes.yaxis, top - bottom)
-        hidden = len(lines) - _MOST_LINES
+        hidden = len(lines) - MOST_CURVES
         legend(axes, handles, loc="best", title=f"{hidden:,} more are not shown" if hidden > 0 else None)
+        notes = [f"Bands are {wording.level_label(model)} intervals."] * frame["odds_ratio_low"].is_not_null().any()
+        if by and len(drawn) > 1 and np.allclose(drawn, drawn[0], equal_nan=True):
+            notes.append(f"The curves coincide: the model has no interaction of {name} with {by}.")
+        caption(axes, " ".join(notes))
 
     return panel
 

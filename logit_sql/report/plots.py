@@ -4,10 +4,10 @@ import io
 import os
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -19,15 +19,12 @@ from logit_sql.errors import LogitError
 from logit_sql.model.model import Model
 from logit_sql.model.storage import replacing
 from logit_sql.options import Argument, checked_arguments
-from logit_sql.postestimation import performance
-from logit_sql.postestimation.curve import curve
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.predictors import curved_predictors
-from logit_sql.postestimation.scenarios import class_labels
-from logit_sql.report import wording
+from logit_sql.report import rate_panels, wording
 from logit_sql.report.findings import Findings
-from logit_sql.report.forest import FAINT, INK, draw_forest, lines_of
-from logit_sql.report.model_panels import Panel, legend, odds_ratio_panel, penalty_path_panel
+from logit_sql.report.forest import INK, draw_forest, lines_of
+from logit_sql.report.model_panels import Panel, odds_ratio_panel, penalty_path_panel
+from logit_sql.report.probability_panel import probability_panel
 from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
@@ -87,113 +84,26 @@ class Plot:
             draft.write_bytes(self.to_bytes(format))
 
 
-def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    rows = wording.rows_of(model, frame, group)
-    for k, outcome in enumerate(class_labels(model)):
-        own = [row for row in rows if row["outcome"] == outcome]
-        if not own:  # the group lacks this class
-            continue
-        numbers = [name for name in frame.columns[len(model.groups.keys) :] if name != "outcome"]
-        yield (f"C{k}", shortened(outcome or "", 30), {n: np.array([row[n] for row in own], float) for n in numbers})
+class Kind(NamedTuple):
+    title: str
+    prepare: Callable[..., Panel]
+    arguments: Mapping[str, Argument] = {}
+    parts: int = 1  # with several, a group has a row of axes, and its panel is given them all
 
 
-def _roc(analysis: ModelData) -> Panel:
-    model, points, summary = (analysis.model, performance.roc(analysis, 300), performance.classification(analysis))
-
-    def panel(axes: Any, group: int) -> None:
-        axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
-        handles = []
-        areas = {colour: s["auc"][0] for colour, _, s in _by_class(model, summary, group)}
-        for colour, name, c in _by_class(model, points, group):
-            (line,) = axes.plot(c["false_positive_rate"], c["true_positive_rate"], color=colour)
-            handles += [(line, f"{name + ': ' if name else ''}AUC {areas[colour]:.3f}")] * bool(
-                np.isfinite(areas[colour])
-            )
-        axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-        legend(axes, handles, loc="lower right")
-
-    return panel
-
-
-def _calibration(analysis: ModelData) -> Panel:
-    model, bins = analysis.model, performance.calibration(analysis)
-
-    def panel(axes: Any, group: int) -> None:
-        handles = [(axes.axline((0, 0), slope=1, linestyle="--", color=FAINT, linewidth=1), "perfect calibration")]
-        for colour, name, c in _by_class(model, bins, group):
-            axes.vlines(c["predicted"], c["observed_low"], c["observed_high"], color=colour, alpha=0.45)
-            (line,) = axes.plot(c["predicted"], c["observed"], "o-", color=colour, markersize=4, linewidth=1)
-            intervals = f", with {wording.level_label(model)} intervals" * bool(np.isfinite(c["observed_low"]).any())
-            handles.append((line, name or f"tenths of the rows{intervals}"))
-        top = min(1.02, max(axes.get_xlim()[1], axes.get_ylim()[1]))
-        axes.set(
-            xlabel="Predicted probability", ylabel="Observed rate", xlim=(-0.02 * top, top), ylim=(-0.02 * top, top)
-        )
-        legend(axes, handles, loc="upper left")
-
-    return panel
-
-
-def _thresholds(analysis: ModelData) -> Panel:
-    model, points = analysis.model, performance.roc(analysis, 300)
-
-    def panel(axes: Any, group: int) -> None:
-        handles = []
-        for colour, name, c in _by_class(model, points, group):
-            (alarms,) = axes.plot(c["threshold"], c["false_positive_rate"], color=colour)
-            (misses,) = axes.plot(c["threshold"], 1 - c["true_positive_rate"], "--", color=colour if name else "C1")
-            handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]
-        kinds = "" if model.options.kind.binary else " (solid: false positives; dashed: false negatives)"
-        axes.set(xlabel="Threshold" + kinds, ylabel="Error rate", xlim=(0, 1), ylim=(-0.01, 1.01))
-        legend(axes, handles, loc="best")
-
-    return panel
-
-
-def _curve(analysis: ModelData, variable: str | None = None) -> Panel:
-    model, curved = analysis.model, curved_predictors(analysis.model)
-    found = curve(analysis, variable or (curved[0].name if curved else None))
-    averaged = ", averaged over the other predictors" * (len(model.of_term) > 1)
-
-    def panel(axes: Any, group: int) -> None:
-        handles, sizes = [], 8 + 70 * found.n[group] / max(found.n[group].max(), 1)
-        for k, outcome in enumerate(class_labels(model)):
-            if outcome is not None and not model.family.present[group, k]:
-                continue
-            middle, low, high = (found.fitted[name][group, k] for name in ("estimate", "conf_low", "conf_high"))
-            if found.levels is None:
-                axes.fill_between(found.x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
-            else:
-                axes.vlines(found.x, low, high, color=f"C{k}")
-            (line,) = axes.plot(found.x, middle, "_" if found.levels else "-", color=f"C{k}", markersize=16)
-            dots = axes.scatter(
-                found.observed_x[group], found.observed[group, k], sizes, f"C{k}", alpha=0.55, linewidths=0
-            )
-            handles += (
-                [(line, shortened(outcome, 30))] if outcome else [(line, f"fitted{averaged}"), (dots, "observed rate")]
-            )
-        if found.levels:
-            axes.set_xticks(
-                found.x[:40], [shortened(level, 20) for level in found.levels[:40]], rotation=45 * (len(found.x) > 5)
-            )
-        subject = model.outcome.key.label + (f" = {model.event}" if model.event and not model.options.trials else "")
-        axes.set(xlabel=shortened(found.name), ylabel=f"Probability of {shortened(subject, 35)}")
-        axes.set_ylim(-0.02 * axes.get_ylim()[1], min(1.02, axes.get_ylim()[1]))
-        legend(axes, handles, loc="best")
-
-    return panel
-
-
-PANELS: dict[str, tuple[str, Callable[..., Panel]]] = {
-    "curve": ("Fitted probability and observed rates", _curve),
-    "roc": ("ROC curve", _roc),
-    "calibration": ("Calibration", _calibration),
-    "thresholds": ("Error rates by threshold", _thresholds),
-    "odds_ratio_curve": ("Odds ratio against a reference value", odds_ratio_panel),
-    "penalty_path": ("Cross-validation of the penalty", penalty_path_panel),
+_BY = {"by": Argument("text", "")}
+_ALONG = {"variable": Argument("text", ""), **_BY, "at": Argument("mapping", "")}
+PANELS = {
+    "curve": Kind("Fitted probability", probability_panel, _ALONG),
+    "roc": Kind("ROC curve", rate_panels.roc_panel),
+    "calibration": Kind("Calibration", rate_panels.calibration_panel),
+    "thresholds": Kind("Error rates by threshold", rate_panels.thresholds_panel),
+    "odds_ratio_curve": Kind(
+        "Odds ratio against a reference value", odds_ratio_panel, _ALONG | {"against": Argument("number", "")}
+    ),
+    "penalty_path": Kind("Cross-validation of the penalty", penalty_path_panel),
 }
-_VARIABLE = {"variable": Argument("text", "")}
-ARGUMENTS = {"curve": _VARIABLE, "odds_ratio_curve": _VARIABLE | {"against": Argument("number", "")}}
+ARGUMENTS = {name: kind.arguments for name, kind in PANELS.items()}
 KIND = Argument("text", "the plot", ("forest", *PANELS))
 
 
@@ -222,15 +132,25 @@ def forest_plot(findings: Findings, groups: Sequence[int], hidden: int = 0) -> P
         return _finished(figure, model, wording.title(model), axes, groups, hidden, model.options.sampling_weights)
 
 
-def panel_plot(analysis: ModelData, title: str, panel: Panel, groups: Sequence[int], hidden: int = 0) -> Plot:
-    n_columns = min(len(groups), 2)
-    n_rows = -(-len(groups) // n_columns)
+def panel_plot(
+    model: Model,
+    title: str,
+    panel: Panel,
+    groups: Sequence[int],
+    *,
+    parts: int = 1,
+    hidden: int = 0,
+    weights: str | None = None,
+) -> Plot:
+    n_columns = min(len(groups), 2) if parts == 1 else parts
+    n_rows = -(-len(groups) * parts // n_columns)
+    width, height = (4.8 * n_columns, 3.6) if parts == 1 else (9.6, 3.6 if parts == 2 else 3.1)
     with _styled():
-        figure = Figure((4.8 * n_columns, 3.6 * n_rows + 0.2), layout="constrained")
-        axes = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(groups))]
-        for own, group in zip(axes, groups):
-            panel(own, group)
-        return _finished(figure, analysis.model, title, axes, groups, hidden, analysis.sampling_weights)
+        figure = Figure((width, height * n_rows + 0.2), layout="constrained")
+        axes = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(groups) * parts)]
+        for i, group in enumerate(groups):
+            panel(axes[i] if parts == 1 else axes[i * parts : (i + 1) * parts], group)
+        return _finished(figure, model, title, axes[::parts], groups, hidden, weights)
 
 
 def _chosen_groups(model: Model, group: Any) -> list[int]:
@@ -250,5 +170,7 @@ def draw(analysis: ModelData, kind: str, group: Any = None, **arguments: Any) ->
     shown, hidden = groups[:_MOST_PANELS], len(groups[_MOST_PANELS:])
     if kind == "forest":
         return forest_plot(Findings(analysis.model, analysis), shown, hidden)
-    title, prepare = PANELS[kind]
-    return panel_plot(analysis, title, prepare(analysis, **arguments), shown, hidden)
+    title, prepare, _, parts = PANELS[kind]
+    panel = prepare(analysis, **arguments)
+    weights = analysis.sampling_weights
+    return panel_plot(analysis.model, title, panel, shown, parts=parts, hidden=hidden, weights=weights)

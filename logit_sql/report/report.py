@@ -200,7 +200,7 @@ def report(analysis: ModelData) -> str:
     ]
     panels = {}
     for kind, arguments in _wanted_plots(model):
-        title, prepare = plots.PANELS[kind]
+        title, prepare, *_ = plots.PANELS[kind]
         panels[": ".join([title, *arguments])] = _attempt(partial(prepare, analysis, *arguments))
     crude = _crude(analysis)
     for group in wording.shown_groups(model):
@@ -212,7 +212,8 @@ def report(analysis: ModelData) -> str:
             view |= {
                 "forest": image(plots.forest_plot(findings, [group])) if model.of_term else None,
                 "plots": {
-                    title: image(plots.panel_plot(analysis, title, panel, [group])) for title, panel in drawn.items()
+                    title: image(plots.panel_plot(model, title, panel, [group], weights=analysis.sampling_weights))
+                    for title, panel in drawn.items()
                 },
                 "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),
                 "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,

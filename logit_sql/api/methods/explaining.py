@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from logit_sql.api.calling import suggests_keywords
 from logit_sql.api.methods.base import FitBase
-from logit_sql.api.typedefs import Connection, Data, FilePath, Value
+from logit_sql.api.typedefs import At, Connection, Data, FilePath, Value
 from logit_sql.model import storage
 from logit_sql.report.summary import summary
 
@@ -58,6 +58,8 @@ class ExplainingMethods(FitBase):
         *,
         variable: str | None = None,
         against: float | None = None,
+        by: str | None = None,
+        at: At | None = None,
         group: Value | Sequence[Value | None] | None = None,
         data: Data | None = None,
         con: Connection | None = None,
@@ -71,11 +73,15 @@ class ExplainingMethods(FitBase):
             against a penalty's strength, the ROC curve, observed against predicted rates, or both error rates by
             threshold.
         path : str or path, optional
-            Also save the plot here, as .svg or .png.
+            Also save the plot here, as .svg, .png or .pdf.
         variable : str, optional
             With either curve, the predictor on the horizontal axis. By default, the first with a spline or polynomial.
         against : float, optional
             With kind="odds_ratio_curve", the value that the others are compared with. By default, a central one.
+        by : str, optional
+            With either curve, a predictor whose levels get a curve each; a number gets a low, middle and high one.
+        at : mapping, optional
+            With either curve, values at which other predictors are held. Several values give a curve each.
         group : value or list of values, optional
             The keys of the only group to draw. By default, each of the first six gets a panel.
         data, con : optional
@@ -94,7 +100,7 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.plots import draw
 
-        given = {"variable": variable, "against": against}  # other kinds refuse them by name
+        given = {"variable": variable, "against": against, "by": by, "at": at}  # other kinds refuse them by name
         arguments = {name: value for name, value in given.items() if value is not None}
         with self._analysis(data, con, other_rows=True) as analysis:
             plot = draw(analysis, kind, group, **arguments)
