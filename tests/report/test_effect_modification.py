@@ -68,7 +68,7 @@ def test_odds_ratios_by_a_number_need_no_rows(rows):
     [
         ("grade ~ x * flag", {"model": "ordinal"}),
         ("y ~ x * flag", {"group_by": "region", "penalty": "ridge", "strength": 0.01}),
-        ("y ~ ns(x, 2) * flag", {"missing": "keep", "cluster": "count"}),
+        ("y ~ ns(x, 2) * flag", {"missing": "keep", "vcov": "HC1"}),
     ],
 )
 def test_other_fits(rows, formula, options):
