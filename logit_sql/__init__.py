@@ -7,6 +7,7 @@ examples/students.csv.
 from __future__ import annotations
 
 from logit_sql import convert
+from logit_sql.api.comparing import compare_auc
 from logit_sql.api.design_matrix import design_matrix
 from logit_sql.api.entry import compare, fit, from_coefficients, from_json, load
 from logit_sql.api.fit import Fit
@@ -21,6 +22,7 @@ __all__ = [
     "LogitError",
     "LogitWarning",
     "compare",
+    "compare_auc",
     "convert",
     "design_matrix",
     "fit",

@@ -12,9 +12,11 @@ from logit_sql.postestimation import (
     assumptions,
     bends,
     brant,
+    decisions,
     effects,
     hypotheses,
     learned,
+    measures,
     nested,
     odds,
     odds_curve,
@@ -68,6 +70,14 @@ CHECKS = {
         _VARIABLE | {"probability": Argument("fraction", "the probability to reach")} | _AT,
         True,
     ),
+    "performance": Check(
+        measures.performance, {"by": Argument("names", "columns or expressions, for a row with each value")}, True
+    ),
+    "lift": Check(decisions.lift, _BINS, True),
+    "decision_curve": Check(
+        decisions.decision_curve, {"thresholds": Argument("list", "the probabilities above which to act")}, True
+    ),
+    "compare_auc": Check(measures.compare_auc, {"other": Argument("text", "another model's formula or JSON")}, True),
     "hosmer_lemeshow": Check(performance.hosmer_lemeshow, _BINS, True),
     "calibration": Check(performance.calibration, _BINS, True),
     "roc": Check(performance.roc, _POINTS, True),

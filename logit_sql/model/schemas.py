@@ -55,6 +55,14 @@ SCHEMAS = {
         "classification": """true_positives:count false_positives:count true_negatives:count
             false_negatives:count accuracy baseline_accuracy sensitivity specificity precision f1 auc
             auc_error_bound brier log_loss threshold n:count outcome:text n_unscored:count""",
+        "performance": """n:count n_events:count n_unscored:count auc auc_std_error auc_low auc_high gini ks
+            average_precision brier log_loss observed predicted calibration_intercept calibration_intercept_low
+            calibration_intercept_high calibration_slope calibration_slope_low calibration_slope_high outcome:text""",
+        "lift": """bin:count low high n:count predicted observed lift share gain cumulative_lift outcome:text
+            n_unscored:count""",
+        "decision_curve": "threshold net_benefit treat_all treat_none treated avoided outcome:text n_unscored:count",
+        "compare_auc": """auc other_auc difference std_error statistic p_value conf_low conf_high n:count outcome:text
+            n_unscored:count""",
         "best_threshold": """threshold cost false_positives:count false_negatives:count theoretical_threshold
             n_unscored:count""",
         "cross_validation": """folds:count n:count train_log_loss test_log_loss train_accuracy test_accuracy

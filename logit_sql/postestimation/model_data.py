@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,50 @@ def refuse_penalty(model: Model, what: str) -> None:
         )
 
 
+def report_unscored(n_scored: float, n_unscored: float) -> None:
+    if not n_scored:
+        raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
+    if n_unscored:
+        warn_caller(f"The check left out {plural(n_unscored, 'row')} with {_WHY_UNSCORED}.")
+
+
+def _scores(model: Model) -> Expr:
+    """Whether a row gets a score. A probability of exactly 0 or 1 is no forecast for a new row."""
+    scored = ~is_null(model.guarded_predictors[0])
+    return scored if model.at_limit is None else scored & ~model.at_limit
+
+
+def _carrying(spec: Spec, table: Table, columns: Sequence[str]) -> Spec:
+    """A table that is made small keeps only its spec's columns, which include the group keys."""
+    if not columns:
+        return spec
+    return replace(
+        spec, options=replace(spec.options, group_by=(*spec.options.group_by, *columns)), schema=table.schema
+    )
+
+
+class OpenTable(NamedTuple):
+    table: Table
+    spec: Spec  # how its rows are weighted
+    counted: bool
+    scored: Expr | None = None  # the rows to use, unless all are
+
+    @property
+    def scored_table(self) -> Table:
+        return self.table if self.scored is None else self.table.where(self.scored)
+
+    @property
+    def weight(self) -> Expr:
+        return self.spec.count(self.counted) * self.spec.sampling_weight
+
+    @property
+    def lost(self) -> Expr:
+        """The observations that a row stands for, if it is left out. One with zero weight stands for none."""
+        assert self.scored is not None
+        count = self.spec.count(self.counted, of_incomplete_rows=True)
+        return where(self.scored, 0, where(self.spec.incomplete | usable(self.spec, self.counted), count, 0))
+
+
 class ModelData:
     """Rows are opened on first use, since some results need none."""
 
@@ -100,51 +145,68 @@ class ModelData:
         assert self._units is not None
         return self._units
 
-    @cached_property
-    def rows(self) -> Rows:
+    def closed_later(self, rows: Rows) -> Rows:
+        return self._cleanup.enter_context(closing(rows))
+
+    def open_table(self, also: Needs | None = None, other: Model | None = None, clustered: bool = False) -> OpenTable:
+        """With the columns that `also` names, and those of another model, which must then score each row too.
+
+        Held-out rows keep their clusters only if `clustered`, since a gap there loses the row.
+        """
         if self._source is None:
             raise LogitError(NEEDS_DATA)
-        spec, held_out = self.model.spec, self._estimation is None
-        needs = Needs(
-            (*spec.columns, *Needs.of(spec.formula.expanded, spec.options).names), fitted=self.model.column_types
-        )
-        table = self._cleanup.enter_context(self._source.open(needs))
-        table, counted = self._held_out(table) if held_out else self._own(table)
+        models, also = [self.model, *([other] if other else [])], also or Needs()
+        extra = (*also.names, *(other.spec.columns if other else ()))
+        spec, fitted = self.model.spec, {name: t for m in reversed(models) for name, t in m.column_types.items()}
+        names = (*spec.columns, *Needs.of(spec.formula.expanded, spec.options).names, *extra)
+        table = self._cleanup.enter_context(self._source.open(replace(also, names=names, fitted=fitted)))
+        extra = tuple(n for n in filter(None, map(table.schema.find, extra)) if table.schema[n].kind != "other")
+        if other:
+            with with_hints(table):
+                check_columns(other, other.design.inputs, table.schema)
+        opened = self._held_out(table, extra, clustered) if self._estimation is None else self._own(table, extra)
+        if other:
+            scored = _scores(other) if opened.scored is None else opened.scored & _scores(other)
+            opened = opened._replace(scored=scored)
+        return opened
+
+    @cached_property
+    def rows(self) -> Rows:
+        opened = self.open_table()
+        table, counted = opened.scored_table, opened.counted
+        if opened.scored is not None:
+            self._count_unscored(opened)
         # Effects need the columns that transforms are made of.
         extra = model_inputs(self.model)
         if self._wants_units:
             self._units = units_of(table, replace(self.estimation.observations, counted=counted))
             table, extra = self._units.table, [*extra, *self._units.inputs]
-        if not held_out and counted == self.estimation.observations.counted:
+        if self._estimation is not None and counted == self.estimation.observations.counted:
             coding = self.estimation.observations.coding(extra)
         else:
             coding = self._counted_again(table, counted, extra)
-        return self._cleanup.enter_context(closing(table.rows(coding)))
+        return self.closed_later(table.rows(coding))
 
-    def _own(self, table: Table) -> tuple[Table, bool]:
+    def _own(self, table: Table, extra: Sequence[str]) -> OpenTable:
         observations, spec = self.estimation.observations, self.model.spec
         if any(table.schema.kind(name) != spec.schema.kind(name) for name in spec.columns):
             raise SourceChanged
-        table, counted, _ = chosen_rows(table, spec, may_count=observations.counted)
-        return replace(observations, counted=counted).used(table), counted
+        table, counted, _ = chosen_rows(table, _carrying(spec, table, extra), may_count=observations.counted)
+        return OpenTable(replace(observations, counted=counted).used(table), spec, counted)
 
-    def _held_out(self, table: Table) -> tuple[Table, bool]:
+    def _held_out(self, table: Table, extra: Sequence[str], clustered: bool) -> OpenTable:
         model, options = self.model, self.model.options
-        weights = {name: getattr(options, name) for name in ("weights", "sampling_weights")}
-        weights = {name: value if value and table.schema.find(value) else None for name, value in weights.items()}
+        design = {name: getattr(options, name) for name in ("weights", "sampling_weights", *["cluster"] * clustered)}
+        design = {name: value if value and table.schema.find(value) else None for name, value in design.items()}
         with with_hints(table):
             check_columns(
                 model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
             )
-        plain = replace(options, subset=None, cluster=None, **weights)
+        plain = replace(options, subset=None, cluster=design.pop("cluster", None), **design)
         spec = self._spec = Spec(model.spec.formula, plain, table.schema)
-        table, counted, _ = chosen_rows(table, spec)
+        table, counted, _ = chosen_rows(table, _carrying(spec, table, extra))
         self._refuse_unknown_outcomes(table, counted)
-        scored = usable(spec, counted) & ~is_null(model.guarded_predictors[0])
-        if model.at_limit is not None:  # a probability of exactly 0 or 1 is no forecast for a new row
-            scored &= ~model.at_limit
-        self._count_unscored(table, counted, scored)
-        return table.where(scored), counted
+        return OpenTable(table, spec, counted, usable(spec, counted) & _scores(model))
 
     def _refuse_unknown_outcomes(self, table: Table, counted: bool) -> None:
         outcome, spec = self.model.outcome, self._spec
@@ -158,11 +220,9 @@ class ModelData:
                 f"the model does not know; it has {listing(outcome.names)}. Recode them or leave those rows out."
             )
 
-    def _count_unscored(self, table: Table, counted: bool, scored: Expr) -> None:
-        count, group = self._spec.count(counted, of_incomplete_rows=True), self.groups.code
-        # A row with zero weight is no observation, so it is not one that was left out.
-        lost = where(scored, 0, where(self._spec.incomplete | usable(self._spec, counted), count, 0))
-        (found,) = table.aggregate([Grouping([] if group is None else [group], [("sum", lost)])])
+    def _count_unscored(self, opened: OpenTable) -> None:
+        group = self.groups.code
+        (found,) = opened.table.aggregate([Grouping([] if group is None else [group], [("sum", opened.lost)])])
         known = found.drop_nulls()
         self.unscored[0 if group is None else known.to_series().cast(int).to_numpy()] = (
             known[:, -1].sum() if group is None else known[:, -1].to_numpy()
@@ -174,11 +234,8 @@ class ModelData:
         weight = spec.count(counted) * spec.sampling_weight
         (sums,) = table.aggregate([Grouping([], [("sum", ONE), ("sum", weight)])])
         n_rows, total = sums.fill_null(0).row(0)
-        if self._estimation is None and not n_rows:
-            raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
-        if self._n_unscored:
-            message = f"The check left out {plural(self._n_unscored, 'row')} with {_WHY_UNSCORED}."
-            warn_caller(message)
+        if self._estimation is None:
+            report_unscored(n_rows, self._n_unscored)
         others = [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra]
         inputs = inputs_of(self.model.design, self.model.outcome, others)
         return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster)

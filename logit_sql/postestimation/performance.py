@@ -18,11 +18,11 @@ from logit_sql.postestimation.ranking import COUNT, EVENTS, EXPECTED, WEIGHT, Ra
 from logit_sql.postestimation.scenarios import class_labels, reported_classes
 
 
-def _rankings(analysis: ModelData, exact_quantiles: int | None = None) -> Steps[list[Ranking]]:
+def rankings(analysis: ModelData, exact_quantiles: int | None = None) -> Steps[list[Ranking]]:
     return together([ranking(analysis, k, exact_quantiles) for k in reported_classes(analysis.model)])
 
 
-def _quantile_parts(ranked: Ranking, n_parts: int) -> tuple[Array, Array]:
+def quantile_parts(ranked: Ranking, n_parts: int) -> tuple[Array, Array]:
     """The first and last entry of each part: right-closed, with tied cuts merged."""
     low, high = ranked.around_quantiles(n_parts)
     first, end = ranked.bounds[:-1, None], ranked.bounds[1:, None]
@@ -46,8 +46,8 @@ def hosmer_lemeshow(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
             f"hosmer_lemeshow does not apply with {option}: it takes the rows to be independent and equally weighted. "
             "Use calibration()."
         )
-    (ranked,), were_fitted = analysis.run(together([_rankings(analysis, bins), _were_fitted(analysis)]))
-    firsts, _ = _quantile_parts(ranked, bins)
+    (ranked,), were_fitted = analysis.run(together([rankings(analysis, bins), _were_fitted(analysis)]))
+    firsts, _ = quantile_parts(ranked, bins)
     n, events, expected, _ = np.add.reduceat(ranked.entries.sums, firsts).T
     group, n_groups = ranked.entries.group[firsts], ranked.n_groups
     variance = expected * (1 - expected / n)
@@ -60,7 +60,7 @@ def hosmer_lemeshow(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
     return group_frame("hosmer_lemeshow", analysis.groups, columns | {"n_unscored": analysis.unscored})
 
 
-def _by_class(analysis: ModelData, table: str, parts: list[tuple[Array, dict[str, Array]]]) -> pl.DataFrame:
+def by_class(analysis: ModelData, table: str, parts: list[tuple[Array, dict[str, Array]]]) -> pl.DataFrame:
     """One table from each class's groups and columns, less the groups that have no fit."""
     group = np.concatenate([part[0] for part in parts])
     order = np.argsort(group, kind="stable")
@@ -79,8 +79,8 @@ def wilson_interval(rate: Array, n: Array, conf_level: float) -> tuple[Array, Ar
 
 def calibration(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
     parts = []
-    for ranked in analysis.run(_rankings(analysis, bins)):
-        firsts, lasts = _quantile_parts(ranked, bins)
+    for ranked in analysis.run(rankings(analysis, bins)):
+        firsts, lasts = quantile_parts(ranked, bins)
         weight, events, expected, n = np.add.reduceat(ranked.entries.sums, firsts).T
         group, p = (ranked.entries.group[firsts], ranked.entries.sums[:, EXPECTED] / ranked.entries.sums[:, WEIGHT])
         columns = {"bin": 1 + np.arange(len(group)) - np.searchsorted(group, group), "low": p[firsts], "high": p[lasts]}
@@ -89,7 +89,7 @@ def calibration(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
             ends = wilson_interval(events / weight, n, analysis.model.options.conf_level)
             columns |= dict(zip(("observed_low", "observed_high"), ends))
         parts.append((group, columns))
-    return _by_class(analysis, "calibration", parts)
+    return by_class(analysis, "calibration", parts)
 
 
 def _operating_points(ranked: Ranking) -> tuple[Array, Array, Array, Array]:
@@ -111,7 +111,7 @@ def _operating_points(ranked: Ranking) -> tuple[Array, Array, Array, Array]:
 
 def roc(analysis: ModelData, points: int = 1000) -> pl.DataFrame:
     parts = []
-    for ranked in analysis.run(_rankings(analysis)):
+    for ranked in analysis.run(rankings(analysis)):
         group, threshold, false, true = _operating_points(ranked)
         first, after = np.searchsorted(group, group), np.searchsorted(group, group, "right")
         rates = ratio(false, false[first]), ratio(true, true[first])
@@ -127,13 +127,13 @@ def roc(analysis: ModelData, points: int = 1000) -> pl.DataFrame:
         columns = {"threshold": threshold, "false_positive_rate": rates[0], "true_positive_rate": rates[1]}
         columns["precision"] = ratio(true, true + false)
         parts.append((group[kept], {name: values[kept] for name, values in columns.items()}))
-    return _by_class(analysis, "roc", parts)
+    return by_class(analysis, "roc", parts)
 
 
 def best_threshold(analysis: ModelData, false_positive_cost: float = 1, false_negative_cost: float = 1) -> pl.DataFrame:
     analysis.model.options.require("binary", "best_threshold")
     costs = Argument.positive(false_positive_cost=false_positive_cost, false_negative_cost=false_negative_cost)
-    (ranked,) = analysis.run(_rankings(analysis))
+    (ranked,) = analysis.run(rankings(analysis))
     group, threshold, false, true = _operating_points(ranked)
     sums = ranked.entries.sums
     as_rows = ratio(ranked.by_group(sums[:, COUNT]), ranked.by_group(sums[:, WEIGHT]))[group]
@@ -184,15 +184,15 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         ]
         for k in classes
     ]
-    sums, rankings, *by_class = analysis.run(
-        together([ask(list(map(Total, overall))), _rankings(analysis), *map(ask, cells)])
+    sums, ranks, *counts = analysis.run(
+        together([ask(list(map(Total, overall))), rankings(analysis), *map(ask, cells)])
     )
     weight, n, right, *lost = sums
-    shares = [actual for _, actual, _ in by_class] + [weight - by_class[0][1]] * model.options.kind.binary
+    shares = [actual for _, actual, _ in counts] + [weight - counts[0][1]] * model.options.kind.binary
     common = {"accuracy": ratio(right, weight), "baseline_accuracy": ratio(np.max(shares, axis=0), weight)}
     common |= {name: mean_loss(values, weight) for name, values in zip(losses, lost)}
     rows = []
-    for (called, actual, hit), ranked in zip(by_class, rankings):
+    for (called, actual, hit), ranked in zip(counts, ranks):
         rejected = weight - called - actual + hit
         row = {
             "true_positives": hit,

@@ -25,8 +25,8 @@ from logit_sql.report.summary import SCALE
 
 from .public import PUBLIC, parameters
 
-# In Python these three have forms of their own: two fits, a choice of format, and text.
-CHECK_METHODS = sorted(CHECKS.keys() - {"compare", "publication_table", "interpret"})
+# In Python these have forms of their own: two fits, a choice of format, and text.
+CHECK_METHODS = sorted(CHECKS.keys() - {"compare", "compare_auc", "publication_table", "interpret"})
 
 
 def only(*names):

@@ -1,0 +1,149 @@
+"""Rows cut down to their scores and outcomes, in segments.
+
+The engine computes the linear predictors, so the rows are narrow enough to keep between passes, and may be grouped
+otherwise than the model is.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from logit_sql import limits
+from logit_sql.aggregate.aggregates import Total
+from logit_sql.aggregate.rows import Coding, Rows, Steps, T, ask, together
+from logit_sql.design.factors import Groups, Key
+from logit_sql.design.observations import counts_kept_whole
+from logit_sql.design.segments import segment_formula, segment_key
+from logit_sql.design.spec import Spec
+from logit_sql.design.table import Grouping
+from logit_sql.errors import LogitError, SourceChanged, warn_caller
+from logit_sql.estimation.covariance import meat_of
+from logit_sql.estimation.distributions import ratio
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, greatest, indicator, log, total, walk, where
+from logit_sql.expr.rewrite import substitute
+from logit_sql.io.needs import Needs
+from logit_sql.model.model import Model
+from logit_sql.model.schemas import grid_frame, key_names
+from logit_sql.options import Options
+from logit_sql.postestimation.model_data import ModelData, OpenTable, report_unscored
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    analysis: ModelData
+    rows: Rows
+    spec: Spec  # how these rows are weighted and clustered
+    segments: Groups
+    owners: Array  # the model's group that each segment lies in
+    unscored: Array
+
+    @property
+    def fitted(self) -> Array:
+        return self.analysis.model.fitted[self.owners]
+
+    @property
+    def lacks_clusters(self) -> bool:
+        return bool(self.analysis.model.options.cluster) and self.spec.cluster is None
+
+    @property
+    def rows_are_grouped(self) -> bool:
+        """Whether the independent units hold several observations: clusters, or rows of counts with robust errors."""
+        return self.spec.cluster is not None or bool(counts_kept_whole(self.spec))
+
+    def run(self, steps: Steps[T]) -> T:
+        if not self.analysis.has_own_rows:
+            return self.rows.run(steps)
+        return self.rows.run(together([self._verify(), steps]))[1]
+
+    def _verify(self) -> Steps[None]:
+        model = self.analysis.model
+        own = total(indicator(model.outcome.code.equals(k)) * p for k, p in enumerate(model.probabilities()))
+        (sums,) = yield from ask([Total(model.log_likelihood() if model.family.binary else log(greatest(own, 1e-300)))])
+        found, expected = np.bincount(self.owners, sums, len(model.groups)), self.analysis.estimation.found.last_pass[1]
+        # The fit's last pass may have come one small step before its estimates.
+        gain = 0 if model.options.firth else model.tables["statistics"]["log_likelihood"].to_numpy() - expected
+        slack = 1e-7 + 1e-10 * np.abs(expected) + 2 * np.abs(np.nan_to_num(gain))
+        if not ((np.abs(found - expected) <= slack) | ~model.fitted).all():
+            raise SourceChanged
+
+    def variances(self, influences: Sequence[Expr]) -> tuple[list[Array], Array | None]:
+        """Of the sums of rows' influences; and the number of any clusters."""
+        size, scores, outcome = ONE, list(influences), self.analysis.model.outcome.code
+        if counts := counts_kept_whole(self.spec):
+            events, size = counts
+            kept = {x: x for x in self.rows.coding.inputs}
+            hits, misses = ([substitute(x, kept | {outcome: side}) for x in scores] for side in (ONE, ZERO))
+            scores = [events * hit + (size - events) * miss for hit, miss in zip(hits, misses)]
+        grams, n_units = meat_of([ONE], Layout(tuple(map(TermBlock, scores))), self.rows, self.spec, size)
+        scale = ratio(n_units, n_units - 1) if self.rows_are_grouped else 1
+        found = np.diagonal(grams[0, 0], axis1=1, axis2=2).T * scale
+        return list(found), n_units if self.spec.cluster else None
+
+    def frame(self, table: str, shown: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
+        frame = grid_frame(table, self.segments, shown, {**columns, "n_unscored": self.unscored[:, None]})
+        keys = zip(key_names([key.label for key in self.segments.keys], table), self.segments.keys)
+        return frame.with_columns(
+            frame[name].replace_strict(range(len(key.bins)), key.bins, return_dtype=pl.String)
+            for name, key in keys
+            if key.bins
+        )
+
+
+def _inputs(model: Model) -> list[Expr]:
+    predictors = [node for node in walk(model.probabilities()) if node.op == "linear"]
+    group = [] if model.groups.code is None else [model.groups.code]
+    return [model.outcome.code, *predictors, model.spec.offset, *group]
+
+
+def _count(model: Model, opened: OpenTable, by: Sequence[Key]) -> tuple[Groups, Array, Array, float]:
+    """The segments; their groups; their stored rows, weights and lost observations; and all that were lost."""
+    groups, scored = model.groups, opened.scored
+    sums = [ONE, opened.weight]
+    if scored is not None:
+        sums = [*(where(scored, x, 0) for x in sums), opened.lost]
+    keys = [*([] if groups.code is None else [groups.code]), *(key.expr for key in by)]
+    (found,) = opened.table.aggregate([Grouping(keys, [("sum", x) for x in sums])], limits.GROUPS + 1)
+    if found.height > limits.GROUPS:
+        raise LogitError(f"by gives more than {limits.GROUPS:,} segments, which is the limit. Use coarser ones.")
+    values = np.zeros((found.height, 3))
+    values[:, : len(sums)] = found[:, len(keys) :].fill_null(0).to_numpy()
+    owner = np.zeros(found.height, int) if groups.code is None else found[:, 0].cast(int).fill_null(-1).to_numpy()
+    known = np.flatnonzero((owner >= 0) & values.any(axis=1))
+    segments, places, owners = groups, owner[known], np.arange(len(groups))
+    if by:
+        own = [map(key.plain, series.gather(known)) for key, series in zip(by, found[:, len(keys) - len(by) :])]
+        named = [(*groups.values[g], *rest) for g, *rest in zip(owner[known], *own)]
+        segments = Groups.of([*groups.keys, *by], named)
+        places, owners = np.array([segments.index[name] for name in named], int), np.zeros(len(segments), int)
+        owners[places] = owner[known]
+    counts = np.zeros((len(segments), 3))
+    np.add.at(counts, places, values[known])
+    return segments, owners, counts.T, values[:, 2].sum()
+
+
+def scored_rows(analysis: ModelData, by: Sequence[str] = (), other: Model | None = None) -> ScoredRows:
+    """With `other`, the rows that both models score."""
+    model = analysis.model
+    grouped = {key.label.casefold() for key in model.groups.keys}
+    by = [text for text in dict.fromkeys(by) if text.casefold() not in grouped]
+    opened = analysis.open_table(Needs.of(segment_formula(by), Options()), other, clustered=True)
+    spec, keys = opened.spec, [segment_key(text, opened.table.schema) for text in by]
+    if analysis.has_own_rows and not by and not other and opened.counted == analysis.estimation.observations.counted:
+        segments, owners, unscored = model.groups, np.arange(len(model.groups)), np.zeros(len(model.groups))
+        n_rows, weight = analysis.estimation.observations.census.outcome.rows.sum(), model.class_weights.sum()
+    else:
+        segments, owners, (stored, weights, unscored), n_lost = _count(model, opened, keys)
+        n_rows, weight = stored.sum(), weights.sum()
+        report_unscored(n_rows, n_lost)
+
+    inputs = [*_inputs(model), *(_inputs(other) if other else ()), segments.code, opened.weight, spec.sampling_weight]
+    distinct = tuple(x for x in dict.fromkeys([*inputs, *counts_kept_whole(spec)]) if x and x.op != "const")
+    coding = Coding(distinct, opened.weight, segments.code, len(segments), int(n_rows), weight, None, spec.cluster)
+    rows = analysis.closed_later(opened.scored_table.rows(coding))
+    scored = ScoredRows(analysis, rows, spec, segments, owners, unscored)
+    if scored.lacks_clusters:
+        warn_caller(f"The data lacks the fit's cluster column {model.options.cluster!r}, so standard errors are null.")
+    return scored
