@@ -13,10 +13,12 @@ from logit_sql.model.model import Model
 from logit_sql.report import phrases
 from logit_sql.report.curves import curve_sentence
 from logit_sql.report.findings import Findings
+from logit_sql.report.page import n_fitting
 from logit_sql.report.shape import heights
 from logit_sql.report.units import reach, sensible_units
 
 _MOST_TERMS = 15
+_FOR_LEFT_OUT = 3  # the lines that name the terms at zero
 
 
 class _Effect(NamedTuple):
@@ -81,17 +83,18 @@ def _sentence(findings: Findings, group: int, effect: _Effect, in_use: set[Term]
     return f"{change} {claim} ({name})."
 
 
-def shrunken_predictors(findings: Findings, group: int) -> Iterator[str]:
+def shrunken_predictors(findings: Findings, group: int, room: float) -> Iterator[str]:
     model = findings.model
     effects = list(_effects(model, group))
     kept = sorted((e for e in effects if e.values.any()), key=lambda effect: -_span(model, group, effect))
     in_use = {effect.term for effect in kept}
-    for effect in kept[:_MOST_TERMS]:
-        yield phrases.as_sentence(_sentence(findings, group, effect, in_use))
-    if len(kept) > _MOST_TERMS:
+    sentences = [phrases.as_sentence(_sentence(findings, group, effect, in_use)) for effect in kept[:_MOST_TERMS]]
+    n_told = n_fitting(sentences, room - _FOR_LEFT_OUT)
+    yield from sentences[:n_told]
+    if len(kept) > n_told:
         yield (
             f"Those move the odds most over the rows fitted. The coefficients table has "
-            f"{plural(len(kept) - _MOST_TERMS, 'smaller effect')} too."
+            f"{plural(len(kept) - n_told, 'smaller effect')} too."
         )
     if dropped := list(dict.fromkeys(term_label(e.term) for e in effects if e.term not in in_use)):
         yield (
