@@ -11,6 +11,7 @@ from logit_sql.api.comparing import compare_auc
 from logit_sql.api.design_matrix import design_matrix
 from logit_sql.api.entry import compare, fit, from_coefficients, from_json, load
 from logit_sql.api.fit import Fit
+from logit_sql.api.side_by_side import publication_table
 from logit_sql.api.typedefs import DuckDBConnection
 from logit_sql.convert import minimum_sample_size
 from logit_sql.errors import LogitError, LogitWarning
@@ -30,6 +31,7 @@ __all__ = [
     "from_json",
     "load",
     "minimum_sample_size",
+    "publication_table",
     "register",
 ]
 

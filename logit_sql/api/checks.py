@@ -100,6 +100,14 @@ CHECKS = {
     "linearity": Check(assumptions.linearity),
     "proportional_odds": Check(brant.proportional_odds),
     "sample_size": Check(assumptions.sample_size),
-    "publication_table": Check(publication.publication_table),
+    "publication_table": Check(
+        publication.publication_table,
+        {
+            "labels": Argument("mapping", "what to call a variable, or a level such as race[1]"),
+            "units": Argument("mapping", "what a predictor is measured in"),
+            "per": Argument("mapping", "each predictor's unit"),
+        }
+        | _TEST,
+    ),
     "interpret": Check(interpretation.interpretation_table, {}, True),
 }

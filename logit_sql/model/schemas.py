@@ -75,7 +75,8 @@ SCHEMAS = {
         "sample_size": "n:count n_parameters:count rate minimum_n:count sufficient:flag",
         "publication_table": """variable:text level:text is_reference:flag n:count n_events:count
             crude_odds_ratio crude_low crude_high crude_p_value odds_ratio odds_ratio_low odds_ratio_high
-            p_value status:text outcome:text at:text""",
+            p_value status:text outcome:text at:text label:text level_label:text per share event_rate
+            crude_term_p_value term_p_value""",
         "interpret": "text:text",
     }.items()
 }

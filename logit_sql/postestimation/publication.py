@@ -1,61 +1,31 @@
 """The table of a paper: counts, and crude beside adjusted odds ratios."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from logit_sql.aggregate.aggregates import Cross
-from logit_sql.aggregate.rows import ask, together
-from logit_sql.design.design import Design, term_label
+from logit_sql.aggregate.rows import ask
+from logit_sql.design.design import term_label
 from logit_sql.design.factors import spelled
-from logit_sql.estimation.assembly import assembled
-from logit_sql.estimation.distributions import exponentiated
-from logit_sql.estimation.fitting import estimate
+from logit_sql.estimation.distributions import exponentiated, ratio
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, fold, indicator, integer, pick, where
 from logit_sql.formula.terms import Term, Variable
-from logit_sql.model.model import ALIASED, OK, SEPARATED, Model, family_of, problem_of
+from logit_sql.model.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.model.schemas import grid_frame
 from logit_sql.postestimation.conditional import NUMBERS, ConditionalEffects
 from logit_sql.postestimation.contrasts import inferred
+from logit_sql.postestimation.crude import crude_fits, whole_term_p_values
+from logit_sql.postestimation.labels import Given, Labels, step_levels
 from logit_sql.postestimation.model_data import ModelData, refuse_penalty
-from logit_sql.postestimation.predictors import indicator_groups, indicator_levels
+from logit_sql.postestimation.predictors import indicator_groups
 from logit_sql.postestimation.scenarios import Measure
 from logit_sql.postestimation.typical import argument_label, typical_arguments
 
 _ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value")
 _CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value")
-
-
-def _crude_models(analysis: ModelData, effects: ConditionalEffects) -> dict[Term, Model]:
-    """Each main effect on its own, on the same rows and with the same options."""
-    model, design = analysis.model, analysis.model.design
-
-    def alone(term: Term) -> Design:
-        formula = replace(model.spec.formula, terms=(term,), intercept=True)
-        factors = {v: f for v, f in design.factors.items() if v in term}
-        return Design(
-            replace(model.spec, formula=formula), factors, design.groups, {v: design.present[v] for v in factors}
-        )
-
-    def is_main_effect(term: Term) -> bool:
-        """I(age^2) beside age is, like an interaction, only a part of another term's effect."""
-        return len(term) == 1 and (
-            term[0] in design.factors or term[0].expr.op == "column" or effects.kin[term[0]] == [term[0]]
-        )
-
-    designs = {term: alone(term) for term in model.of_term if is_main_effect(term)}
-    problems = [problem_of(d, family_of(d, model.outcome, model.class_weights), model.fitted) for d in designs.values()]
-    fits = analysis.run(
-        together([estimate(p, analysis.rows, model.options) for p in problems], analysis.estimation.refits_at_once)
-    )
-    null, observations = analysis.estimation.null_log_likelihood, analysis.estimation.observations
-    return {
-        term: assembled(d, observations, problem, found, null, analysis.rows)[0]
-        for (term, d), problem, found in zip(designs.items(), problems, fits)
-    }
 
 
 class _Stretch(NamedTuple):
@@ -101,11 +71,11 @@ class _Lookup:
             name: np.column_stack([effects.grids[name], *(own[name] for own in found)]) for name in (*NUMBERS, "status")
         }
 
-    def get(self, column: str, name: str | None, outcome: str | None) -> Array:
+    def get(self, column: str, name: str | None, outcome: str | None, step: Array | float = 1) -> Array:
         grid, at = self.grids[column], self.index.get((name or "", outcome))
         if at is None:
             return np.full(len(grid), None if column == "status" else np.nan)
-        return grid[:, at] if column in ("status", "p_value") else exponentiated(grid[:, at])
+        return grid[:, at] if column in ("status", "p_value") else exponentiated(grid[:, at] * step)
 
 
 class _Entry(NamedTuple):
@@ -113,6 +83,7 @@ class _Entry(NamedTuple):
 
     name: str | None  # of its coefficient
     level: str | None
+    level_label: Array | str | None
     cell: int  # in the term's term_block
     is_reference: Array
     shown: Array
@@ -124,33 +95,40 @@ def _if_indicator(model: Model, variable: Variable, otherwise: Expr) -> Expr:
     return x if groups.all() else where(pick(model.groups.code, groups * 1.0) > 0, x, otherwise)
 
 
-def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_Entry]]:
+def _entries(effects: ConditionalEffects, term: Term, labels: Labels) -> tuple[TermBlock, list[_Entry]]:
     """A term block whose cells hold the rows to count, and the term's entries."""
     model = effects.model
     design, never = model.design, np.zeros(len(model.groups), bool)
     variable, start = term[0], design.starts[term]
     stepping = indicator_groups(model, variable)
-    if len(term) == 1 and (levels := indicator_levels(model, variable, int(stepping.argmax()))):
+    if len(term) == 1 and stepping.any() and (levels := step_levels(model, variable, int(stepping.argmax()))):
         entries = [
-            _Entry(None, levels[0], 0, ~never, stepping),
-            _Entry(variable.label, levels[1], 1, never, stepping),
-            _Entry(variable.label, None, 0, never, ~stepping),
+            _Entry(None, levels[0], labels.step_level(variable, levels[0]), 0, ~never, stepping),
+            _Entry(variable.label, levels[1], labels.step_level(variable, levels[1]), 1, never, stepping),
+            _Entry(variable.label, None, None, 0, never, ~stepping),
         ]
         return TermBlock(model.spec.observed(variable), integer(_if_indicator(model, variable, ZERO)), 2), entries
     if len(term) == 1 and variable in design.factors:
-        references = design.references[variable]
+        references, present = design.references[variable], design.present[variable]
         entries = [
-            _Entry(f"{variable.label}[{level}]", level, i, references == i, design.present[variable][:, i])
+            _Entry(f"{variable.label}[{level}]", level, labels.level(variable, i), i, references == i, present[:, i])
             for i, level in enumerate(design.factors[variable].names)
         ]
     elif any(v in model.spec.bases for v in term):
         entries = [
-            _Entry(term_label(term) + level, level, design.slots[at[0]] - start, never, design.in_group[:, at[0]])
-            for level, _, at in _stretches(model, term, model)
+            _Entry(
+                term_label(term) + level,
+                level,
+                labels.cell(design.columns[at[0]], *labels.stretch(ends)),
+                design.slots[at[0]] - start,
+                never,
+                design.in_group[:, at[0]],
+            )
+            for level, ends, at in _stretches(model, term, model)
         ]
     else:
         entries = [
-            _Entry(c.name, c.level, c.slot - start, effects.is_reference(c), design.in_group[:, j])
+            _Entry(c.name, c.level, labels.cell(c), c.slot - start, effects.is_reference(c), design.in_group[:, j])
             for j, c in enumerate(design.columns)
             if c.term == term
         ]
@@ -160,35 +138,50 @@ def _entries(effects: ConditionalEffects, term: Term) -> tuple[TermBlock, list[_
     return term_block._replace(value=fold("mul", switches or [ONE])), entries
 
 
-def publication_table(analysis: ModelData) -> pl.DataFrame:
+def publication_table(
+    analysis: ModelData, labels: Given = None, units: Given = None, per: Given = None, test: str | None = None
+) -> pl.DataFrame:
     refuse_penalty(analysis.model, "publication_table")
     analysis.model.options.require("odds_ratios", "A table of odds ratios", "Use coefficients or risk_contrasts().")
     model, family, effects = analysis.model, analysis.model.family, ConditionalEffects(analysis.model, analysis)
-    crude = {
-        term: _Lookup(ConditionalEffects(found), model) for term, found in _crude_models(analysis, effects).items()
-    }
+    named, refits = Labels(model, labels, units, per), crude_fits(analysis, effects)
+    crude = {term: _Lookup(ConditionalEffects(found), model) for term, (found, _) in refits.items()}
+    whole = whole_term_p_values(analysis, effects, refits, test)
     adjusted, classes = _Lookup(effects, model, analysis), family.equations
-    terms = {term: _entries(effects, term) for term in model.of_term}
+    terms = {term: _entries(effects, term, named) for term in model.of_term}
     layout = Layout(tuple(term_block for term_block, _ in terms.values()) or (TermBlock(ONE),))
     weights = [ONE, *(indicator(model.outcome.code.equals(k)) for k in classes)]
-    n, *events = analysis.run(ask([Cross(weight * analysis.per_weight, layout) for weight in weights]))
+    scales = dict.fromkeys([analysis.per_weight, ONE])  # counts ignore sampling weights, and shares do not
+    sums = analysis.run(ask([Cross(weight * scale, layout) for scale in scales for weight in weights]))
+    (n, *events), (weighted, *weighted_events) = sums[: len(weights)], sums[-len(weights) :]
+    shares = ratio(weighted, model.class_weights.sum(axis=1, keepdims=True))
     nothing, every = np.full(len(model.groups), np.nan), np.ones(len(model.groups), bool)
 
     rows: list[dict[str, Any]] = []
-    for k, class_events in zip(classes, events):
+    for k, class_events, class_weight in zip(classes, events, weighted_events):
+        rates = ratio(class_weight, weighted)
         outcome = model.outcome.names[k] if family.equation_per_class else None
         has_equation = family.present[:, k] & (family.baselines != k) if family.equation_per_class else every
         for (term, (_, entries)), start in zip(terms.items(), layout.starts):
-            at = np.array([", ".join(effects.conditions(term, g)) or None for g in range(len(every))], object)
-            for name, level, cell, is_reference, shown in entries:
-                row = {"variable": term_label(term), "level": level, "outcome": outcome, "at": at}
+            held = (map(named.condition, effects.conditions(term, g)) for g in range(len(every)))
+            at, step = np.array([", ".join(own) or None for own in held], object), named.step(term)
+            slopes = [
+                ~indicator_groups(model, v) for v in term if v in model.spec.numeric and v not in model.spec.bases
+            ]
+            of_term = {"variable": term_label(term), "label": named.term(term), "outcome": outcome, "at": at}
+            of_term["per"] = np.where(np.any([~every, *slopes], axis=0), step, np.nan)
+            of_term |= {"crude_term_p_value": nothing, "term_p_value": nothing} | whole.get(term, {})
+            for name, level, level_label, cell, is_reference, shown in entries:
+                row = of_term | {"level": level, "level_label": np.full(len(every), level_label, object)}
+                row["share"] = shares[:, start + cell]
+                row["event_rate"] = nothing if model.options.kind.ordered else rates[:, start + cell]
                 row |= {"shown": shown & model.fitted & has_equation, "is_reference": is_reference}
                 row["n"] = n[:, start + cell]
                 row["n_events"] = nothing if model.options.kind.ordered else class_events[:, start + cell]
                 row["status"] = np.where(is_reference, np.array(None), adjusted.get("status", name, outcome))
                 for number, own, alone in zip(NUMBERS, _ADJUSTED, _CRUDE):
-                    row[own] = adjusted.get(number, name, outcome)
-                    row[alone] = crude[term].get(number, name, outcome) if term in crude else nothing
+                    row[own] = adjusted.get(number, name, outcome, step)
+                    row[alone] = crude[term].get(number, name, outcome, step) if term in crude else nothing
                 rows.append(row)
     columns: dict[str, Any] = {
         name: np.stack([row[name] for row in rows], axis=1)

@@ -8,6 +8,7 @@ from logit_sql.expr.nodes import Expr
 from logit_sql.formula.inputs import input_name, inputs_in, kind_of
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
+from logit_sql.postestimation.labels import argument_name
 from logit_sql.postestimation.predictors import indicator_levels
 from logit_sql.report.units import unit_figure
 from logit_sql.report.wording import figure, ratio_figure
@@ -57,20 +58,6 @@ def goes_with(model: Model, value: float, subject: str) -> tuple[str, str]:
         return f"goes with {odds_change(exp(value))} of {subject}", f"odds ratio {ratio_figure(exp(value))}"
     claim = f"goes with a {'higher' if value > 0 else 'lower'} chance of {subject}"
     return claim, f"{figure(value)} on the {model.family.link.scale} scale"
-
-
-def argument_name(variable: Variable) -> str:
-    """x, of ns(x, 4) or scale(x)."""
-    if not variable.transform:
-        return variable.label
-    if variable.expr.op in ("column", "number"):
-        return variable.columns[0]
-    inside, depth = variable.label.partition("(")[2], 0
-    for end, character in enumerate(inside):
-        depth += (character in "([") - (character in ")]")
-        if depth < 0 or (depth == 0 and character == ","):
-            return inside[:end]
-    return variable.label
 
 
 def level_words(model: Model, variable: Variable, level: int) -> str:

@@ -51,7 +51,7 @@ def test_every_parameter_and_result_is_described(name):
 
 @pytest.mark.parametrize("table", sorted(SCHEMAS.keys() - {"interpret"}))  # which is text in Python
 def test_returned_columns_are_those_of_the_schema(table):
-    assert documented_columns(PUBLIC.get(table) or PUBLIC[f"Fit.{table}"]) == sorted(SCHEMAS[table])
+    assert documented_columns(PUBLIC.get(f"Fit.{table}") or PUBLIC[table]) == sorted(SCHEMAS[table])
 
 
 def test_the_columns_added_to_rows_are_those_described():

@@ -16,7 +16,7 @@ import logit_sql
 from logit_sql import LogitError, LogitWarning, convert
 from logit_sql.api import typedefs
 from logit_sql.api.checks import CHECKS
-from logit_sql.api.methods.publishing import TABLE_FORMAT
+from logit_sql.api.methods.publishing import TABLE_ARGUMENTS
 from logit_sql.expr.to_sql import SCORING_DIALECTS
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Options
@@ -49,7 +49,8 @@ DECLARED = {
     "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect levels_table"),
     "Fit.summary": ({"scale": SCALE}, ""),
     "Fit.plot": ({"kind": KIND}, "path variable against by at group data con"),
-    "Fit.publication_table": (CHECKS["publication_table"].arguments | {"format": TABLE_FORMAT}, "data con"),
+    "Fit.publication_table": (CHECKS["publication_table"].arguments | TABLE_ARGUMENTS, "path data con"),
+    "publication_table": (CHECKS["publication_table"].arguments | TABLE_ARGUMENTS, "fits path data con"),
     **{f"Fit.{name}": (CHECKS[name].arguments, "data con") for name in CHECK_METHODS},
 }
 

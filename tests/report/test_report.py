@@ -137,7 +137,8 @@ def test_hostile_levels_stay_text_in_a_browser(page, data, tmp_path):
         page.set_content(html)
         assert page.title() != "run" and not page.query_selector_all("script, img[src=x]")
         assert all(level in page.inner_text("body") for level in HOSTILE)
-    assert "<" not in fit.publication_table("markdown") and r"\$x^\$ \| \*b\*" in fit.publication_table("markdown")
+    text = re.sub("</?sup>", "", fit.publication_table("markdown"))
+    assert "<" not in text and r"\$x\^\$ \| \*b\*" in text
 
 
 def test_a_turning_point_is_told_only_inside_the_data(data):
@@ -209,7 +210,7 @@ def test_a_profile_interval_decides_what_is_uncertain():
     fit = logit_sql.fit(cells, "y ~ x", weights="n", ci="profile")
     found = fit.coefficients.to_pylist()[1]
     assert found["conf_low"] > 0 and found["p_value"] > 0.05
-    assert not re.search("uncertain|p = ", told(fit).partition("The predictors")[2])
+    assert not re.search("uncertain|p = ", told(fit).partition("The predictors")[2].partition("The model")[0])
     assert "| Wald p |" in fit.publication_table("markdown")
 
 

@@ -1,0 +1,92 @@
+"""What a reader needs to know of a model, under its table."""
+
+from collections.abc import Iterator
+
+from logit_sql.design.factors import OTHER
+from logit_sql.errors import plural
+from logit_sql.formula.terms import Term
+from logit_sql.model.model import Model
+from logit_sql.postestimation.conditional import ConditionalEffects
+from logit_sql.postestimation.crude import is_main_effect
+from logit_sql.postestimation.labels import Labels
+
+NOT_ESTIMABLE = {
+    "separated": "There is no finite estimate, because some outcomes are predicted perfectly (separation).",
+    "aliased": "There is no estimate, because the term is constant or a combination of others.",
+}
+
+
+def outcome_class(labels: Labels, position: int) -> str:
+    return labels.value(labels.model.outcome.key.label, labels.model.outcome.names[position])
+
+
+def _outcome(labels: Labels) -> str:
+    model, options = labels.model, labels.model.options
+    name, classes = labels.column(model.outcome.key.label), range(len(model.outcome.names))
+    if options.kind.ordered:
+        order = " < ".join(outcome_class(labels, k) for k in classes)
+        return f"Proportional-odds regression; odds ratios are for a higher category of {name} ({order})."
+    if options.kind.equation_per_class:
+        return f"Multinomial logistic regression of {name}; events are observations in the category compared."
+    if options.trials:
+        return f"Logistic regression of {name} out of {labels.column(options.trials)}; n counts trials."
+    event, other = outcome_class(labels, 1), outcome_class(labels, 0)
+    return f"Logistic regression of {name}" + ("." if event in ("1", "true") else f" ({event} vs {other}).")
+
+
+def _errors(labels: Labels) -> Iterator[str]:
+    model, options = labels.model, labels.model.options
+    if options.cluster:
+        counts = [] if model.n_clusters is None else sorted(set(model.n_clusters[model.fitted].tolist()))
+        how_many = " to ".join(f"{count:,.0f}" for count in dict.fromkeys(counts[:1] + counts[-1:]))
+        how_many = f" ({how_many} clusters)" if counts else ""
+        yield f"Intervals and p-values allow for clustering by {labels.column(options.cluster)}{how_many}."
+    elif options.robust:
+        yield "Intervals and p-values use robust (sandwich) standard errors."
+    if options.firth:
+        yield "Estimates use Firth's penalised likelihood."
+    if options.profiled:
+        yield f"Intervals are from the {'penalised ' * options.firth}profile likelihood."
+
+
+def model_notes(labels: Labels, n: int, n_dropped: int) -> Iterator[str]:
+    options, offsets = labels.model.options, labels.model.spec.formula.offsets
+    yield _outcome(labels)
+    if offsets:
+        yield f"Every estimate allows for {' and '.join(offset.label for offset in offsets)}."
+    if options.weights:
+        yield f"Records are counted by the frequency weight {labels.column(options.weights)}."
+    if options.sampling_weights:
+        yield (
+            f"Odds ratios and percentages are weighted by {labels.column(options.sampling_weights)}; counts are not. "
+            f"N (unweighted) = {n:,}."
+        )
+    yield from _errors(labels)
+    if n_dropped:
+        yield f"{plural(n_dropped, 'observation')} with missing values {'was' if n_dropped == 1 else 'were'} excluded."
+
+
+def term_notes(effects: ConditionalEffects, term: Term) -> Iterator[str]:
+    model = effects.model
+    if len(term) == 1 and not is_main_effect(effects, term):
+        yield "To be read only together with the other terms made from the same variable."
+    if len(term) > 1:
+        contrasts = next(own.contrasts for own in model.design.by_term if own.term == term)
+        if all(contrasts.values()):
+            yield "Interaction: each figure is a ratio of odds ratios."
+    for variable in term:
+        factor, least = model.design.factors.get(variable), model.options.min_level_rows
+        if variable.transform and variable in model.spec.bases:
+            kind = "a natural cubic spline" if variable.transform.name == "ns" else "a polynomial"
+            yield f"Modelled as {kind}; odds ratios compare the values shown."
+        elif variable.role == "gap":
+            yield "Missing values were set to the mean; the adjusted odds ratio compares them with that value."
+        elif factor and least and OTHER in factor.levels[-2:]:
+            yield f"Levels with fewer than {least:,} observations are pooled."
+
+
+def whole_test_note(model: Model, term: Term, test: str, adjusted: bool) -> str:
+    name = "Wald" if test == "wald" else "Penalised likelihood-ratio" if model.options.firth else "Likelihood-ratio"
+    scope = ", over all outcome categories" * model.options.kind.equation_per_class
+    scope += ", leaving out its interactions" * (adjusted and any(set(term) < set(t) for t in model.of_term))
+    return f"{name} test of the variable as a whole{scope}."
