@@ -22,6 +22,7 @@ from logit_sql.postestimation import (
     odds_curve,
     performance,
     publication,
+    stability,
     validation,
 )
 from logit_sql.postestimation.model_data import ModelData, refuse_penalty
@@ -100,6 +101,8 @@ CHECKS = {
     "linearity": Check(assumptions.linearity),
     "proportional_odds": Check(brant.proportional_odds),
     "sample_size": Check(assumptions.sample_size),
+    "stability": Check(stability.stability, {}, True),
+    "stability_bins": Check(stability.stability_bins, {}, True),
     "publication_table": Check(
         publication.publication_table,
         {

@@ -11,6 +11,7 @@ from logit_sql.api.methods.base import to_arrow
 from logit_sql.api.methods.explaining import ExplainingMethods
 from logit_sql.api.methods.hypotheses import HypothesisMethods
 from logit_sql.api.methods.inference import InferenceMethods
+from logit_sql.api.methods.monitoring import MonitoringMethods
 from logit_sql.api.methods.performance import PerformanceMethods
 from logit_sql.api.methods.predictions import PredictionMethods
 from logit_sql.api.methods.publishing import PublishingMethods
@@ -25,6 +26,7 @@ class Fit(
     PerformanceMethods,
     AssumptionMethods,
     ExplainingMethods,
+    MonitoringMethods,
     PublishingMethods,
 ):
     """A fitted model, as `fit`, `load`, `from_json` and `from_coefficients` return it.

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate, product
@@ -84,13 +84,25 @@ class Design:
     @cached_property
     def layout(self) -> Layout:
         """Term blocks with a column for every cell, the reference levels' too."""
+        return self.layout_of(self.widths)
+
+    def layout_of(self, terms: Iterable[Term]) -> Layout:
         term_blocks: list[TermBlock] = []
-        for term in self.widths:
+        for term in terms:
             factors = [self.factors[v] for v in term if v in self.factors]
             sizes = [len(factor.levels) for factor in factors]
             code = cell([factor.code for factor in factors], sizes) if factors else None
             term_blocks += [TermBlock(value, code, math.prod(sizes)) for value in self.values(term)]
         return Layout(tuple(term_blocks))
+
+    def is_simple(self, term: Term) -> bool:
+        """Whether the term is the intercept, a factor or one number, whose sums a fit knows without asking."""
+        return len(term) <= 1 and not any(variable in self.spec.bases for variable in term)
+
+    @cached_property
+    def compound_layout(self) -> Layout:
+        """The blocks of the other terms."""
+        return self.layout_of(term for term in self.widths if not self.is_simple(term))
 
     def layout_with(self, replacements: Mapping[Expr, Expr]) -> Layout:
         """The layout of rows in which some variables are set to other values."""

@@ -88,6 +88,10 @@ class PostgresTable(SqlTable):
         table = super().grouped(keys, values)
         return replace(table, guarded_base=lambda: self._guarded().grouped(keys, values).base)
 
+    def ranked(self, values: Sequence[tuple[Expr, Expr]], group: Expr | None, weight: Expr, step: Expr | None) -> Self:
+        table = super().ranked(values, group, weight, step)
+        return replace(table, guarded_base=lambda: self._guarded().ranked(values, group, weight, step).base)
+
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
         if self.needs_guards.is_set() and self.spelling.guards != "all":
             return self._guarded().aggregate(groupings, most_rows)

@@ -8,11 +8,25 @@ from typing import Any, ClassVar, Self
 
 import polars as pl
 
+from logit_sql.design.deciles import CYCLE, N_BINS, NUDGE, STRIDE, Tenths
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError
 from logit_sql.expr.dialects import Dialect
 from logit_sql.expr.joins import joins
-from logit_sql.expr.nodes import ONE, Expr, column, columns_in, number
+from logit_sql.expr.nodes import (
+    NULL,
+    ONE,
+    ZERO,
+    Expr,
+    column,
+    columns_in,
+    floor,
+    greatest,
+    is_null,
+    least,
+    number,
+    where,
+)
 from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_sql import to_sql
@@ -126,6 +140,47 @@ class SqlTable(Table):
         """A table of the sums v0, v1, ... for each of the keys k0, k1, ..."""
         query = self._grouped_query(keys, [tuple(range(len(keys)))], [("sum", value) for value in values])
         return replace(self, base=f"({query}) AS t", schema=Schema({}), wrappers=())
+
+    def ranked(self, values: Sequence[tuple[Expr, Expr]], group: Expr | None, weight: Expr, step: Expr | None) -> Self:
+        """A table of a sample's distinct values x, for each of the `values` j and each group g.
+
+        It has their weight w, and the share of weight that lies below their middle. `design.deciles` has the rules.
+        """
+        table = self
+        if step is not None:
+            name = f"{self.schema.prefix}draw"
+            counter = f"({self.dialect.row_counter}) % {CYCLE} * {STRIDE} % {CYCLE}"
+            table = table._wrapped(f"SELECT *, {counter} AS {self.dialect.identifier(name)} FROM")
+            table, weight = table.where((number(name) + 0.5) * step < weight * CYCLE), greatest(weight, step)
+        known = [value if has == ONE else where(has > 0, value, NULL) for value, has in values]
+        table, finals = table.with_stages([group or ZERO, weight, *known])
+        names = ["g", "w", *(f"x{j}" for j in range(len(values)))]
+        sample = table._wrapped(f"SELECT {self.listed(dict(zip(names, finals)))} FROM").source
+        x = self.dialect.case("j", range(len(values)), names[2:])
+        positions = " UNION ALL ".join(f"SELECT {j} AS j" for j in range(len(values)))
+        stacked = f"SELECT j, g, w, {x} AS x FROM {sample} CROSS JOIN ({positions}) AS positions"
+        distinct = f"SELECT j, g, x, sum(w) AS w FROM ({stacked}) AS t GROUP BY j, g, x"
+        counted = "sum(CASE WHEN x IS NULL THEN 0 ELSE w END) OVER (PARTITION BY j, g"
+        middle = f"({counted} ORDER BY x) - w / 2) / nullif({counted}), 0)"
+        query = f"SELECT j, g, x, w, {middle} AS middle FROM ({distinct}) AS t"
+        return replace(self, base=f"({query}) AS t", schema=Schema({}), wrappers=())
+
+    def tenths(
+        self, values: Sequence[tuple[Expr, Expr]], group: Expr | None, weight: Expr, step: Expr | None
+    ) -> list[Tenths]:
+        """For each value, among the rows where its partner is positive. Only ten rows of each leave the engine."""
+        found, width = [], self.dialect.widest_result // 4
+        x, tenth = column("x"), least(floor(column("middle") * N_BINS + NUDGE), N_BINS - 1)
+        keys = [column("j"), column("g"), where(is_null(x), NULL, tenth)]
+        for low in range(0, len(values), width):
+            part = values[low : low + width]
+            grouping = Grouping(keys, [("min", x), ("min", -x), ("sum", column("w"))])
+            (frame,) = self.ranked(part, group, weight, step).aggregate([grouping])
+            numbers = frame.cast(pl.Float64).drop_nulls().sort("k0", "k1", "k2").to_numpy()
+            for j in range(len(part)):
+                groups, _, lowest, minus_highest, weights = numbers[numbers[:, 0] == j, 1:].T
+                found.append(Tenths(groups.astype(int), lowest, -minus_highest, weights))
+        return found
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
         found: dict[tuple[int, tuple[str, Expr]], pl.Series] = {}

@@ -54,7 +54,29 @@ def blocks_of(batches: Iterable[pl.DataFrame], coding: Coding) -> Iterator[Block
         yield from block.split(size)
 
 
-def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batches | None = None) -> BlockRows:
+class LocalRows(BlockRows):
+    _onlooker: Callable[[Block], None] | None = None
+
+    def show_once(self, onlooker: Callable[[Block], None]) -> None:
+        """Show it each block: now if they are in memory, and otherwise during the next scan."""
+        if self.stable:
+            for block in self.blocks():
+                onlooker(block)
+        else:
+            self._onlooker = onlooker
+
+    def blocks(self) -> Iterable[Block]:
+        onlooker, self._onlooker = self._onlooker, None
+        return super().blocks() if onlooker is None else _shown(super().blocks(), onlooker)
+
+
+def _shown(blocks: Iterable[Block], onlooker: Callable[[Block], None]) -> Iterator[Block]:
+    for block in blocks:
+        onlooker(block)
+        yield block
+
+
+def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batches | None = None) -> LocalRows:
     """`borrowed` inputs are views of memory that the user already holds, and cost nothing."""
 
     def scan() -> Iterator[Block]:
@@ -63,7 +85,7 @@ def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batc
     setting = execution.current()
     row_bytes = sum(4 if is_code(expr) else 8 for expr in selected(coding)) - 8 * borrowed
     if coding.n_rows * row_bytes > setting.memory:
-        return BlockRows(coding, scan, skim and (lambda: (to_block(b, coding) for b in skim(selected(coding)))))
+        return LocalRows(coding, scan, skim and (lambda: (to_block(b, coding) for b in skim(selected(coding)))))
     blocks = list(scan())
     if sum(block.n_rows for block in blocks) != coding.n_rows:
         raise SourceChanged
@@ -73,7 +95,7 @@ def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batc
         and coding.n_rows * (row_bytes + 8 * borrowed) < setting.memory
     ):
         blocks = _in_runs(blocks, coding.group, coding.n_groups)
-    return BlockRows(coding, blocks)
+    return LocalRows(coding, blocks)
 
 
 def _in_runs(blocks: list[Block], group: Expr, n_groups: int) -> list[Block]:

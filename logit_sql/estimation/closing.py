@@ -20,6 +20,7 @@ class Closing(NamedTuple):
     weight_predicted: Array  # of the rows whose class is the most likely one
     signature: Array
     summary: ColumnSummary
+    compound_sums: Array  # of each column of `Design.compound_layout`
 
 
 def _ties_broken(scores: Sequence[Expr]) -> list[Expr]:
@@ -54,6 +55,7 @@ def _wanted(design: Design, family: Family, ranges: Ranges, scores: Sequence[Exp
         Cross(1 + family.outcome, design.layout, magnitudes=True),
         *map(Range, unmeasured),
         *(Total(indicator(~(x.equals(0) | x.equals(1))) * observed.get(x, ONE)) for x in maybe_indicators),
+        *([Cross(ONE, design.compound_layout)] if design.compound_layout.width else []),
     ]
 
 
@@ -84,7 +86,8 @@ def closing_pass(model: Model, logits: Sequence[Expr], ranges: Ranges, rows: Row
 
 def _closing(design: Design, ranges: Ranges, rows: Rows, sums: list[Array]) -> Closing:
     weight_predicted, signature, *answers = sums
-    return Closing(weight_predicted, signature[:, design.slots], _summary(design, ranges, rows, answers))
+    compound_sums = answers.pop() if design.compound_layout.width else signature[:, :0]
+    return Closing(weight_predicted, signature[:, design.slots], _summary(design, ranges, rows, answers), compound_sums)
 
 
 def _summary(design: Design, ranges: Ranges, rows: Rows, answers: list[Array]) -> ColumnSummary:

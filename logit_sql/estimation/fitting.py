@@ -14,6 +14,7 @@ from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
 from logit_sql.estimation import hints
 from logit_sql.estimation.assembly import assembled, group_status
 from logit_sql.estimation.closing import closing_sums, watcher
+from logit_sql.estimation.describing import Describer
 from logit_sql.estimation.null_model import null_log_likelihood
 from logit_sql.estimation.penalised import penalised_fit
 from logit_sql.estimation.record import Estimation
@@ -125,14 +126,17 @@ def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
 
 
 def _likelihood_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
-    with closing(observations.used(table).rows(observations.coding())) as rows:
+    table = observations.used(table)
+    with closing(table.rows(observations.coding())) as rows:
+        describer = Describer(table, observations, rows)
         problem, found, null = _solved(observations, rows)
         if design := with_sound_references(observations.design, found, rows):
             observations = replace(observations, design=design)
             problem, found, null = _solved(observations, rows)
         model, estimation = assembled(observations.design, observations, problem, found, null, rows)
         sums = closing_sums(model, found, rows)
-        model = replace(model, signature=sums.signature, summary=sums.summary)
+        distributions = describer.distributions(model, sums.compound_sums)
+        model = replace(model, signature=sums.signature, summary=sums.summary, distributions=distributions)
         model.tables["warnings"] = warning_table(model, estimation, rows)
         model.tables["statistics"] = statistics_table(model, estimation, rows, sums.weight_predicted)
     return model, estimation

@@ -11,6 +11,7 @@ import polars as pl
 from logit_sql.design.design import Design, DesignColumn, term_label
 from logit_sql.design.factors import Factor, Groups
 from logit_sql.design.spec import Spec
+from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import (
     NULL,
     Array,
@@ -28,6 +29,7 @@ from logit_sql.expr.nodes import (
 from logit_sql.expr.schema import ASSUMED, ColumnType, Schema
 from logit_sql.families.base import FAR, Family
 from logit_sql.formula.terms import Term
+from logit_sql.model.distributions import Described, Distributions
 from logit_sql.options import Options
 from logit_sql.solve.problem import Problem
 
@@ -86,6 +88,7 @@ class Model:
     n_clusters: Array | None = None  # (groups,); these two are unknown in models of format version 1
     summary: ColumnSummary | None = None
     penalty_path: pl.DataFrame | None = None  # of a penalised fit
+    distributions: Distributions | None = None  # unknown in published models, and in those of format version 1
 
     @property
     def spec(self) -> Spec:
@@ -125,6 +128,15 @@ class Model:
     def assumed_schema(self) -> Schema:
         """For SQL that is written before its table is known."""
         return Schema({name: ColumnType(found.kind, ASSUMED) for name, found in self.column_types.items()})
+
+    def described(self, what: str) -> Described:
+        """The fitted rows, for a result that compares others with them."""
+        if self.distributions is None:
+            lacking = "a model saved by an earlier release" if self.tables else "a published model"
+            raise LogitError(
+                f"{what} needs the distribution of the fitted rows, which {lacking} lacks. Fit the model again."
+            )
+        return self.distributions.described
 
     def log_likelihood(self) -> Expr:
         """A row's, in rows that are known to be complete."""

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from logit_sql import limits
+from logit_sql.design.deciles import N_BINS
 from logit_sql.design.design import Design
 from logit_sql.design.factors import OTHER, Factor, Groups, spelled
 from logit_sql.design.learned import Filling, Learned, inputs_of_variable
@@ -22,6 +23,7 @@ from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Array
 from logit_sql.expr.schema import ColumnType, Schema, Spelling
 from logit_sql.formula.terms import Variable
+from logit_sql.model.distributions import MOST_GROUPS, Described, Distribution, Distributions
 from logit_sql.model.migrations import VERSION, migrated
 from logit_sql.model.model import ColumnSummary, Model, family_of
 from logit_sql.model.packing import packed_array, packed_table, unpacked_array, unpacked_table
@@ -103,6 +105,23 @@ def _stored_learning(learned: Learned, variable: Variable) -> dict[str, Any]:
     }
 
 
+def _stored_distribution(own: Distribution) -> dict[str, Any]:
+    return {
+        "shares": packed_array(own.shares),
+        "missing": packed_array(own.missing),
+        "cuts": own.cuts and [cuts.tolist() for cuts in own.cuts],
+        "levels": packed_array(own.levels),
+    }
+
+
+def _stored_distributions(found: Described) -> dict[str, Any]:
+    return {
+        "scores": list(map(_stored_distribution, found.scores)),
+        "predictors": list(map(_stored_distribution, found.predictors)),
+        "term_means": packed_array(found.term_means),
+    }
+
+
 def _body(model: Model) -> dict[str, Any]:
     spec, design = model.spec, model.design
     factors = [
@@ -141,6 +160,7 @@ def _body(model: Model) -> dict[str, Any]:
         "parameters": model.labels["term"] if model.theta.shape[1] <= limits.PARAMETERS else None,  # for readers
         "separating_directions": [packed_array(direction) for direction in model.separating_directions],
         "summary": model.summary and {name: packed_array(part) for name, part in model.summary._asdict().items()},
+        "distributions": model.distributions and _stored_distributions(model.distributions.described),
         "tables": {name: _stored_table(model, model.tables[name]) for name in STORED_TABLES},
         "penalty_path": None if model.penalty_path is None else _stored_table(model, model.penalty_path),
     }
@@ -272,7 +292,30 @@ def _restored(body: Mapping[str, Any]) -> Model:
         optional("n_clusters", n_groups),
         body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
         _restored_table("penalty_path", body["penalty_path"], groups) if body.get("penalty_path") else None,
+        _restored_distributions(body["distributions"], design, outcome) if body.get("distributions") else None,
     )
+
+
+def _restored_distributions(stored: Mapping[str, Any], design: Design, outcome: Factor) -> Distributions:
+    n_groups = 1 if len(design.groups) > MOST_GROUPS else len(design.groups)
+
+    def restored(own: Mapping[str, Any], factor: Factor | None = None) -> Distribution:
+        missing = unpacked_array(own["missing"], float, n_groups)
+        if factor is not None:
+            levels = np.arange(len(factor.levels))[unpacked_array(own["levels"], int, -1)]
+            return Distribution(unpacked_array(own["shares"], float, n_groups, len(levels) + 1), missing, levels=levels)
+        cuts = [unpacked_array(of_group, float, -1) for of_group in own["cuts"]]
+        if len(cuts) != n_groups or max(map(len, cuts)) >= N_BINS:
+            raise ValueError("its bins do not match its groups")
+        return Distribution(unpacked_array(own["shares"], float, n_groups, N_BINS), missing, cuts=cuts)
+
+    n_classes, variables = len(outcome.levels), design.spec.formula.predictors
+    scores = list(map(restored, stored["scores"]))
+    if len(scores) != (1 if design.spec.options.kind.binary else n_classes):
+        raise ValueError("its scores do not match its classes")
+    predictors = [restored(own, design.factors.get(v)) for v, own in zip(variables, stored["predictors"], strict=True)]
+    term_means = unpacked_array(stored["term_means"], float, len(design.groups), -1, len(design.terms))
+    return Distributions(Described(scores, predictors, term_means))
 
 
 def _restored_learning(entries: list[Mapping[str, Any]], spec: Spec, groups: Groups) -> Learned:

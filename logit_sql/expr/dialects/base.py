@@ -24,6 +24,7 @@ class Dialect:
     double_type = "DOUBLE PRECISION"
     widest_result = 1_000  # columns
     most_grouping_keys = 30  # in one query's GROUPING SETS; 0 if the engine has none
+    row_counter = "row_number() OVER () - 1"  # distinct numbers that run on from row to row, in any order
     fence = ""  # a column that keeps a subquery's other columns from being inlined into each of their uses
 
     @property

@@ -34,6 +34,7 @@ class Spark(Dialect):
     name = "Spark"
     double_type = "DOUBLE"
     widest_result = 10_000
+    row_counter = "monotonically_increasing_id()"  # a window would move all rows to one task
     overrides = _OVERRIDES
 
     def identifier(self, name: str) -> str:
