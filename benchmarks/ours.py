@@ -39,6 +39,14 @@ def check(make: Callable[[], Any], name: str, arguments: dict[str, Any], **optio
     return lambda: result.table(name, **arguments)
 
 
+def held_out_check(make: Callable[[], Any], name: str) -> Work:
+    """By a model of the first rows only, so that it is not calibrated to the others."""
+    source = make()
+    first = (pl.scan_parquet(source) if isinstance(source, str) else source.lazy()).head(20_000).collect()
+    result = logit_sql.fit(first, formula_of(source))
+    return lambda: result.table(name, source)
+
+
 def quiet_duckdb() -> duckdb.DuckDBPyConnection:
     con = duckdb.connect()
     con.execute("SET enable_progress_bar = false")

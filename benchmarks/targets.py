@@ -151,6 +151,16 @@ def checks() -> Iterator[Case]:
         )
     for name in (*SINGLE_PASS, *REFITTING):
         yield Case(f"`{name}`, 20M Parquet", partial(ours.check, PARQUET, name, {}), {}, "1 GB", files=PARQUET)
+    for name in ("lift", "decision_curve", "performance"):
+        target = "2 fits" if name == "performance" else ""
+        own = partial(ours.check, DENSE, name, {})
+        yield Case(f"`{name}`, 5M × 20", own, {"fit": partial(ours.fit, DENSE)}, target, True)
+        yield Case(f"`{name}`, 20M Parquet", partial(ours.check, PARQUET, name, {}), {}, "1 GB", files=PARQUET)
+    held_out = partial(ours.held_out_check, name="performance")
+    yield Case(
+        "`performance(data=)`, 5M × 20", partial(held_out, DENSE), {"fit": partial(ours.fit, DENSE)}, "2 fits", True
+    )
+    yield Case("`performance(data=)`, 20M Parquet", partial(held_out, PARQUET), {}, "1 GB", files=PARQUET)
     yield Case("`vcov`, 20M Parquet", partial(ours.fit, PARQUET, vcov="HC1"), {}, "1 GB", files=PARQUET)
     yield Case(
         "`cluster`, 20M Parquet, 5M clusters",

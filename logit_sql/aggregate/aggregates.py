@@ -94,10 +94,14 @@ class Tally(Aggregate):
 
 
 def combined(group: Array, key: Array, sums: Array) -> Tallied:
-    order = np.lexsort((key, group)) if group.any() else np.argsort(key)
-    group, key, sums = group[order], key[order], sums[order]
+    order = np.argsort(key)
+    if group.any():  # twice as fast as lexsort, since 16 bits sort by radix
+        order = order[np.argsort(group[order].astype(np.uint16 if group.max() < 2**16 else int), kind="stable")]
+    group, key, sums = group.take(order), key.take(order), sums.take(order, axis=0)
     first = np.flatnonzero((np.diff(group, prepend=-1) != 0) | (np.diff(key, prepend=np.nan) != 0))
-    return Tallied(group[first], key[first], np.add.reduceat(sums, first) if len(first) else sums)
+    if len(first) == len(key):
+        return Tallied(group, key, sums)
+    return Tallied(group[first], key[first], np.add.reduceat(sums, first))
 
 
 class Request(NamedTuple):

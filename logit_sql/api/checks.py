@@ -92,7 +92,13 @@ CHECKS = {
         {f"false_{side}_cost": Argument("number", f"the cost of a false {side}") for side in ("positive", "negative")},
         True,
     ),
-    "cross_validation": Check(validation.cross_validation, {"folds": Argument("count", "the number of folds")}),
+    "cross_validation": Check(
+        validation.cross_validation,
+        {
+            "folds": Argument("count", "the number of folds"),
+            "time": Argument("text", "a column by which to train on the past and test on what follows"),
+        },
+    ),
     "penalty_path": Check(validation.penalty_path, {}, True),
     "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True),
     "collinearity": Check(_collinearity, {}, True),

@@ -66,7 +66,8 @@ SCHEMAS = {
         "best_threshold": """threshold cost false_positives:count false_negatives:count theoretical_threshold
             n_unscored:count""",
         "cross_validation": """folds:count n:count train_log_loss test_log_loss train_accuracy test_accuracy
-            train_brier test_brier baseline_accuracy n_unscored:count""",
+            train_brier test_brier baseline_accuracy n_unscored:count train_auc test_auc test_calibration_slope
+            n_tested:count""",
         "collinearity": "variable:text vif df:count flagged:flag",
         "correlations": "term:text other_term:text correlation flagged:flag n_unscored:count",
         "outliers": "variable:text mean std_dev max_abs_z n_flagged:count flagged:flag n_unscored:count",

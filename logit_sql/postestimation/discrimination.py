@@ -19,7 +19,7 @@ from logit_sql.postestimation.forecasts import Forecast
 from logit_sql.postestimation.score_bins import ScoreBins, last_reached, score_bins
 
 TOLERANCE = 1e-6  # the most that closed bins may move an AUC or an average precision
-_MOST_BINS, _FEWEST_BINS = 2**19, 4
+_MOST_BINS, _FEWEST_BINS = 700_000, 4
 _BIN_BUDGET = 2**20  # over all groups
 _OPENED_ROWS = 1_000_000  # in one pass
 _SMALL_GROUP = 10_000  # rows up to which a group's bins are all opened, however large the others are
@@ -130,7 +130,7 @@ def _doubtful(found: Discrimination, binned: Runs) -> Array:
         while (over := found.by_group(binned, errors) > TOLERANCE).any():
             opened |= errors > np.where(over, cut, np.inf)[binned.group]
             errors *= ~opened
-            cut /= 4
+            cut /= 2
     return opened
 
 

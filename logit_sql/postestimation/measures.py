@@ -58,7 +58,7 @@ def _losses(forecast: Forecast) -> Steps[list[Array]]:
 
 def _measures(scored: ScoredRows, forecast: Forecast) -> dict[str, Array]:
     coding, robust = scored.rows.coding, scored.spec.options.robust
-    procedures = [discrimination(forecast, coding, placements=robust), recalibration([forecast], coding)]
+    procedures = [discrimination(forecast, coding, placements=robust), recalibration(forecast, coding)]
     ranked, fits, counts, sums = scored.run(together([*procedures, _class_counts(scored, forecast), _losses(forecast)]))
     estimates = [ranked.auc, *(fit.estimate for fit in fits)]
     variances, n_clusters = [ranked.variance, *(fit.variance for fit in fits)], None
@@ -131,15 +131,19 @@ def compare_auc_of(analysis: ModelData, other: Model) -> pl.DataFrame:
     return _by_class(scored, "compare_auc", test)
 
 
-def compare_auc(analysis: ModelData, other: str | None = None) -> pl.DataFrame:
+def other_model(analysis: ModelData, other: str | None) -> Model:
     """`other` is a model's JSON, or a formula to fit to the same rows."""
     if other is None:
         raise LogitError("compare_auc needs the other model, as the argument other: its formula, or its JSON.")
     if other.lstrip().startswith("{"):
-        return compare_auc_of(analysis, storage.from_json(other, "The other model"))
+        return storage.from_json(other, "The other model")
     if not analysis.has_own_rows:
         raise LogitError(
             "A formula as other would be fitted to the rows that judge it. With a stored model or held-out rows, "
             "give the other model's JSON, or use logit_sql.compare_auc(a, b, data=)."
         )
-    return compare_auc_of(analysis, analysis.other_model(other))
+    return analysis.other_model(other)
+
+
+def compare_auc(analysis: ModelData, other: str | None = None) -> pl.DataFrame:
+    return compare_auc_of(analysis, other_model(analysis, other))

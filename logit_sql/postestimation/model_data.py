@@ -13,8 +13,10 @@ from logit_sql.aggregate.rows import Coding, Rows, Steps, T, ask, together
 from logit_sql.design.census import take_census, usable
 from logit_sql.design.factors import Groups
 from logit_sql.design.observations import counts_kept_whole, inputs_of
+from logit_sql.design.segments import segment_formula
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
+from logit_sql.design.timeline import Timeline
 from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
@@ -108,6 +110,8 @@ class ModelData:
         self._verified = estimation is None
         self._spec = model.spec  # how this source's rows are weighted
         self._wants_units = False
+        self._time: str | None = None
+        self._timeline: Timeline | None = None
         self._units: Units | None = None
         self.unscored = np.zeros(len(model.groups))  # the held-out rows that were left out, once they are read
         self._n_unscored = 0.0  # with those of groups that the model lacks
@@ -145,6 +149,13 @@ class ModelData:
         assert self._units is not None
         return self._units
 
+    def timeline(self, time: str) -> Timeline:
+        """The rows' times, and their units too. Call it before the rows are opened."""
+        self._time = time
+        self.units()
+        assert self._timeline is not None
+        return self._timeline
+
     def closed_later(self, rows: Rows) -> Rows:
         return self._cleanup.enter_context(closing(rows))
 
@@ -172,12 +183,16 @@ class ModelData:
 
     @cached_property
     def rows(self) -> Rows:
-        opened = self.open_table()
+        opened = self.open_table(Needs.of(segment_formula([self._time] if self._time else []), Options()))
         table, counted = opened.scored_table, opened.counted
         if opened.scored is not None:
+            self.refuse_faults(opened)
             self._count_unscored(opened)
         # Effects need the columns that transforms are made of.
         extra = model_inputs(self.model)
+        if self._time:
+            self._timeline = Timeline.of(table, self._time, opened.spec.count(counted), self.groups)
+            extra = [*extra, self._timeline.time]
         if self._wants_units:
             self._units = units_of(table, replace(self.estimation.observations, counted=counted))
             table, extra = self._units.table, [*extra, *self._units.inputs]
@@ -205,11 +220,11 @@ class ModelData:
         plain = replace(options, subset=None, cluster=design.pop("cluster", None), **design)
         spec = self._spec = Spec(model.spec.formula, plain, table.schema)
         table, counted, _ = chosen_rows(table, _carrying(spec, table, extra))
-        self._refuse_unknown_outcomes(table, counted)
-        return OpenTable(table, spec, counted, usable(spec, counted) & _scores(model))
+        return OpenTable(table, spec, counted, usable(spec, counted) & ~is_null(model.outcome.code) & _scores(model))
 
-    def _refuse_unknown_outcomes(self, table: Table, counted: bool) -> None:
-        outcome, spec = self.model.outcome, self._spec
+    def refuse_faults(self, opened: OpenTable) -> None:
+        """In held-out rows."""
+        outcome, (table, spec, counted, _) = self.model.outcome, opened
         take_census(table, spec, counted, careful=True)  # refuses infinite values and faulty counts, as a fit does
         strangers = table.where(usable(spec, counted) & is_null(outcome.code))
         (found,) = strangers.aggregate([Grouping([spec.outcome.expr], [("sum", ONE)])], _MOST_NAMED)

@@ -13,9 +13,13 @@ from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame, group_frame, result_frame
 from logit_sql.options import Argument
+from logit_sql.postestimation.discrimination import discrimination
+from logit_sql.postestimation.forecasts import Forecast
 from logit_sql.postestimation.model_data import ModelData, design_option
 from logit_sql.postestimation.ranking import COUNT, EVENTS, EXPECTED, WEIGHT, Ranking, ranking
 from logit_sql.postestimation.scenarios import class_labels, reported_classes
+
+_CLASSES_AT_ONCE = 3  # each holds a fine histogram
 
 
 def rankings(analysis: ModelData, exact_quantiles: int | None = None) -> Steps[list[Ranking]]:
@@ -149,14 +153,6 @@ def best_threshold(analysis: ModelData, false_positive_cost: float = 1, false_ne
     )
 
 
-def _area(ranked: Ranking) -> dict[str, Array]:
-    events = ranked.entries.sums[:, EVENTS]
-    others = ranked.entries.sums[:, WEIGHT] - events
-    pairs, tied = ranked.by_group(events) * ranked.by_group(others), ranked.by_group(events * others) / 2
-    area = ratio(ranked.by_group(events * ranked.running(others)) - tied, pairs)
-    return {"auc": area, "auc_error_bound": ratio(tied * (not ranked.exact), pairs)}
-
-
 def losses_of(model: Model) -> dict[str, Expr]:
     p, observed = model.probabilities(), model.outcome.code
     errors = [greatest(p[k], 1e-100) - indicator(observed.equals(k)) for k in reported_classes(model)]
@@ -184,9 +180,8 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         ]
         for k in classes
     ]
-    sums, ranks, *counts = analysis.run(
-        together([ask(list(map(Total, overall))), rankings(analysis), *map(ask, cells)])
-    )
+    areas = together([discrimination(Forecast(model, k), analysis.rows.coding) for k in classes], _CLASSES_AT_ONCE)
+    sums, ranks, *counts = analysis.run(together([ask(list(map(Total, overall))), areas, *map(ask, cells)]))
     weight, n, right, *lost = sums
     shares = [actual for _, actual, _ in counts] + [weight - counts[0][1]] * model.options.kind.binary
     common = {"accuracy": ratio(right, weight), "baseline_accuracy": ratio(np.max(shares, axis=0), weight)}
@@ -202,7 +197,8 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         }
         row = {name: values * ratio(n, weight) for name, values in row.items()}  # sampling weights have no scale
         row |= {"sensitivity": ratio(hit, actual), "specificity": ratio(rejected, weight - actual)}
-        row |= {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | _area(ranked) | common
+        row |= {"precision": ratio(hit, called), "f1": ratio(2 * hit, called + actual)} | common
+        row |= {"auc": ranked.auc, "auc_error_bound": ranked.error_bound}
         rows.append({name: np.where(model.fitted, values, np.nan) for name, values in row.items()} | {"n": n})
     columns = stacked(rows) | {
         "outcome": class_labels(model),

@@ -4,7 +4,7 @@ They start from perfect calibration and share the passes of other measures, so t
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,14 +101,24 @@ def _solved(
     return Recalibration(np.where(known, change[:, -1], np.nan), np.where(known, weights[:, -1], np.nan), influence)
 
 
-def recalibration(forecasts: Sequence[Forecast], coding: Coding) -> Steps[tuple[Recalibration, Recalibration]]:
-    """The intercept with the slope held at 1, and the slope with a free intercept. The forecasts are pooled."""
-    start = _sums(forecasts, coding.group, np.zeros((coding.n_groups, 2)), np.ones(coding.n_groups, bool))
-    (value, gradient, hessian), (mixed, overlapping) = yield from together([start, _overlap(forecasts)])
+def _start(forecasts: Sequence[Forecast], coding: Coding) -> Steps[list[Any]]:
+    sums = _sums(forecasts, coding.group, np.zeros((coding.n_groups, 2)), np.ones(coding.n_groups, bool))
+    return together([sums, _overlap(forecasts)])
+
+
+def recalibration(forecast: Forecast, coding: Coding) -> Steps[tuple[Recalibration, Recalibration]]:
+    """The intercept with the slope held at 1, and the slope with a free intercept."""
+    (value, gradient, hessian), (mixed, overlapping) = yield from _start([forecast], coding)
     intercept, slope = yield from together(
         [
-            _solved(forecasts, coding.group, [value, gradient[:, :1], hessian[:, :1, :1]], mixed),
-            _solved(forecasts, coding.group, [value, gradient, hessian], overlapping),
+            _solved([forecast], coding.group, [value, gradient[:, :1], hessian[:, :1, :1]], mixed),
+            _solved([forecast], coding.group, [value, gradient, hessian], overlapping),
         ]
     )
     return intercept, slope._replace(estimate=1 + slope.estimate)
+
+
+def calibration_slope(forecasts: Sequence[Forecast], coding: Coding) -> Steps[Array]:
+    """Of several forecasts pooled, each on its own share of the rows."""
+    sums, (_, overlapping) = yield from _start(forecasts, coding)
+    return 1 + (yield from _solved(forecasts, coding.group, sums, overlapping)).estimate

@@ -16,7 +16,7 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Coding, Rows, Steps, T, ask, together
 from logit_sql.design.factors import Groups, Key
 from logit_sql.design.observations import counts_kept_whole
-from logit_sql.design.segments import segment_formula, segment_key
+from logit_sql.design.segments import segment_formula, segment_key, segments_beside
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping
 from logit_sql.errors import LogitError, SourceChanged, warn_caller
@@ -127,8 +127,7 @@ def _count(model: Model, opened: OpenTable, by: Sequence[Key]) -> tuple[Groups, 
 def scored_rows(analysis: ModelData, by: Sequence[str] = (), other: Model | None = None) -> ScoredRows:
     """With `other`, the rows that both models score."""
     model = analysis.model
-    grouped = {key.label.casefold() for key in model.groups.keys}
-    by = [text for text in dict.fromkeys(by) if text.casefold() not in grouped]
+    by = segments_beside(by, [key.label for key in model.groups.keys])
     opened = analysis.open_table(Needs.of(segment_formula(by), Options()), other, clustered=True)
     spec, keys = opened.spec, [segment_key(text, opened.table.schema) for text in by]
     if analysis.has_own_rows and not by and not other and opened.counted == analysis.estimation.observations.counted:
@@ -137,6 +136,11 @@ def scored_rows(analysis: ModelData, by: Sequence[str] = (), other: Model | None
     else:
         segments, owners, (stored, weights, unscored), n_lost = _count(model, opened, keys)
         n_rows, weight = stored.sum(), weights.sum()
+        # A faulty value loses its row, so unweighted rows that all score need neither checking nor filtering.
+        if n_rows and not n_lost and spec.count(False) * spec.sampling_weight == ONE:
+            opened = opened._replace(scored=None)
+        elif not analysis.has_own_rows:
+            analysis.refuse_faults(opened)
         report_unscored(n_rows, n_lost)
 
     inputs = [*_inputs(model), *(_inputs(other) if other else ()), segments.code, opened.weight, spec.sampling_weight]

@@ -31,7 +31,7 @@ class PerformanceMethods(ValidationMethods):
             - `true_positives`, `false_positives`, `true_negatives`, `false_negatives`: the confusion matrix
             - `accuracy`, `baseline_accuracy`: of the model, and of always guessing the majority
             - `sensitivity`, `specificity`, `precision`, `f1`: rates from the matrix
-            - `auc`, `auc_error_bound`: the area under the ROC curve, and the most that binning can have moved it
+            - `auc`, `auc_error_bound`: the area under the ROC curve, and the most that it is off: 1e-6 or less
             - `brier`, `log_loss`: mean losses
             - `threshold`, `n`: the threshold used, and the observations judged
             - `outcome`: the class, in a model with several
@@ -176,15 +176,20 @@ class PerformanceMethods(ValidationMethods):
         return self.table("best_threshold", data, con, **costs)
 
     @suggests_keywords
-    def cross_validation(self, folds: int = 5, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:
-        """Losses and accuracy on random held-out folds, beside those on the rows fitted.
+    def cross_validation(
+        self, folds: int = 5, time: str | None = None, *, data: Data | None = None, con: Connection | None = None
+    ) -> pa.Table:
+        """Losses, accuracy and AUC on held-out folds, beside those on the rows fitted.
 
-        The folds are the same on every call, and clusters stay whole.
+        Random folds are the same on every call, and their clusters stay whole.
 
         Parameters
         ----------
         folds : int, default 5
             The number of folds. Each is scored by a fit to the others.
+        time : str, optional
+            A column of dates, timestamps or numbers. The rows are then cut into `folds` + 1 consecutive periods, and
+            each but the first is scored by a fit to those before it.
         data, con : optional
             The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
 
@@ -196,8 +201,10 @@ class PerformanceMethods(ValidationMethods):
             - `folds`, `n`: the numbers of folds and observations
             - `train_log_loss`, `train_accuracy`, `train_brier`: on the rows fitted
             - `test_log_loss`, `test_accuracy`, `test_brier`: on the held-out folds
+            - `train_auc`, `test_auc`: the second within folds; both are means over the classes, if there are several
+            - `test_calibration_slope`: of a binary model's held-out predictions; below 1, the fit is too extreme
             - `baseline_accuracy`: of always guessing the majority
-            - `n_unscored`: rows that the other folds could not score
+            - `n_tested`, `n_unscored`: held-out rows that got a score, and those that could not
 
         Examples
         --------
@@ -206,7 +213,7 @@ class PerformanceMethods(ValidationMethods):
         >>> round(found["train_log_loss"], 1), round(found["test_log_loss"], 1)
         (0.5, 0.5)
         """
-        return self.table("cross_validation", data, con, folds=folds)
+        return self.table("cross_validation", data, con, folds=folds, time=time)
 
     @suggests_keywords
     def penalty_path(self, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:
