@@ -13,6 +13,16 @@ from logit_sql.design.segments import segment_key
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.nodes import ONE, Expr, finite, indicator, is_null, pick, where
+from logit_sql.formula.terms import Variable
+
+
+class TimeIsText(LogitError):
+    pass
+
+
+def as_days(name: str) -> str:
+    """A file's dates are read as dates only where a formula uses them so."""
+    return f"days('1970-01-01', {Variable.of_column(name).source})"
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,7 @@ class Timeline:
     def of(cls, table: Table, text: str, count: Expr, groups: Groups) -> "Timeline":
         key = segment_key(text, table.schema, "time")
         if key.kind == "text":
-            raise LogitError(
-                f"time takes dates, timestamps or numbers, but {text!r} is text. If it spells dates, write "
-                f"days('2000-01-01', {text})."
-            )
+            raise TimeIsText(f"time takes dates, timestamps or numbers, but {text!r} is text. Cast it to one of them.")
         time = finite(Expr("number", key.expr))
         (sums,) = table.aggregate([Grouping([], [("sum", ONE), ("sum", where(is_null(time), count, 0))])])
         n_rows, n_lacking = sums.fill_null(0).row(0)

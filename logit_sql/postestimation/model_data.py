@@ -16,7 +16,7 @@ from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.segments import segment_formula
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
-from logit_sql.design.timeline import Timeline
+from logit_sql.design.timeline import TimeIsText, Timeline, as_days
 from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
@@ -152,7 +152,14 @@ class ModelData:
     def timeline(self, time: str) -> Timeline:
         """The rows' times, and their units too. Call it before the rows are opened."""
         self._time = time
-        self.units()
+        try:
+            self.units()
+        except TimeIsText as as_text:
+            self._time = as_days(time)
+            try:
+                self.units()
+            except LogitError as error:
+                raise LogitError(f"{as_text} {error}") from None
         assert self._timeline is not None
         return self._timeline
 
