@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 class Line(NamedTuple):
     """A section has one cell, which spans the table. A heading has the levels of its variable below it."""
 
-    kind: Literal["section", "heading", "term", "level"]
+    kind: Literal["section", "heading", "term", "level", "total"]
     cells: list[Cell]
 
 

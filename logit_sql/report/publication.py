@@ -204,7 +204,7 @@ class _Layout:
         else:
             names = ["Observations", "Events"][:n_counts]
             texts = [[n, *(t for own in totals for t in [own[i], *[""] * (width - 1)])] for i, n in enumerate(names)]
-        return (Line("term", [Cell(text) for text in line]) for line in texts)
+        return (Line("total", [Cell(text) for text in line]) for line in texts)
 
     def _places(self) -> dict[str, tuple[int, int]]:
         """The order of the formulas, but with a number's missing values straight after it."""

@@ -52,7 +52,7 @@ def _add_row(grid: Any, line: Line, spans: list[int], header: bool = False) -> l
             paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER if span > 1 else WD_ALIGN_PARAGRAPH.RIGHT
         elif line.kind == "level":
             paragraph.paragraph_format.left_indent = Pt(10)
-        elif line.kind != "term":
+        elif line.kind in ("section", "heading"):
             paragraph.paragraph_format.keep_with_next = True
         cells.append(cell)
     return cells
@@ -97,7 +97,8 @@ def as_word(table: PrintedTable) -> bytes:
         names = Line("term", [Cell(name) for name, _ in spanners])
         for cell, (name, _) in zip(_add_row(grid, names, [span for _, span in spanners], True), spanners):
             _rules(cell, "top", *["bottom"] * bool(name))
-    for cell in _add_row(grid, Line("term", table.header), single, True):
+    header = [Cell(cell.text.replace("% CI)", "%\N{NO-BREAK SPACE}CI)"), cell.marks) for cell in table.header]
+    for cell in _add_row(grid, Line("term", header), single, True):
         _rules(cell, *["top"] * (not spanners), "bottom")
     cells = []
     for line in table.lines:

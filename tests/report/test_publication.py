@@ -19,7 +19,7 @@ RATIOS = ["crude_odds_ratio", "crude_low", "crude_high", "odds_ratio", "odds_rat
 
 def word_rows(content):
     (table,) = docx.Document(io.BytesIO(content)).tables
-    return [[cell.text for cell in line.cells] for line in table.rows]
+    return [[cell.text.replace("\N{NO-BREAK SPACE}", " ") for cell in line.cells] for line in table.rows]
 
 
 def line_of(text, start):
