@@ -1,5 +1,8 @@
 """The three places where a job can record its runs, for the tests of jobs."""
 
+import subprocess
+import sys
+
 import duckdb
 import polars as pl
 import pytest
@@ -7,7 +10,7 @@ from helpers import AWKWARD_TEXT, generated, put_duckdb, put_postgres
 
 from logit_sql.interfaces.cli import main
 
-TABLES = ("coefficients", "statistics", "warnings", "model", "scores", "runs")
+TABLES = ("coefficients", "statistics", "warnings", "model", "scores", "runs", "gates", "promotions")
 ROWS = generated().with_columns(
     x=pl.when(pl.col("household") > 1).then("x"), kind=pl.Series(AWKWARD_TEXT).gather(generated()["count"])
 )
@@ -50,8 +53,18 @@ class Warehouse:
         with duckdb.connect(self.folder / "w.duckdb") as con:
             return con.execute(script).fetchall()
 
-    def run(self, run_id):
-        return main(["run", str(self.job), "--run-id", run_id])
+    def run(self, run_id, *flags):
+        return main(["run", str(self.job), "--run-id", run_id, *flags])
+
+    def promote(self, run_id, name="churn"):
+        return main(["promote", str(self.job), name, run_id])
+
+    def current(self):
+        """The run of the current model, found as the manual of format 1 says."""
+        models = self.read("model")
+        latest = None if models is None else models.sort("run_time")["run_id"][-1]
+        assert self.kind == "files" or latest is None or self.read("current")["run_id"].to_list() == [latest]
+        return latest
 
     def read(self, table, fit="churn"):
         name = f"{fit}_{table}"
@@ -76,8 +89,31 @@ class Warehouse:
         }
 
 
+PAUSE_AFTER_WRITING = """
+import sys, time
+from logit_sql.interfaces import cli
+from logit_sql.interfaces.jobs import folder_store, sql_store
+for store in (sql_store.SqlStore, folder_store.FolderStore):
+    def insert(self, table, *args, write=store.insert):
+        write(self, table, *args)
+        if table.endswith(sys.argv[1]):
+            print("paused", flush=True)
+            sys.stdin.readline()
+    store.insert = insert
+sys.exit(cli.main(sys.argv[2:]))
+"""
+
+
+def paused(warehouse, table, *words, command="run"):
+    """A process that has written the table, and waits for a line before it goes on."""
+    arguments = [sys.executable, "-c", PAUSE_AFTER_WRITING, f"churn_{table}", command, warehouse.job, *words]
+    process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "paused\n"
+    return process
+
+
 def whole(*run_ids):
-    return {table: dict.fromkeys(run_ids, size) for table, size in zip(TABLES, (5, 1, 1, 1, 600, 1))}
+    return {table: dict.fromkeys(run_ids, size) for table, size in zip(TABLES, (5, 1, 1, 1, 600, 1, 2, 1))}
 
 
 def only(*kinds):

@@ -71,14 +71,28 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("job", help="a TOML file")
     run.add_argument("--check", action="store_true", help="validate the file and stop")
     run.add_argument("--run-id", help="names the run; one that has already been recorded is not repeated")
-    run.add_argument("--log-format", choices=("text", "json"), default="text")
+    run.add_argument("--as-of", metavar="DATE", help="the run's date, as 2027-01-31; sources read it as $as_of")
+    run.add_argument("--score-only", action="store_true", help="score with the current model, and fit nothing")
+
+    promote = command(_promote, "promote", "Make the model of one of a job's runs the current one.")
+    promote.add_argument("job", help="a TOML file")
+    promote.add_argument("name", help="the name of one of its fits")
+    promote.add_argument("run_id", help="the run that fitted the model")
+    for own in (run, promote):
+        own.add_argument("--log-format", choices=("text", "json"), default="text")
     return parser
 
 
 def _run(args: argparse.Namespace) -> int:
     from logit_sql.interfaces.jobs import run_job
 
-    return run_job(Path(args.job), args.run_id, args.check, args.log_format == "json")
+    return run_job(Path(args.job), args.run_id, args.check, args.log_format == "json", args.as_of, args.score_only)
+
+
+def _promote(args: argparse.Namespace) -> int:
+    from logit_sql.interfaces.jobs import promote_run
+
+    return promote_run(Path(args.job), args.name, args.run_id, args.log_format == "json")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

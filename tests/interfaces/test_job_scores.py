@@ -33,7 +33,7 @@ def test_unscored_rows_may_pass_the_fits_dropped_share_by_five_points(warehouse,
     failure = row(warehouse.read("runs"), run_id="31")["failures"]
     assert "15.5% unscored (the fit dropped 10.0%" in failure and "'x' is missing (31)" in failure
     lines = map(json.loads, capsys.readouterr().err.splitlines())
-    assert [line["n_unscored"] for line in lines if "n_unscored" in line] == [30, 31, 200]
+    assert [line["n_unscored"] for line in lines if "n_unscored" in line] == [30, 31, 31, 200, 200]
 
 
 def test_the_reasons_are_logged_and_published_only_on_request(warehouse, capsys):
@@ -44,7 +44,7 @@ def test_the_reasons_are_logged_and_published_only_on_request(warehouse, capsys)
     assert warehouse.run("a") == 3 and f"separation predicts it perfectly ({n_separated})" in capsys.readouterr().err
     warehouse.score(active, score='keep = ["reason"], separated = "limit"')
     assert warehouse.run("b") == 0 and counts(warehouse)[1] == (True, 200, 0)
-    assert warehouse.read("scores").columns[3:] == ["reason", "probability"]
+    assert warehouse.read("scores").columns[3:] == ["reason", "probability", "model_run_id"]
     warehouse.score(with_gaps(3), score='keep = [], separated = "limit", reason = true', name="why_churn")
     assert warehouse.run("c") == 0
     assert warehouse.read("scores", "why_churn")["reason"].drop_nulls().to_list() == ["'x' is missing"] * 3
@@ -205,7 +205,7 @@ def test_columns_that_differ_by_case_are_one_column(warehouse):
         warehouse.score(COMPLETE.with_columns(pl.lit(run_id).alias(name)), score=f"keep = [{kept}]")
         assert warehouse.run(run_id) == 0
     scores = warehouse.read("scores")
-    assert scores.columns[3:] == ["Id", "probability"] and scores["Id"].equals(scores["run_id"])
+    assert scores.columns[3:] == ["Id", "probability", "model_run_id"] and scores["Id"].equals(scores["run_id"])
 
 
 @only("postgres")
@@ -213,7 +213,7 @@ def test_long_class_names(warehouse):
     warehouse.load(ROWS.with_columns(choice="c" * 70 + pl.col("choice")))
     warehouse.write('model = "multinomial"', "keep = []", formula="choice ~ z")
     assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
-    assert warehouse.read("scores")[:, 3:].sum_horizontal().to_list() == pytest.approx([1] * 1200)
+    assert warehouse.read("scores")[:, 3:-1].sum_horizontal().to_list() == pytest.approx([1] * 1200)
 
 
 @only("duckdb", "files")
@@ -276,5 +276,5 @@ def test_only_a_kept_column_is_in_the_way_of_a_new_one(warehouse, capsys):
     warehouse.score(active, score='keep = ["id"], reason = true')
     assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
     scores = warehouse.read("scores")
-    assert scores.columns[3:] == ["id", "probability", "reason"] and scores["probability"].max() < 1
+    assert scores.columns[3:] == ["id", "probability", "reason", "model_run_id"] and scores["probability"].max() < 1
     assert set(scores["reason"]) == {None, "'x' is missing"}

@@ -108,6 +108,7 @@ def test_codes_that_version_1_read_as_numbers_become_text(warehouse):
     warehouse.write('group_by = "site"', 'keep = ["site"]')
     assert warehouse.run("new") == 0
     assert set(warehouse.read("scores")["run_id", "site"].rows()) == {("old", "42"), ("new", "042")}
+    assert set(warehouse.read("scores")["run_id", "model_run_id"].rows()) == {("old", "old"), ("new", "new")}
     assert warehouse.read("statistics")["run_id", "site"].rows() == [("old", "42"), ("new", "042")]
 
 
@@ -169,7 +170,7 @@ def test_duckdb_tables_in_another_case_or_file(warehouse):
 
 @only("duckdb", "postgres")
 def test_someone_elses_table_or_view_is_refused(warehouse, capsys):
-    for ending in (*TABLES, "current"):
+    for ending in (*TABLES, "candidates", "current"):
         for kind in ("table", "view"):
             warehouse.execute(f"CREATE {kind} churn_{ending} AS SELECT 1 AS mine")
             assert warehouse.run("a") == 1 and f"churn_{ending} exists but was not made by" in capsys.readouterr().err
@@ -268,3 +269,12 @@ def test_the_shift_gate_fails_if_it_can_compare_nothing(warehouse, capsys):
         warehouse.load(ROWS.with_columns(site=pl.lit(site)))
         assert warehouse.run(site) == status
     assert "no coefficient could be compared" in capsys.readouterr().err
+
+
+def test_awkward_group_keys_are_stored_as_they_are(warehouse):
+    keys = pl.Series(["", "NULL", "\\N", 'a,"b"\nc', "\\."]).gather(ROWS["count"])
+    warehouse.load(ROWS.with_columns(key=keys, day=pl.date(2020, 1, 2), flag=True))
+    warehouse.write('group_by = ["key", "day", "flag"]', formula="y ~ x")
+    assert warehouse.run("a") == 0
+    fit = logit_sql.fit(warehouse.read("scores"), "y ~ x", group_by=["key", "day", "flag"])
+    assert_same(warehouse.read("coefficients")[:, 3:], fit.coefficients)

@@ -1,12 +1,11 @@
 import json
 import signal
 import subprocess
-import sys
 
 import polars as pl
 import pytest
 from helpers import assert_same, command
-from job_places import FIT, ROWS, only, whole
+from job_places import FIT, ROWS, only, paused, whole
 from job_places import warehouse as warehouse
 
 import logit_sql
@@ -19,7 +18,7 @@ def test_runs_are_appended_and_a_retry_adds_nothing(warehouse):
     assert warehouse.runs() == whole("first", odd)
     fit = logit_sql.fit(ROWS, "y ~ x + kind")
     assert_same(warehouse.read("coefficients").filter(run_id="first")[:, 3:], fit.coefficients)
-    assert_same(warehouse.read("scores").filter(run_id=odd)[:, 3:], fit.predict(ROWS))
+    assert_same(warehouse.read("scores").filter(run_id=odd)[:, 3:-1], fit.predict(ROWS))
     assert_same(logit_sql.from_json(warehouse.read("model")["model"][-1]).coefficients, fit.coefficients)
 
 
@@ -40,39 +39,13 @@ def test_a_gate_keeps_a_bad_model_from_becoming_current(warehouse, capsys, gate,
     assert gate.split()[0] in warehouse.read("runs")["failures"][1] and "Gate failed" in capsys.readouterr().err
     assert warehouse.read("runs")["accepted"].to_list() == [True, False, False]
     assert warehouse.run("worse") == 3 and "complete" not in capsys.readouterr().err
-    assert (
-        set(warehouse.read("model" if warehouse.kind == "files" else "current")["run_id"])
-        == set(warehouse.read("scores")["run_id"])
-        == {"good"}
-    )
-
-
-PAUSE_AFTER_WRITING = """
-import sys, time
-from logit_sql.interfaces import cli
-from logit_sql.interfaces.jobs import folder_store, sql_store
-for store in (sql_store.SqlStore, folder_store.FolderStore):
-    def insert(self, table, *args, write=store.insert):
-        write(self, table, *args)
-        if table.endswith(sys.argv[1]):
-            print("paused", flush=True)
-            sys.stdin.readline()
-    store.insert = insert
-sys.exit(cli.main(sys.argv[2:]))
-"""
-
-
-def paused(warehouse, table, run_id):
-    arguments = [sys.executable, "-c", PAUSE_AFTER_WRITING, f"churn_{table}", "run", warehouse.job, "--run-id", run_id]
-    process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    assert process.stdout.readline() == "paused\n"
-    return process
+    assert {warehouse.current(), *warehouse.read("scores")["model_run_id"]} == {"good"}
 
 
 @pytest.mark.parametrize("table", ["coefficients", "model", "scores", "runs"])
 def test_a_killed_run_leaves_nothing(warehouse, table):
     for before, run_id in (((), "first"), (("first",), "second")):
-        with paused(warehouse, table, run_id) as process:
+        with paused(warehouse, table, "--run-id", run_id) as process:
             if warehouse.kind != "duckdb":
                 assert warehouse.runs() == whole(*before)
             process.send_signal(signal.SIGKILL)
@@ -82,7 +55,7 @@ def test_a_killed_run_leaves_nothing(warehouse, table):
 
 
 def test_runs_at_the_same_time(warehouse):
-    with paused(warehouse, "statistics", "a") as first:
+    with paused(warehouse, "statistics", "--run-id", "a") as first:
         others = [
             subprocess.Popen(command("run", warehouse.job, "--run-id", run_id), stderr=subprocess.PIPE)
             for run_id in "ab"
@@ -96,7 +69,7 @@ def test_runs_at_the_same_time(warehouse):
 
 @only("postgres")
 def test_a_lost_connection_leaves_nothing(warehouse):
-    with paused(warehouse, "model", "a") as process:
+    with paused(warehouse, "model", "--run-id", "a") as process:
         warehouse.postgres.execute(
             "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'logit_sql'"
         )
@@ -159,7 +132,7 @@ def test_a_password_reaches_no_log_or_model(warehouse, postgres_url, monkeypatch
 
 def test_a_run_that_waited_in_vain_is_worth_a_retry(warehouse):
     warehouse.job.write_text("lock_timeout = 0.3\n" + warehouse.job.read_text())
-    with paused(warehouse, "statistics", "a") as process:
+    with paused(warehouse, "statistics", "--run-id", "a") as process:
         assert warehouse.run("b") == 4
         process.communicate("go\n")
     assert warehouse.run("b") == 0 and warehouse.runs() == whole("a", "b")

@@ -2,9 +2,12 @@
 
 import re
 import time
+import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import date
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -16,7 +19,7 @@ from logit_sql.errors import DatabaseError, LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.to_polars import named
 from logit_sql.interfaces.jobs.retrying import FILE_IS_LOCKED
-from logit_sql.interfaces.jobs.sql_store import SqlStore
+from logit_sql.interfaces.jobs.sql_store import SqlPart, SqlStore
 from logit_sql.interfaces.jobs.store import StoredType
 
 _FAMILIES = {
@@ -32,6 +35,18 @@ _FAMILIES = {
 def _stored_type(name: str) -> StoredType:
     family = _FAMILIES.get(kind_of(name))
     return StoredType(name, "instant" if family == "time" and re.search("ZONE|TZ", name) else family, name != "FLOAT")
+
+
+class _FramePart(SqlPart):
+    """Rows in memory, which DuckDB reads where they are. Most need no change, so they are copied only for one."""
+
+    def __init__(self, store: SqlStore, view: str, hold: Callable[[], SqlPart]) -> None:
+        super().__init__(store, view)
+        self._hold = cache(hold)
+
+    def _alter(self, change: str) -> None:
+        self.table = self._hold().table
+        super()._alter(change)
 
 
 class DuckDBStore(SqlStore):
@@ -50,11 +65,16 @@ class DuckDBStore(SqlStore):
                 if not FILE_IS_LOCKED.search(str(error)) or time.monotonic() > deadline:
                     raise DatabaseError(f"DuckDB: {error}") from error
                 time.sleep(0.2)
-        self._database = self.execute("SELECT current_database()").fetchone()[0]
+        self._database = self.execute("SELECT current_database()").fetchall()[0][0]
 
     def execute(self, query: str) -> Any:
         with running():
             return self.con.execute(query)
+
+    def date_variable(self, value: date) -> str:
+        with running():
+            self.con.execute("SET VARIABLE logit_as_of = CAST(? AS DATE)", [value.isoformat()])
+        return "getvariable('logit_as_of')"
 
     def quoted(self, table: str) -> str:
         # Without the database, a schema that has the file's name would be ambiguous.
@@ -101,10 +121,21 @@ class DuckDBStore(SqlStore):
             lazy = rows.select(map(named, columns))
             batches = (batch for frame in lazy.collect_batches() for batch in frame.to_arrow().to_batches())
             rows = pa.RecordBatchReader.from_batches(lazy.clear().collect().to_arrow().schema, batches)
+        view = f"logit_{uuid.uuid4().hex}"
         with running():
-            self.con.register("logit_rows", rows)
-        yield f"SELECT {self.listed(columns)} FROM logit_rows"
-        self.con.unregister("logit_rows")
+            self.con.register(view, rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
+        yield f"SELECT {self.listed(columns)} FROM {view}"
+        self.con.unregister(view)
+
+    @contextmanager
+    def held(self, table: str, rows: Any, columns: Sequence[str]) -> Iterator[SqlPart]:
+        copied = super().held(table, rows, columns)
+        with ExitStack() as cleanup:
+            if isinstance(rows, pl.DataFrame):
+                query = cleanup.enter_context(self.selecting(rows, columns))
+                yield _FramePart(self, f"({query})", lambda: cleanup.enter_context(copied))
+            else:
+                yield cleanup.enter_context(copied)
 
     def scratch(self, table: str, query: str) -> str:
         # Not a temporary table, which would fill the memory before it went to disk.

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -67,6 +69,12 @@ class FramePart(Part):
     def add(self, column: str, target: StoredType) -> None:
         self._become(self.rows.with_columns(pl.lit(None, target.native).alias(column)))
 
+    def add_text(self, column: str, text: str) -> None:
+        self._become(self.rows.with_columns(pl.lit(text).alias(column)))
+
+    def add_copy(self, column: str, original: str) -> None:
+        self._become(self.rows.with_columns(named(original).alias(column)))
+
 
 class FolderStore(Store):
     """A run is a folder of Parquet files, published by renaming it."""
@@ -78,6 +86,7 @@ class FolderStore(Store):
     def __init__(self, folder: Path, timeout: float) -> None:
         self._runs, self._draft, self._timeout = folder / "runs", folder / ".draft", timeout
         self._earlier: dict[Path, FramePart] = {}
+        self._times: dict[Path, datetime] = {}
 
     def _folder(self, run_id: str) -> Path:
         return self._runs / quote(run_id, safe="").replace(".", "%2E")
@@ -122,14 +131,23 @@ class FolderStore(Store):
 
     def _first(self, path: Path, column: str) -> Any:
         with reading(f"{str(path)!r} is damaged, or was not made by a job. Restore it or move it away"):
-            return pl.scan_parquet(path, glob=False).select(column).head(1).collect().item()
+            rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            if column not in Stamp._fields and column not in rows.collect_schema():
+                return None
+            return rows.select(column).head(1).collect().item()
+
+    def _time(self, path: Path) -> datetime:
+        """A run's time is read from its `runs` file, since its other tables may have no rows. A promotion has none."""
+        runs = path.with_name(f"{path.stem.rpartition('_')[0]}_runs.parquet")
+        if runs not in self._times:
+            self._times[runs] = self._first(runs if runs.exists() else path, "run_time")
+        return self._times[runs]
 
     def _files(self, table: str, run_id: str | None = None) -> list[Path]:
-        """The newest first. A run's time is read from its `runs` file, since its other tables may have no rows."""
-        folders = [self._folder(run_id)] if run_id else self._runs.glob("*")
+        """The newest first."""
+        folders = [self._folder(run_id)] if run_id is not None else self._runs.glob("*")
         paths = [path for folder in folders if (path := folder / f"{table}.parquet").exists()]
-        runs = f"{table.rpartition('_')[0]}_runs.parquet"
-        return sorted(paths, key=lambda path: self._first(path.with_name(runs), "run_time"), reverse=True)
+        return sorted(paths, key=self._time, reverse=True)
 
     def read(self, table: str, column: str, run_id: str | None = None) -> Any:
         paths = self._files(table, run_id)
@@ -148,7 +166,7 @@ class FolderStore(Store):
         if isinstance(rows, pl.DataFrame):
             yield FramePart(chosen)
             return
-        path = self._draft / f"{table}.held"
+        path = self._draft / f"{uuid.uuid4().hex}.held"
         chosen.sink_parquet(path)
         yield FramePart(pl.scan_parquet(path, glob=False, hive_partitioning=False))
         path.unlink()
@@ -159,4 +177,7 @@ class FolderStore(Store):
         ordered = [*(column for column in newest if column in columns), *(c for c in columns if c not in newest)]
         marks = {name: pl.lit(value) for name, value in stamp._asdict().items()}
         stamped = rows.rows.with_columns(**marks).select(*marks, *map(named, ordered))
-        stamped.sink_parquet(self._draft / "run" / f"{table}.partial")
+        # A large model is compressed already, and statistics would copy its text twice more.
+        is_model = table.endswith(("_model", "_candidates"))
+        path = self._draft / "run" / f"{table}.partial"
+        stamped.sink_parquet(path, compression="uncompressed" if is_model else "zstd", statistics=not is_model)

@@ -1,83 +1,119 @@
-"""The conditions that a model must meet to become the current one."""
+"""The conditions that a model and its scores must meet. With groups, the worst group decides."""
 
 import re
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from logit_sql.api.fit import Fit
-from logit_sql.errors import listing
+from logit_sql.errors import LogitError, listing, plural
 from logit_sql.interfaces.jobs.scores import Scores
+from logit_sql.interfaces.jobs.shift import largest_shift
 
-_Label = tuple[Any, ...]  # group keys, outcome and term
 _UNSCORED_MARGIN = Fraction(5, 100)
+# This refusal describes the night's rows. Any other is a mistake in the job, and stops the run.
+_CANNOT_BE_MEASURED = re.compile("There are no rows")
 
 
-def quality_failures(fit: Fit, gates: Mapping[str, Any]) -> Iterator[str]:
-    """With groups, each gate applies to every group."""
-    model = fit.model
-    if not model.fitted.any():
-        yield "no model could be fitted"
-    if gates.get("no_separation") and model.separated.any():
-        separated = fit.frame("coefficients").filter(status="separated")["term"].unique(maintain_order=True)
-        yield f"no_separation: {listing(separated)} separated"
-    if "min_n" in gates and (n := min(fit.frame("statistics")["n"])) < gates["min_n"]:
-        yield f"min_n: {n:,} rows, fewer than {gates['min_n']:,}"
-    if (
-        "min_auc" in gates
-        and (auc := min(fit.frame("classification")["auc"].drop_nulls(), default=0)) < gates["min_auc"]
-    ):
-        yield f"min_auc: AUC {auc:.4f}, below {gates['min_auc']}"
+class Verdict(NamedTuple):
+    gate: str
+    subject: str | None  # the group, class, term or variable that has the value
+    value: float | None  # None if it could not be measured, which fails
+    threshold: float | None
+    passed: bool
+    message: str
 
 
-def shift_failures(fit: Fit, current: Fit | None, gates: Mapping[str, Any]) -> Iterator[str]:
-    """Terms that only one of the two models has an estimate for are not compared."""
-    if current is None or "max_coefficient_shift" not in gates:
-        return
-    before, now = _estimates(current), _estimates(fit)
-    # A file's code 01 is the number 1 to an earlier release, and 10 is text only on a day that also brings 01.
-    respelled = {_by_value(label): value for label, value in before.items() if label not in now}
-    earlier = {label: before[label] if label in before else respelled.get(_by_value(label)) for label in now}
-    shifts = {label: abs(now[label] - value) for label, value in earlier.items() if value is not None}
-    worst, limit = max(shifts, key=lambda label: shifts[label], default=None), gates["max_coefficient_shift"]
+def quality(fit: Fit, gates: Mapping[str, Any], holdout: str | None, con: Any) -> Iterator[Verdict]:
+    model, n_fitted = fit.model, int(fit.model.fitted.sum())
+    found = f"{plural(n_fitted, 'model')} fitted" if n_fitted else "no model could be fitted"
+    yield Verdict("fitted", None, n_fitted, 1, n_fitted > 0, found)
+    if gates.get("no_separation"):
+        terms = fit.frame("coefficients").filter(status="separated")["term"].unique(maintain_order=True)
+        found = f"{listing(terms) or 'no term'} separated"
+        yield Verdict("no_separation", None, len(terms), 0, not model.separated.any(), found)
+    if "min_n" in gates:
+        worst, limit = fit.frame("statistics").sort("n", maintain_order=True).row(0, named=True), gates["min_n"]
+        n = worst["n"]
+        found = f"{n:,} rows, {'fewer than' if n < limit else 'at least'} {limit:,}"
+        yield Verdict("min_n", _subject(fit, worst), n, limit, n >= limit, found)
+    if "min_auc" in gates:
+        yield _auc(fit, gates["min_auc"], holdout, con)
+
+
+def _subject(fit: Fit, row: Mapping[str, Any], *more: str | None) -> str | None:
+    """A result's row in words, starting with its group."""
+    keys = [f"{name}={value}" for name, value in list(row.items())[: len(fit.model.groups.keys)]]
+    return ", ".join([*keys, *filter(None, more)]) or None
+
+
+def _unmeasured(gate: str, limit: float, cause: str | LogitError) -> Verdict:
+    if isinstance(cause, LogitError) and not _CANNOT_BE_MEASURED.search(str(cause)):
+        raise cause
+    return Verdict(gate, None, None, limit, False, f"it could not be measured. {cause}".removesuffix("."))
+
+
+def _auc(fit: Fit, limit: float, holdout: str | None, con: Any) -> Verdict:
+    if not fit.model.fitted.any():
+        return _unmeasured("min_auc", limit, "There is no model.")
+    try:
+        table = fit.frame("classification", holdout, con if holdout else None)
+    except LogitError as error:
+        return _unmeasured("min_auc", limit, error)
+    measured = table.filter(pl.col("auc").is_not_nan())
+    if measured.is_empty():
+        return _unmeasured("min_auc", limit, "The rows have only one outcome.")
+    worst = measured.sort("auc", maintain_order=True).row(0, named=True)
+    auc, rows = worst["auc"], "held-out" if holdout else "fitted"
+    found = f"AUC {auc:.4f} on the {rows} rows, {'below' if auc < limit else 'at least'} {limit}"
+    if n_keys := len(fit.model.groups.keys):
+        lacking = int(fit.model.fitted.sum()) - measured[:, :n_keys].n_unique()
+        found += f", leaving out {plural(lacking, 'group')} without both outcomes" if lacking else ""
+    return Verdict("min_auc", _subject(fit, worst, worst["outcome"]), auc, limit, auc >= limit, found)
+
+
+def shift(fit: Fit, current: Fit, limit: float) -> Verdict:
+    worst = largest_shift(fit, current)
     if worst is None:
-        yield (
-            "max_coefficient_shift: no coefficient could be compared, since the current model has other terms or "
-            "groups. To accept this model, run once without the gate"
+        found = (
+            "no coefficient could be compared, since the current model has other terms or groups. To accept this "
+            "model, promote it"
         )
-    elif shifts[worst] > limit:
-        yield f"max_coefficient_shift: {worst[-1]!r} moved by {shifts[worst]:.4g}, more than {limit}"
+        return Verdict("max_coefficient_shift", None, None, limit, False, found)
+    row, moved = worst
+    found = f"{row['term']!r} moved by {moved:.4g}, {'more than' if moved > limit else 'at most'} {limit}"
+    subject = _subject(fit, row, row["outcome"], row["term"])
+    return Verdict("max_coefficient_shift", subject, moved, limit, moved <= limit, found)
 
 
-def _estimates(fit: Fit) -> dict[_Label, float]:
-    frame = fit.frame("coefficients").filter(pl.col("estimate").is_not_null())
-    labels = [*frame.columns[: len(fit.model.groups.keys)], "outcome", "term"]
-    return dict(zip(frame[labels].rows(), frame["estimate"]))
-
-
-def _by_value(label: _Label) -> _Label:
-    """The label with its codes as numbers, including the levels in a term such as plan[01]:x."""
-    *codes, term = label
-    return tuple(map(_number_or_text, (*codes, *re.split(r"[][]", term))))
-
-
-def _number_or_text(code: Any) -> Decimal | str:
-    text = str(code).lower() if isinstance(code, bool) else str(code)
-    return Decimal(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", text) else text
-
-
-def unscored_failures(fit: Fit, scores: Scores, gates: Mapping[str, Any]) -> Iterator[str]:
+def unscored(fit: Fit, scores: Scores, limit: float | None) -> Verdict:
     """Over all groups together. A source with no rows counts as wholly unscored."""
     share = Fraction(scores.n_unscored, scores.n_rows) if scores.n_rows else Fraction(1)
-    if "max_unscored" in gates:
-        fails, limit = float(share) > gates["max_unscored"], f"the limit is {100 * gates['max_unscored']:g}%"
+    if limit is not None:
+        passed, rule = float(share) <= limit, f"the limit is {100 * limit:g}%"
     else:
-        n, n_dropped = (sum(fit.frame("statistics")[column].drop_nulls()) for column in ("n", "n_dropped"))
+        n, n_dropped = (int(fit.frame("statistics")[column].sum()) for column in ("n", "n_dropped"))
         dropped = Fraction(n_dropped, n + n_dropped)
-        fails = share > dropped + _UNSCORED_MARGIN or not scores.n_scored
-        limit = f"the fit dropped {float(dropped):.1%}; set this gate to allow more"
-    if fails:
-        yield f"max_unscored: {float(share):.1%} unscored ({limit}). {scores.summary.removesuffix('.')}"
+        passed, limit = share <= dropped + _UNSCORED_MARGIN and scores.n_scored > 0, float(dropped + _UNSCORED_MARGIN)
+        rule = f"the fit dropped {float(dropped):.1%}" + ("" if passed else "; set this gate to allow more")
+    found = f"{float(share):.1%} unscored ({rule}). {scores.summary.removesuffix('.')}"
+    return Verdict("max_unscored", None, float(share), limit, passed, found)
+
+
+def drift(fit: Fit, measure: Callable[[], pl.DataFrame], limit: float) -> list[Verdict]:
+    """A verdict for the score and for each predictor. `measure` gives the table of `stability`."""
+    if fit.model.distributions is None:
+        return [_unmeasured("max_psi", limit, "The model is from an earlier release, and lacks the counts to compare.")]
+    try:
+        table = measure().filter(pl.col("psi").is_not_nan())
+    except LogitError as error:
+        return [_unmeasured("max_psi", limit, error)]
+    verdicts = []
+    for worst in table.sort("psi", descending=True).unique("variable", keep="first", maintain_order=True).to_dicts():
+        psi, variable = worst["psi"], worst["variable"]
+        found = f"{variable!r} has a PSI of {psi:.4g}, {'more than' if psi > limit else 'at most'} {limit}"
+        subject = variable if worst["pooled"] else _subject(fit, worst, worst["outcome"], variable)
+        verdicts.append(Verdict("max_psi", subject, psi, limit, psi <= limit, found))
+    return verdicts or [_unmeasured("max_psi", limit, "No row could be compared.")]

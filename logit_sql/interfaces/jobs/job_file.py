@@ -16,7 +16,8 @@ from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options, checked_
 _TEXT = Argument("text", "")
 _DESTINATIONS = ("database", "database_env", "output")
 _TOP = dict.fromkeys(_DESTINATIONS, _TEXT) | {"fit": Argument("list", ""), "lock_timeout": Argument("number", "")}
-_FIT = dict.fromkeys(("name", "source", "formula"), _TEXT) | dict.fromkeys(("gates", "score"), Argument("mapping", ""))
+_FIT = dict.fromkeys(("name", "source", "formula", "holdout"), _TEXT)
+_FIT |= dict.fromkeys(("gates", "score"), Argument("mapping", ""))
 _SCORE = {"source": _TEXT, "keep": Argument("names", "")} | PREDICT_ARGUMENTS | FILE_OPTIONS
 GATES = {
     "no_separation": Argument("flag", "no term may be separated"),
@@ -24,6 +25,7 @@ GATES = {
     "min_auc": Argument("share", "the least AUC"),
     "max_coefficient_shift": Argument("number", "the most that a coefficient may differ from the current model's"),
     "max_unscored": Argument("share", "the largest share of the rows to score that may get no score"),
+    "max_psi": Argument("number", "the most that the rows to score may drift from those fitted"),
 }
 
 
@@ -47,6 +49,7 @@ class FitStep:
     options: Options
     gates: dict[str, Any]
     scoring: Scoring | None
+    holdout: str | None  # the rows for min_auc
 
 
 @dataclass(frozen=True)
@@ -114,13 +117,20 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
         file_options = {key: score.pop(key) for key in FILE_OPTIONS if key in score}
         Options.parse(file_options)  # so that --check finds a bad one
         scoring = Scoring(source, keep, checked_request(options, score), file_options)
-    gates = checked_arguments(given.get("gates", {}), GATES)
+    gates = checked_arguments(given.get("gates", {}), GATES | {"holdout": _TEXT})
+    if "holdout" in gates and "holdout" in given:
+        raise LogitError("holdout is given both in gates and beside it. Keep one.")
+    holdout = gates.pop("holdout", given.get("holdout"))
+    if holdout is not None and "min_auc" not in gates:
+        raise LogitError("holdout names the rows for the gate min_auc. Add that gate, or remove holdout.")
     relearned = [v.label for v in formula.predictors if v.transform and v.transform.name in ("ns", "poly", "qcut")]
     if "max_coefficient_shift" in gates and relearned:
         raise LogitError(
             f"The gate max_coefficient_shift cannot compare the coefficients of {listing(relearned)}, whose columns "
             "each run learns afresh. Use cut() with fixed cuts, or another gate such as min_auc."
         )
-    if "max_unscored" in gates and scoring is None:
-        raise LogitError("The gate max_unscored counts scored rows. Add score = {}, or remove the gate.")
-    return FitStep(given["name"], located(given["source"]), given["formula"], options, gates, scoring)
+    for gate in ("max_unscored", "max_psi"):
+        if gate in gates and scoring is None:
+            raise LogitError(f"The gate {gate} judges the rows to score. Add score = {{}}, or remove the gate.")
+    holdout = None if holdout is None else located(holdout)
+    return FitStep(given["name"], located(given["source"]), given["formula"], options, gates, scoring, holdout)

@@ -1,7 +1,8 @@
 """Bringing the tables of an earlier release up to this one, inside the transaction of the run that meets them.
 
-Version 2 added the counts of scored rows to `runs`, and columns to the results. A release that only adds columns
-needs nothing here but a higher version, since a stored table gains whichever of the release's columns it lacks.
+Version 2 added the tables `candidates`, `gates` and `promotions`, and columns to the others. A release that only adds
+tables and columns needs nothing here but a higher version: a table is made when it first gets rows, and a stored one
+gains whichever of the release's columns it lacks.
 """
 
 from collections.abc import Collection, Iterator
@@ -13,6 +14,7 @@ from logit_sql.interfaces.jobs.store import Part, Stamp, Store
 from logit_sql.model.schemas import SCHEMAS, key_names
 
 FORMAT_VERSION = 2
+MODEL_RUN = "model_run_id"  # the column that names the run whose model was used
 
 # Columns that each table has had in every version, which tell it from someone else's table of the same name.
 SIGNATURES = {
@@ -20,6 +22,9 @@ SIGNATURES = {
     "statistics": ("model", "log_likelihood"),
     "warnings": ("code", "message"),
     "model": ("formula", "model"),
+    "candidates": ("formula", "model"),
+    "promotions": ("previous_run_id", "cause"),
+    "gates": ("gate", "passed"),
     "scores": (),
     "runs": ("failures", "format_version"),
 }
@@ -38,7 +43,11 @@ def migrate(part: Part, kind: str, rows: Part, own: Collection[str]) -> list[str
     """
     changes = list(_move_keys_aside(part, kind)) if kind in SCHEMAS else []
     for column in own:
-        if spelled_in(part, column) is None:
+        if spelled_in(part, column) is not None:
+            continue
+        if (kind, column) == ("scores", MODEL_RUN):
+            part.add_copy(column, "run_id")  # in version 1, a run scored only with its own model
+        else:
             part.add(column, rows.types[column])
     return changes
 

@@ -1,16 +1,20 @@
 """Runs in a PostgreSQL database."""
 
-import re
+import io
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from typing import Any
 
+import polars as pl
 import psycopg
 
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, running
 from logit_sql.errors import DatabaseError
 from logit_sql.expr.dialects import POSTGRES
-from logit_sql.interfaces.jobs.sql_store import SqlStore
+from logit_sql.expr.to_polars import named
+from logit_sql.interfaces.jobs.sql_store import SqlPart, SqlStore
 from logit_sql.interfaces.jobs.store import StoredType
 
 _TYPES = """
@@ -25,7 +29,8 @@ _FAMILIES = {
     "bool": "truth",
     "uuid": "text",
 }
-_ARRAY_TYPES = {
+_ROWS_COPIED_AT_ONCE = 50_000
+_TYPE_NAMES = {
     "String": "text",
     "Float64": "float8",
     "Int64": "int8",
@@ -48,6 +53,12 @@ class PostgresStore(SqlStore):
 
     def execute(self, query: str) -> Any:
         return execute(self.con, query)
+
+    def date_variable(self, value: date) -> str:
+        # A pool that swaps sessions then gives an error, and never another run's date.
+        setting = f"logit_sql.as_of_{uuid.uuid4().hex}"
+        execute(self.con, "SELECT set_config(%s, %s, false)", [setting, value.isoformat()])
+        return f"CAST(current_setting('{setting}') AS date)"
 
     def schemas(self) -> list[str]:
         return [row[0] for row in self.execute("SELECT nspname::text FROM pg_namespace WHERE nspname !~ '^pg_'")]
@@ -100,12 +111,24 @@ class PostgresStore(SqlStore):
         if isinstance(rows, str):
             yield f"SELECT {self.listed(columns)} FROM ({rows}) AS scored"
             return
-        arrays = []
-        for series in map(rows.get_column, columns):
-            cells = ["NULL" if v is None else '"' + re.sub(r'(["\\])', r"\\\1", str(v)) + '"' for v in series]
-            kind = _ARRAY_TYPES.get(series.dtype.base_type().__name__, "numeric")
-            arrays.append(f"{POSTGRES.text('{' + ','.join(cells) + '}')}::{kind}[]")
-        yield f"SELECT * FROM unnest({', '.join(arrays)}) AS result({self.listed(columns)})"
+        types = [_TYPE_NAMES.get(rows.schema[column].base_type().__name__, "numeric") for column in columns]
+        nulls = ", ".join(f"NULL::{kind} AS {POSTGRES.identifier(column)}" for column, kind in zip(columns, types))
+        yield f"SELECT {nulls} WHERE false"  # `held` copies the rows in
+
+    @contextmanager
+    def held(self, table: str, rows: Any, columns: Sequence[str]) -> Iterator[SqlPart]:
+        with super().held(table, rows, columns) as part:
+            if isinstance(rows, pl.DataFrame):
+                self._copy(rows.select(map(named, columns)), part.table)
+            yield part
+
+    def _copy(self, rows: pl.DataFrame, table: str) -> None:
+        # Quotes tell empty text from null.
+        with running(), self.con.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, ENCODING 'UTF8')") as copy:
+            for piece in rows.iter_slices(_ROWS_COPIED_AT_ONCE):
+                buffer = io.BytesIO()
+                piece.write_csv(buffer, include_header=False, quote_style="non_numeric")
+                copy.write(buffer.getbuffer())
 
     def scratch(self, table: str, query: str) -> str:
         # Either right is enough: to make temporary tables, or to make tables beside the job's.

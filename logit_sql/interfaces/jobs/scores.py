@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from logit_sql.api.fit import Fit
 from logit_sql.engines.polars_table import reading
 from logit_sql.errors import LogitError, plural
 from logit_sql.expr.schema import UNREAD, Schema
 from logit_sql.expr.to_polars import named
 from logit_sql.interfaces.jobs.job_file import FitStep
+from logit_sql.interfaces.jobs.migration import MODEL_RUN
 from logit_sql.interfaces.jobs.score_source import opened
 from logit_sql.interfaces.jobs.store import Part, Store
 from logit_sql.model.model import Model
@@ -60,6 +62,8 @@ def held_scores(step: FitStep, model: Model, store: Store, table: str, tell: Cal
             scored = source.project(new | {why: reason(model, keeps_limit(scoring.arguments))}, keep=True)
         names = store.names_in(scored)[:-1]  # taken by position, since a database may have shortened them
         columns = names if scoring.keep is None else [*kept, *names[-len(wanted) :]]
+        if MODEL_RUN in map(str.lower, columns):
+            raise LogitError(f"{table} has its own column {MODEL_RUN!r}. Rename yours or leave it out.")
         with _blaming_the_source(scoring.source, scored, [*columns, why]):
             rows = cleanup.enter_context(store.held(table, scored, [*columns, why]))
         for name, alias in aliases.items():
@@ -67,6 +71,12 @@ def held_scores(step: FitStep, model: Model, store: Store, table: str, tell: Cal
             columns[columns.index(alias)] = name
         counts = sorted(rows.tally(why).items(), key=lambda item: (-item[1], item[0] or ""))
         yield Scores(rows, columns, dict(counts))
+
+
+def stability_of_source(step: FitStep, fit: Fit, con: Any) -> pl.DataFrame:
+    """The rows to score against those that the model was fitted to. They are opened as they are for scoring."""
+    with opened(step, fit.model, predictions(fit.model, {}), con, (), lambda already_told: None) as source:
+        return fit.frame("stability", source)
 
 
 def _stored_as_text(store: Store, table: str) -> list[str]:

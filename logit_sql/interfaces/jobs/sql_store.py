@@ -30,7 +30,7 @@ class SqlPart(Part):
         self.types = self._store.described(self.table)
 
     def count(self, column: str) -> int:
-        return self._store.execute(f"SELECT count({self._quoted(column)}) FROM {self.table}").fetchone()[0]
+        return self._store.execute(f"SELECT count({self._quoted(column)}) FROM {self.table}").fetchall()[0][0]
 
     def tally(self, column: str) -> dict[Any, int]:
         query = f"SELECT {self._quoted(column)}, count(*) FROM {self.table} GROUP BY 1"
@@ -44,7 +44,7 @@ class SqlPart(Part):
         if self._store.execute(f"SELECT 1 FROM {self.table} WHERE {text} !~ '{AMOUNT}' LIMIT 1").fetchall():
             return False
         distinct = f"count(DISTINCT {_without_empty_fraction(text)}) = count(DISTINCT CAST({text} AS float8))"
-        return self._store.execute(f"SELECT {distinct} FROM {self.table}").fetchone()[0]
+        return self._store.execute(f"SELECT {distinct} FROM {self.table}").fetchall()[0][0]
 
     def retype(self, column: str, target: StoredType) -> None:
         values = self._quoted(column) if self.count(column) else "NULL"
@@ -58,6 +58,14 @@ class SqlPart(Part):
     def add(self, column: str, target: StoredType) -> None:
         self._alter(f"ADD {self._quoted(column)} {target.native}")
 
+    def add_text(self, column: str, text: str) -> None:
+        self._alter(f"ADD {self._quoted(column)} text DEFAULT {self._store.dialect.text(text)}")
+
+    def add_copy(self, column: str, original: str) -> None:
+        # DuckDB cannot alter a table after an UPDATE in the same transaction, and a run may have more to alter.
+        self.add(column, self.types[original])
+        self._alter(f"ALTER {self._quoted(column)} TYPE {self.types[original].native} USING {self._quoted(original)}")
+
 
 class SqlStore(Store):
     """Tables are named `schema.table`, with the schema as the database spells it."""
@@ -66,7 +74,7 @@ class SqlStore(Store):
 
     @abstractmethod
     def execute(self, query: str) -> Any:
-        """A cursor over the result."""
+        """A cursor over the result. Fetch all of its rows, or DuckDB may refuse other work on the connection."""
 
     @abstractmethod
     def schemas(self) -> list[str]:
@@ -103,7 +111,7 @@ class SqlStore(Store):
 
     def located(self, name: str) -> str:
         place, _, name = name.rpartition(".")
-        database, default = self.execute("SELECT current_database()::text, current_schema()::text").fetchone()
+        database, default = self.execute("SELECT current_database()::text, current_schema()::text").fetchall()[0]
         schemas = self.schemas()
         matches = [place] if place in schemas else [schema for schema in schemas if schema.lower() == place]
         if len(matches) == 1:
@@ -129,7 +137,7 @@ class SqlStore(Store):
                 raise _stranger(kind, table)
 
     def read(self, table: str, column: str, run_id: str | None = None) -> Any:
-        if not self._kind(table):
+        if not self._kind(table) or column not in map(str.lower, self.described(self.quoted(table))):
             return None
         chosen = "true" if run_id is None else f"run_id = {self.dialect.text(run_id)}"
         value = "run_time AT TIME ZONE 'UTC' AS utc" if column == "run_time" else column

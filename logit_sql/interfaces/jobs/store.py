@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, ClassVar, NamedTuple
+
+from logit_sql.errors import LogitError
 
 # Patterns that mean the same to every engine. A leading zero or a sixteenth digit makes a code of a number.
 AMOUNT = "^-?(0|[1-9][0-9]{0,14})([.][0-9]{1,20})?([eE][-+][0-9]{1,2})?$"
@@ -57,6 +59,14 @@ class Part(ABC):
     def add(self, column: str, target: StoredType) -> None:
         """A last column, which is null in every row."""
 
+    @abstractmethod
+    def add_text(self, column: str, text: str) -> None:
+        """A last column, which has the text in every row."""
+
+    @abstractmethod
+    def add_copy(self, column: str, original: str) -> None:
+        """A last column, which has the values of another."""
+
 
 class Store(ABC):
     con: Any = None
@@ -69,6 +79,10 @@ class Store(ABC):
         """A fit's name as the other methods take it, the same however the job file spells the place."""
         return name
 
+    def date_variable(self, value: date) -> str:
+        """Bind the date as a parameter, and give SQL that reads it for as long as the connection lasts."""
+        raise LogitError("A job with output reads files, not a SELECT. For SQL, give it a database.")
+
     def refuse_strangers(self, name: str, signatures: Mapping[str, Sequence[str]]) -> None:  # noqa: B027
         """Refuse to go on if one of the fit's names is taken. `signatures` has columns that each table always had."""
 
@@ -78,7 +92,7 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, table: str, column: str, run_id: str | None = None) -> Any:
-        """One value, from the given run or else the latest; None if there is none."""
+        """One value, from the given run or else the latest; None if there is no such row or column."""
 
     @abstractmethod
     def parts(self, table: str) -> Sequence[Part]:

@@ -1,0 +1,35 @@
+"""Making a recorded model the current one."""
+
+from logit_sql.api.entry import from_json
+from logit_sql.errors import LogitError
+from logit_sql.interfaces.jobs.tables import Tables
+
+
+def promote(tables: Tables, run_id: str) -> None:
+    with tables.store.transaction([tables.name], tables.log.run_id):
+        tables.check(with_scores=False)
+        previous = tables.current_run()
+        if previous == run_id:
+            message = f"The model of the run {run_id} is already current."
+        else:
+            tables.make_current(tables.stamp(run_id, accepted=True), *_recorded(tables, run_id), cause="promote")
+            replaced = f", in place of that of {previous}" if previous else ""
+            message = f"The model of the run {run_id} is now current{replaced}."
+    tables.log("info", message, fit=tables.fit)
+
+
+def _recorded(tables: Tables, run_id: str) -> tuple[str, str]:
+    """The run's formula and model, once the model is known to be of use."""
+    kind = next((kind for kind in ("model", "candidates") if tables.read(kind, "run_id", run_id)), None)
+    if kind is None:
+        if tables.read("runs", "run_id", run_id) is None:
+            raise LogitError(f"{tables.fit} has no run {run_id!r}. Its runs are listed in {tables.fit}_runs.")
+        only_scored = tables.read("runs", "score_only", run_id)
+        cause = "it only scored" if only_scored else "it failed a gate under a release that kept no such models"
+        raise LogitError(f"The run {run_id!r} recorded no model, since {cause}. Choose another run.")
+    model = tables.read(kind, "model", run_id)
+    if not from_json(model).model.fitted.any():
+        raise LogitError(f"The fit of the run {run_id!r} failed, so its model scores no row. Choose another run.")
+    if failures := tables.read("runs", "failures", run_id):
+        tables.warn(f"The run {run_id} failed a gate: {failures}.")
+    return tables.read(kind, "formula", run_id), model
