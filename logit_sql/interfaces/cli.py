@@ -13,6 +13,7 @@ import polars as pl
 
 import logit_sql
 from logit_sql.api.checks import CHECKS
+from logit_sql.api.methods.publishing import TABLE_STYLE
 from logit_sql.errors import LogitError, LogitWarning, printable
 from logit_sql.interfaces import commands, output
 from logit_sql.interfaces.flags import add_flags
@@ -52,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     checks = fit.add_argument_group("with --table or --plot")
     checks.add_argument("--data", metavar="FILE", help="held-out rows")
     add_flags(checks, commands.RESULT_ARGUMENTS)
+    paper = fit.add_argument_group("with --table publication_table")
+    paper.add_argument("--output", metavar="FILE", help="also write the table as .docx, .tex, .html or .md")
+    add_flags(paper, TABLE_STYLE)
 
     predict = command(commands.predict, "predict", "Score a file or a table with a saved model.")
     predict.add_argument("saved", metavar="model", help="a file from fit --save; with --database, also a table")

@@ -14,6 +14,7 @@ import polars as pl
 import logit_sql
 from logit_sql.api.checks import CHECKS
 from logit_sql.api.entry import quiet_fit, warn
+from logit_sql.api.methods.publishing import TABLE_STYLE
 from logit_sql.api.scoring import score
 from logit_sql.design.factors import to_number
 from logit_sql.errors import LogitError, first_line, printable
@@ -84,7 +85,10 @@ def _for_plot(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def fit(args: argparse.Namespace) -> None:
     options, (arguments, of_plots) = Options.parse(given_flags(args, OPTIONS)), _shared_out(args)
-    outputs = [args.save, args.report, *(path for _, path in args.plot)]
+    style = given_flags(args, TABLE_STYLE)
+    if (style or args.output) and not (args.output and args.table == "publication_table"):
+        raise LogitError("--output needs --table publication_table, and --digits, --caption and --show need both.")
+    outputs = [args.save, args.report, args.output, *(path for _, path in args.plot)]
     _refuse_overwriting(outputs, [args.file, args.database, args.data])
     with ExitStack() as cleanup:
         con = None
@@ -95,7 +99,10 @@ def fit(args: argparse.Namespace) -> None:
         cleanup.enter_context(progress_bar())
         fit = quiet_fit(args.file, args.formula, con, options)
         rows = {"data": args.data, "con": con if args.data else None}
-        frame = fit.frame(args.table or "coefficients", **rows, **arguments)
+        if args.output:
+            frame = pl.DataFrame(fit.publication_table(path=args.output, **rows, **arguments, **style))
+        else:
+            frame = fit.frame(args.table or "coefficients", **rows, **arguments)
         if args.save:
             fit.save(args.save)
         if args.report:
