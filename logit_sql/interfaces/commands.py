@@ -24,13 +24,11 @@ from logit_sql.interfaces.progress import progress_bar
 from logit_sql.model import storage
 from logit_sql.model.model import Model
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
-from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options
+from logit_sql.options import FILE_OPTIONS, OPTIONS, Options
 from logit_sql.report.summary import summary
 
 # Flags of the checks and plots. One name has one flag, whichever of them takes it.
-RESULT_ARGUMENTS = {"by": Argument("text", "a predictor whose values get a curve each")} | {
-    name: argument for check in CHECKS.values() for name, argument in check.arguments.items()
-}
+RESULT_ARGUMENTS = {name: argument for check in CHECKS.values() for name, argument in check.arguments.items()}
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

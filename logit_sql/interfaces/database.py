@@ -47,9 +47,14 @@ def stored_model(con: duckdb.DuckDBPyConnection, name: str) -> Model:
     return storage.from_json(models[0], f"The model in {name!r}")
 
 
+def _polars_lacks(found: Any) -> bool:
+    inner = [child for _, child in found.children] if found.id in ("list", "array", "struct", "map") else []
+    return found.id in _NOT_IN_POLARS or any(_polars_lacks(child) for child in inner if not isinstance(child, int))
+
+
 def streamed(relation: duckdb.DuckDBPyRelation) -> pl.LazyFrame:
     """The rows, a batch at a time. A type that Polars lacks becomes text."""
-    as_text = [DUCKDB.identifier(n) for n, found in zip(relation.columns, relation.types) if found.id in _NOT_IN_POLARS]
+    as_text = [DUCKDB.identifier(n) for n, found in zip(relation.columns, relation.types) if _polars_lacks(found)]
     with running():
         if as_text:
             relation = relation.project(f"* REPLACE ({', '.join(f'{name}::VARCHAR AS {name}' for name in as_text)})")

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,16 @@ Panel = Callable[[Any, int], None]  # draws one group on some axes
 DASHES: list[Any] = ["-", "--", "-.", ":", (0, (8, 2)), (0, (5, 1, 1, 1, 1, 1)), (0, (2, 3))]
 
 
+@dataclass(frozen=True)
+class AllGroups:
+    """A panel that shows every group at once."""
+
+    panel: Panel
+
+    def __call__(self, axes: Any, group: int) -> None:
+        self.panel(axes, group)
+
+
 def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
     if handles:  # labels are passed outright, since Matplotlib hides any that starts with an underscore
         axes.legend(*zip(*handles), **where)
@@ -35,7 +46,7 @@ def caption(axes: Any, text: str) -> None:
         figure.supxlabel(lines, x=0.01, ha="left", fontsize=7.5, color=FAINT)
 
 
-def _numbers(rows: list[Row], *names: str) -> list[Any]:
+def numbers(rows: list[Row], *names: str) -> list[Any]:
     return [np.array([row[name] for row in rows], float) for name in names]
 
 
@@ -59,7 +70,7 @@ def odds_ratio_panel(
         axes.axhline(1, color=FAINT, linewidth=1, linestyle="--")
         handles, reach, references, drawn = [], 3.0, set(), []
         for k, (label, rows) in enumerate(list(lines.items())[:MOST_CURVES]):
-            x, middle, low, high = _numbers(rows, "value", "odds_ratio", "odds_ratio_low", "odds_ratio_high")
+            x, middle, low, high = numbers(rows, "value", "odds_ratio", "odds_ratio_low", "odds_ratio_high")
             axes.fill_between(x, low, high, color=f"C{k}", alpha=0.16, linewidth=0)
             (line,) = axes.plot(x, middle, color=f"C{k}", linestyle=DASHES[k])
             drawn.append(middle)
@@ -92,7 +103,7 @@ def penalty_path_panel(analysis: ModelData) -> Panel:
 
     def panel(axes: Any, group: int) -> None:
         rows = path_of(model, group)
-        strength, loss, error, n_nonzero = _numbers(rows, "strength", "log_loss", "log_loss_std_error", "n_nonzero")
+        strength, loss, error, n_nonzero = numbers(rows, "strength", "log_loss", "log_loss_std_error", "n_nonzero")
         band = axes.fill_between(strength, loss - error, loss + error, color=INK, alpha=0.16, linewidth=0)
         (line,) = axes.plot(strength, loss, "o-", color=INK, markersize=2.5, linewidth=1)
         handles = [((band, line), "loss ± 1 standard error")]

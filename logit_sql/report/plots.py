@@ -1,5 +1,6 @@
 """Plots, drawn from aggregates, with a panel for each group."""
 
+import base64
 import io
 import os
 import textwrap
@@ -21,10 +22,13 @@ from logit_sql.model.storage import replacing
 from logit_sql.options import Argument, checked_arguments
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.report import rate_panels, wording
+from logit_sql.report.decision_panels import decision_curve_panel, lift_panel
 from logit_sql.report.findings import Findings
 from logit_sql.report.forest import INK, draw_forest, lines_of
-from logit_sql.report.model_panels import Panel, odds_ratio_panel, penalty_path_panel
+from logit_sql.report.model_panels import AllGroups, Panel, odds_ratio_panel, penalty_path_panel
+from logit_sql.report.performance_panels import compare_auc_panel, performance_panel
 from logit_sql.report.probability_panel import probability_panel
+from logit_sql.report.stability_panel import stability_panel
 from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
@@ -74,6 +78,10 @@ class Plot:
             self.figure.savefig(buffer, format=format, dpi=150, metadata=_METADATA.get(format))
         return buffer.getvalue()
 
+    def as_address(self) -> str:
+        """The picture as a data URL, for the `src` of an image in a web page."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.to_bytes("svg")).decode()
+
     def _repr_svg_(self) -> str:
         return self.to_bytes("svg").decode()
 
@@ -92,7 +100,8 @@ class Kind(NamedTuple):
 
 
 _BY = {"by": Argument("text", "")}
-_ALONG = {"variable": Argument("text", ""), **_BY, "at": Argument("mapping", "")}
+_VARIABLE = {"variable": Argument("text", "")}
+_ALONG = {**_VARIABLE, **_BY, "at": Argument("mapping", "")}
 PANELS = {
     "curve": Kind("Fitted probability", probability_panel, _ALONG),
     "roc": Kind("ROC curve", rate_panels.roc_panel),
@@ -102,6 +111,11 @@ PANELS = {
         "Odds ratio against a reference value", odds_ratio_panel, _ALONG | {"against": Argument("number", "")}
     ),
     "penalty_path": Kind("Cross-validation of the penalty", penalty_path_panel),
+    "performance": Kind("Discrimination and calibration", performance_panel, _BY, parts=3),
+    "lift": Kind("Gains and lift", lift_panel, parts=2),
+    "decision_curve": Kind("Decision curve", decision_curve_panel),
+    "stability": Kind("Stability against the fitted rows", stability_panel, _VARIABLE, parts=2),
+    "compare_auc": Kind("ROC curves of two models", compare_auc_panel, {"other": Argument("value", "")}),
 }
 ARGUMENTS = {name: kind.arguments for name, kind in PANELS.items()}
 KIND = Argument("text", "the plot", ("forest", *PANELS))
@@ -150,7 +164,8 @@ def panel_plot(
         axes = [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(len(groups) * parts)]
         for i, group in enumerate(groups):
             panel(axes[i] if parts == 1 else axes[i * parts : (i + 1) * parts], group)
-        return _finished(figure, model, title, axes[::parts], groups, hidden, weights)
+        titled = [] if isinstance(panel, AllGroups) else axes[::parts]
+        return _finished(figure, model, title, titled, groups, hidden, weights)
 
 
 def _chosen_groups(model: Model, group: Any) -> list[int]:
@@ -172,5 +187,9 @@ def draw(analysis: ModelData, kind: str, group: Any = None, **arguments: Any) ->
         return forest_plot(Findings(analysis.model, analysis), shown, hidden)
     title, prepare, _, parts = PANELS[kind]
     panel = prepare(analysis, **arguments)
-    weights = analysis.sampling_weights
+    if isinstance(panel, AllGroups):
+        if group is not None:
+            raise LogitError(f"This {kind} plot shows all the groups together. Leave group out.")
+        shown, hidden = shown[:1], 0
+    weights = None if kind == "stability" else analysis.sampling_weights  # it opens the rows in its own way
     return panel_plot(analysis.model, title, panel, shown, parts=parts, hidden=hidden, weights=weights)

@@ -24,7 +24,7 @@ def _notes(model: Model, found: Curves, group: int) -> list[str]:
     if any(np.isfinite(curve.fitted["conf_low"][group]).any() for curve in found.curves):
         notes.append(f"{'Bars' if found.levels else 'Bands'} are {wording.level_label(model)} intervals.")
     if any(curve.observed for curve in found.curves) and (model.options.kind.binary or len(found.curves) == 1):
-        notes.append("Pale marks are observed rates, sized by their rows.")
+        notes.append("Pale marks are unadjusted observed rates, sized by their rows.")
     return notes
 
 

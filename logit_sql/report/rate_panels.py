@@ -15,7 +15,7 @@ from logit_sql.report.model_panels import Panel, legend
 from logit_sql.report.wording import shortened
 
 
-def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
     rows = wording.rows_of(model, frame, group)
     for k, outcome in enumerate(class_labels(model)):
         own = [row for row in rows if row["outcome"] == outcome]
@@ -25,19 +25,23 @@ def _by_class(model: Model, frame: Any, group: int) -> Iterator[tuple[str, str, 
         yield (f"C{k}", shortened(outcome or "", 30), {n: np.array([row[n] for row in own], float) for n in numbers})
 
 
+def roc_axes(axes: Any) -> None:
+    axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
+    axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+
+
 def roc_panel(analysis: ModelData) -> Panel:
     model, points, summary = (analysis.model, performance.roc(analysis, 300), performance.classification(analysis))
 
     def panel(axes: Any, group: int) -> None:
-        axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
+        roc_axes(axes)
         handles = []
-        areas = {colour: s["auc"][0] for colour, _, s in _by_class(model, summary, group)}
-        for colour, name, c in _by_class(model, points, group):
+        areas = {colour: s["auc"][0] for colour, _, s in by_class(model, summary, group)}
+        for colour, name, c in by_class(model, points, group):
             (line,) = axes.plot(c["false_positive_rate"], c["true_positive_rate"], color=colour)
             handles += [(line, f"{name + ': ' if name else ''}AUC {areas[colour]:.3f}")] * bool(
                 np.isfinite(areas[colour])
             )
-        axes.set(xlabel="False positive rate", ylabel="True positive rate", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
         legend(axes, handles, loc="lower right")
 
     return panel
@@ -48,7 +52,7 @@ def calibration_panel(analysis: ModelData) -> Panel:
 
     def panel(axes: Any, group: int) -> None:
         handles = [(axes.axline((0, 0), slope=1, linestyle="--", color=FAINT, linewidth=1), "perfect calibration")]
-        for colour, name, c in _by_class(model, bins, group):
+        for colour, name, c in by_class(model, bins, group):
             axes.vlines(c["predicted"], c["observed_low"], c["observed_high"], color=colour, alpha=0.45)
             (line,) = axes.plot(c["predicted"], c["observed"], "o-", color=colour, markersize=4, linewidth=1)
             intervals = f", with {wording.level_label(model)} intervals" * bool(np.isfinite(c["observed_low"]).any())
@@ -57,7 +61,7 @@ def calibration_panel(analysis: ModelData) -> Panel:
         axes.set(
             xlabel="Predicted probability", ylabel="Observed rate", xlim=(-0.02 * top, top), ylim=(-0.02 * top, top)
         )
-        legend(axes, handles, loc="upper left")
+        legend(axes, handles, loc="best")
 
     return panel
 
@@ -67,7 +71,7 @@ def thresholds_panel(analysis: ModelData) -> Panel:
 
     def panel(axes: Any, group: int) -> None:
         handles = []
-        for colour, name, c in _by_class(model, points, group):
+        for colour, name, c in by_class(model, points, group):
             (alarms,) = axes.plot(c["threshold"], c["false_positive_rate"], color=colour)
             (misses,) = axes.plot(c["threshold"], 1 - c["true_positive_rate"], "--", color=colour if name else "C1")
             handles += [(alarms, name)] if name else [(alarms, "false positive rate"), (misses, "false negative rate")]

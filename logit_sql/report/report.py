@@ -1,6 +1,5 @@
 """The HTML report, and a fit's view in a notebook."""
 
-import base64
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -95,7 +94,7 @@ _CHECKS = [
 ]
 
 
-def _attempt(compute: Callable[[], Any]) -> Any:
+def attempt(compute: Callable[[], Any]) -> Any:
     """The result, or the reason that this model or its lack of data does not allow one."""
     try:
         return compute()
@@ -171,7 +170,7 @@ def _crude(analysis: ModelData) -> Any:
     model = analysis.model
     if model.options.penalty:
         return "Left out under a penalty: shrunken ratios cannot be set beside crude ones, and have no intervals."
-    return _attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
+    return attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
 
 
 def _wanted_plots(model: Model) -> list[tuple[str, list[str]]]:
@@ -185,14 +184,11 @@ def _wanted_plots(model: Model) -> list[tuple[str, list[str]]]:
 def report(analysis: ModelData) -> str:
     from logit_sql.report import plots
 
-    def image(plot: plots.Plot) -> str:
-        return "data:image/svg+xml;base64," + base64.b64encode(plot.to_bytes("svg")).decode()
-
     def result(check: Check) -> pl.DataFrame | str:
         if model.options.penalty and check.with_penalty:
             return f"Left out under a penalty: {check.with_penalty}."
         found = findings.brant if check.compute is brant.proportional_odds else None
-        return _attempt(partial(check.compute, analysis)) if found is None else found
+        return attempt(partial(check.compute, analysis)) if found is None else found
 
     model, findings, views = analysis.model, Findings(analysis.model, analysis), []
     checks = [
@@ -201,7 +197,7 @@ def report(analysis: ModelData) -> str:
     panels = {}
     for kind, arguments in _wanted_plots(model):
         title, prepare, *_ = plots.PANELS[kind]
-        panels[": ".join([title, *arguments])] = _attempt(partial(prepare, analysis, *arguments))
+        panels[": ".join([title, *arguments])] = attempt(partial(prepare, analysis, *arguments))
     crude = _crude(analysis)
     for group in wording.shown_groups(model):
         rows = partial(wording.rows_of, model, group=group)
@@ -210,9 +206,11 @@ def report(analysis: ModelData) -> str:
         if model.fitted[group]:
             drawn = {title: panel for title, panel in panels.items() if not isinstance(panel, str)}
             view |= {
-                "forest": image(plots.forest_plot(findings, [group])) if model.of_term else None,
+                "forest": plots.forest_plot(findings, [group]).as_address() if model.of_term else None,
                 "plots": {
-                    title: image(plots.panel_plot(model, title, panel, [group], weights=analysis.sampling_weights))
+                    title: plots.panel_plot(
+                        model, title, panel, [group], weights=analysis.sampling_weights
+                    ).as_address()
                     for title, panel in drawn.items()
                 },
                 "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),

@@ -48,7 +48,7 @@ DECLARED = {
     "Fit.expr": (PREDICT_ARGUMENTS, ""),
     "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect levels_table"),
     "Fit.summary": ({"scale": SCALE}, ""),
-    "Fit.plot": ({"kind": KIND}, "path variable against by at group data con"),
+    "Fit.plot": ({"kind": KIND}, "path variable against by at other group data con"),
     "Fit.publication_table": (CHECKS["publication_table"].arguments | TABLE_ARGUMENTS, "path data con"),
     "publication_table": (CHECKS["publication_table"].arguments | TABLE_ARGUMENTS, "fits path data con"),
     **{f"Fit.{name}": (CHECKS[name].arguments, "data con") for name in CHECK_METHODS},

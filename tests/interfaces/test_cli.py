@@ -98,7 +98,7 @@ def test_save_and_predict(run, fit, tmp_path, name, read):
 @pytest.fixture
 def school(tmp_path, fit):
     with duckdb.connect(tmp_path / "school.duckdb") as con:
-        con.execute(f"CREATE TABLE students AS SELECT *, INTERVAL 3 DAY AS away FROM '{STUDENTS}'")
+        con.execute(f"CREATE TABLE students AS SELECT *, [INTERVAL 3 DAY]::INTERVAL[1] AS away FROM '{STUDENTS}'")
         con.execute("CREATE TABLE current AS SELECT ? AS model", [fit.to_json()])
     fit.save(tmp_path / "m.json")
     return ["--database", tmp_path / "school.duckdb"]

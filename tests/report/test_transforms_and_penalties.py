@@ -75,7 +75,7 @@ def test_transforms_gaps_and_pooled_levels_are_worded(people):
     ):
         assert words in text
     assert "(other) pools the levels with fewer than 100" in flat(fit)
-    assert re.search(r"\| present \|.* reference .*\n.*\| missing \|", fit.publication_table("markdown"))
+    assert re.search(r"Present \|.* reference .*\n.*Missing \|", fit.publication_table("markdown"))
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from logit_sql.api.calling import suggests_keywords
 from logit_sql.api.methods.base import FitBase
 from logit_sql.api.typedefs import At, Connection, Data, FilePath, Value
+from logit_sql.errors import DatabaseError, LogitError
+from logit_sql.io.source import Source
 from logit_sql.model import storage
 from logit_sql.report.summary import summary
 
@@ -52,7 +56,18 @@ class ExplainingMethods(FitBase):
     def plot(
         self,
         kind: Literal[
-            "forest", "curve", "odds_ratio_curve", "penalty_path", "roc", "calibration", "thresholds"
+            "forest",
+            "curve",
+            "odds_ratio_curve",
+            "penalty_path",
+            "roc",
+            "calibration",
+            "thresholds",
+            "performance",
+            "lift",
+            "decision_curve",
+            "stability",
+            "compare_auc",
         ] = "forest",
         path: FilePath | None = None,
         *,
@@ -60,6 +75,7 @@ class ExplainingMethods(FitBase):
         against: float | None = None,
         by: str | None = None,
         at: At | None = None,
+        other: FitBase | str | None = None,
         group: Value | Sequence[Value | None] | None = None,
         data: Data | None = None,
         con: Connection | None = None,
@@ -68,20 +84,24 @@ class ExplainingMethods(FitBase):
 
         Parameters
         ----------
-        kind : {"forest", "curve", "odds_ratio_curve", "penalty_path", "roc", "calibration", "thresholds"}
-            The estimates (the default), the probability along a predictor, the odds ratio along one, held-out loss
-            against a penalty's strength, the ROC curve, observed against predicted rates, or both error rates by
-            threshold.
+        kind : str, default "forest"
+            "forest" for the estimates; "curve" for the probability along a predictor; "thresholds" for both error
+            rates; or the check to draw: "odds_ratio_curve", "penalty_path", "roc", "calibration", "performance",
+            "lift", "decision_curve", "stability" or "compare_auc".
         path : str or path, optional
             Also save the plot here, as .svg, .png or .pdf.
         variable : str, optional
             With either curve, the predictor on the horizontal axis. By default, the first with a spline or polynomial.
+            With kind="stability", the one whose bins are shown in place of the score's.
         against : float, optional
             With kind="odds_ratio_curve", the value that the others are compared with. By default, a central one.
         by : str, optional
             With either curve, a predictor whose levels get a curve each; a number gets a low, middle and high one.
+            With kind="performance", the column or expression whose values run along the axis.
         at : mapping, optional
             With either curve, values at which other predictors are held. Several values give a curve each.
+        other : Fit or str, optional
+            With kind="compare_auc", the second model, or a formula to fit to the same rows.
         group : value or list of values, optional
             The keys of the only group to draw. By default, each of the first six gets a panel.
         data, con : optional
@@ -100,7 +120,11 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.plots import draw
 
-        given = {"variable": variable, "against": against, "by": by, "at": at}  # other kinds refuse them by name
+        if other is not None and not isinstance(other, FitBase | str):
+            raise LogitError(f"The option other takes a fit or a formula, not {type(other).__name__}.")
+        second = other.model if isinstance(other, FitBase) else other
+        # A kind that has no use for one of these refuses it by name.
+        given = {"variable": variable, "against": against, "by": by, "at": at, "other": second}
         arguments = {name: value for name, value in given.items() if value is not None}
         with self._analysis(data, con, other_rows=True) as analysis:
             plot = draw(analysis, kind, group, **arguments)
@@ -112,12 +136,15 @@ class ExplainingMethods(FitBase):
     def report(self, path: FilePath, data: Data | None = None, *, con: Connection | None = None) -> None:
         """Write the interpretation, tables, plots and checks as one HTML file, with no scripts or network requests.
 
+        Given other rows than the fitted ones, it writes a validation report instead: performance, calibration, lift,
+        net benefit and stability on those rows.
+
         Parameters
         ----------
         path : str or path
             An existing file is replaced only once the new one is whole.
         data, con : optional
-            The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
+            Held-out rows, given as to `logit_sql.fit`; or the fitted rows, if the model was loaded or they have moved.
 
         Examples
         --------
@@ -129,7 +156,32 @@ class ExplainingMethods(FitBase):
         """
         from logit_sql.report.report import report
 
-        with self._analysis(data, con) as analysis:
-            page = report(analysis)
+        if data is None:
+            with self._analysis() as analysis:
+                page = report(analysis)
+        else:
+            page = self._report_on(Source(data, con, replace(self.model.options, pushdown=False)))
         with storage.replacing(path) as draft:
             draft.write_text(page, "utf-8")
+
+    def _report_on(self, source: Source) -> str:
+        """`source.data` is read anew each time, since a stream's place is taken by the rows that it gave."""
+        from logit_sql.postestimation.given_rows import may_be_fitted_rows, rows_by_reason
+        from logit_sql.report.report import report
+        from logit_sql.report.validation import validation_report
+
+        with ExitStack() as cleanup:
+            fitted = None
+            if may_be_fitted_rows(self.model, source):
+                try:  # the refit, which the full report needs anyway, settles it
+                    fitted = cleanup.enter_context(self._analysis(source.data, source.con))
+                except DatabaseError:
+                    raise
+                except LogitError:
+                    pass
+            if fitted is not None:
+                return report(fitted)
+            counts = rows_by_reason(self.model, source)
+            own = cleanup.enter_context(self._analysis())
+            held_out = cleanup.enter_context(self._analysis(source.data, source.con, other_rows=True))
+            return validation_report(held_out, own, counts)
