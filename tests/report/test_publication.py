@@ -8,7 +8,7 @@ import docx
 import numpy as np
 import polars as pl
 import pytest
-from helpers import STUDENTS, assert_same, frame, row
+from helpers import STUDENTS, assert_same, frame, row, run_command
 
 import logit_sql
 from logit_sql import LogitError, publication_table
@@ -200,3 +200,13 @@ def test_sql_takes_the_same_labels(con):
     fit = logit_sql.fit(STUDENTS, "result ~ hours + gender", event="Passed")
     assert_same(found, fit.publication_table(labels={"gender[Male]": "Men"}, units={"hours": "h"}, per={"hours": 5}))
     assert (found["label"][0], found["level_label"][2]) == ("hours (per 5 h)", "Men")
+
+
+def test_the_command_writes_a_word_file(tmp_path):
+    flags = ["--labels", "hours=Study, weekly", "--units", "hours=h", "--per", "hours=5", "--show", "p_values"]
+    model = [STUDENTS, "result ~ hours", "--event", "Passed", "--table", "publication_table"]
+    done = run_command("fit", *model, *flags, "--digits", "1", "--output", "a.docx", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    slope = row(logit_sql.fit(STUDENTS, "result ~ hours", event="Passed").odds_ratios(per={"hours": 5}))
+    expected = "{odds_ratio:.1f} ({odds_ratio_low:.1f} to {odds_ratio_high:.1f})".format(**slope)
+    assert word_rows((tmp_path / "a.docx").read_bytes())[1] == ["Study, weekly (per 5 h)", expected, "<0.001"]
