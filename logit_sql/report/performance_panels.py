@@ -90,7 +90,9 @@ def performance_panel(analysis: ModelData, by: str | None = None) -> Panel:
             handles += [(line, shortened(outcome, 24))] if outcome else [(seen, "observed"), (expected, "predicted")]
         low, high = areas.get_ylim()
         areas.set(ylabel="AUC", ylim=(max(min(low, 0.5), 0), min(max(high, 0.8), 1.01)))
-        rates.set(ylabel="Event rate", ylim=(0, 1.25 * rates.get_ylim()[1]))
+        top = 1.25 * rates.get_ylim()[1]  # room for the legend
+        rates.set(ylabel="Event rate", ylim=(0, top))
+        rates.set_yticks([tick for tick in rates.get_yticks() if 0 <= tick <= min(top, 1.001)])
         slopes.axhline(1, color=FAINT, linestyle="--", linewidth=1)
         # One wild interval must not flatten the rest, but every estimate stays in view.
         found = [row["calibration_slope"] for row in rows if row["calibration_slope"] is not None]

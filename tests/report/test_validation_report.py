@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import generated
+from helpers import generated, put_postgres
 from sklearn.metrics import roc_auc_score
 
 import logit_sql
@@ -93,6 +93,12 @@ def test_the_fitted_rows_still_get_the_full_report_and_equal_counts_do_not_decei
         _, text = written(loaded(fit), "t", con=con)
     assert "Assumption checks" in text and "needs data" not in text
     assert "Validation: " in written(loaded(fit), TRAIN.with_columns(pl.col("x") + 1))[1]
+
+
+def test_rows_in_postgres_give_the_same_report(fit, written, postgres):
+    rows = TEST.select("y", "z", "kind", x=pl.when(pl.col("id") % 50 > 0).then("x"))
+    put_postgres(postgres, "held_out", rows)
+    assert written(loaded(fit), "held_out", con=postgres) == written(loaded(fit), rows)
 
 
 def test_a_published_model_one_outcome_and_odd_names(written, tmp_path):
