@@ -113,6 +113,14 @@ def test_codes_that_version_1_read_as_numbers_become_text(warehouse):
 
 
 @only("duckdb", "postgres")
+def test_earlier_scores_with_an_index_come_to_name_their_model(warehouse):
+    assert [warehouse.run(run_id) for run_id in "ab"] == [0, 0]
+    warehouse.execute("ALTER TABLE churn_scores DROP model_run_id; CREATE INDEX by_run ON churn_scores (run_id)")
+    assert warehouse.run("c", "--score-only") == 0
+    assert set(warehouse.read("scores")["run_id", "model_run_id"].rows()) == {("a", "a"), ("b", "b"), ("c", "b")}
+
+
+@only("duckdb", "postgres")
 def test_a_changed_group_by_is_refused_until_the_column_is_added(warehouse, capsys):
     restore(warehouse, 1)
     warehouse.write('group_by = "region"')

@@ -62,9 +62,8 @@ class SqlPart(Part):
         self._alter(f"ADD {self._quoted(column)} text DEFAULT {self._store.dialect.text(text)}")
 
     def add_copy(self, column: str, original: str) -> None:
-        # DuckDB cannot alter a table after an UPDATE in the same transaction, and a run may have more to alter.
         self.add(column, self.types[original])
-        self._alter(f"ALTER {self._quoted(column)} TYPE {self.types[original].native} USING {self._quoted(original)}")
+        self._store.execute(f"UPDATE {self.table} SET {self._quoted(column)} = {self._quoted(original)}")
 
 
 class SqlStore(Store):
