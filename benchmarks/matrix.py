@@ -27,6 +27,7 @@ FITS: dict[str, dict[str, Any]] = {
 }
 _CHECK_SETTINGS = {
     "compare": ({}, {"smaller": "y ~ x0"}),
+    "compare_auc": ({}, {"other": "y ~ x0"}),
     "proportional_odds": ({"model": "ordinal"}, {}),
     "effective_level": ({}, {"variable": "x0"}),
 }

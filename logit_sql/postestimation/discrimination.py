@@ -114,8 +114,11 @@ def _histogram(forecast: Forecast, coding: Coding, bins: ScoreBins) -> Steps[tup
     return found, Runs(group, slot, *shares, *(_after(share, group) for share in shares)), sizes[slot]
 
 
-def _doubtful(found: Discrimination, binned: Runs) -> Array:
+def _doubtful(found: Discrimination, binned: Runs, only_auc: bool) -> Array:
     """The bins to open, so that KS is exact and the other measures are within the tolerance."""
+    tied_pairs = binned.events * binned.others / 2
+    if only_auc:
+        return _with_largest_errors(found, binned, tied_pairs, np.zeros(len(tied_pairs), bool))
     gap = binned.events_above - binned.others_above
     reach = np.maximum(gap + binned.events, binned.others - gap)
     opened = reach > _largest(binned, np.abs(gap), len(found.ks))[binned.group]
@@ -123,14 +126,16 @@ def _doubtful(found: Discrimination, binned: Runs) -> Array:
     tied = binned.precision(found.odds, binned.events, binned.others)
     above = binned.precision(found.odds, binned.events, 0) - tied
     below = tied - binned.precision(found.odds, 0, binned.others)
-    for errors in (binned.events * np.maximum(above, below), binned.events * binned.others / 2):
-        errors *= ~opened
-        # Those above a cut are opened. It falls until the rest add up to little enough.
-        cut = np.full(len(found.ks), TOLERANCE / 1024)
-        while (over := found.by_group(binned, errors) > TOLERANCE).any():
-            opened |= errors > np.where(over, cut, np.inf)[binned.group]
-            errors *= ~opened
-            cut /= 2
+    opened = _with_largest_errors(found, binned, binned.events * np.maximum(above, below), opened)
+    return _with_largest_errors(found, binned, tied_pairs, opened)
+
+
+def _with_largest_errors(found: Discrimination, binned: Runs, errors: Array, opened: Array) -> Array:
+    """Bins whose errors are above a cut are opened too. It falls until the rest add up to little enough."""
+    cut = TOLERANCE / 1024
+    while (over := found.by_group(binned, errors * ~opened) > TOLERANCE).any():
+        opened = opened | (over[binned.group] & (errors > cut))
+        cut /= 2
     return opened
 
 
@@ -159,7 +164,10 @@ def _placement(forecast: Forecast, bins: ScoreBins, n_slots: int, kept: Sequence
     return where(forecast.event > 0, pick(run, of_event[order]), pick(run, of_other[order]))
 
 
-def discrimination(forecast: Forecast, coding: Coding, placements: bool = False) -> Steps[Discrimination]:
+def discrimination(
+    forecast: Forecast, coding: Coding, placements: bool = False, only_auc: bool = False
+) -> Steps[Discrimination]:
+    """With `only_auc`, no bin is opened for the sake of KS or average precision, which then have no bound."""
     exact = coding.n_rows <= execution.current().ranked_rows
     rows_each = coding.n_rows // coding.n_groups
     n_bins = max(min(_BIN_BUDGET // coding.n_groups, _MOST_BINS, rows_each), _FEWEST_BINS)
@@ -167,7 +175,7 @@ def discrimination(forecast: Forecast, coding: Coding, placements: bool = False)
     bins = yield from score_bins(forecast, coding, 1 if exact and not placements else n_bins)
     found, binned, sizes = yield from _histogram(forecast, coding, bins)
     small = found.by_group(binned, sizes) <= min(_SMALL_GROUP, execution.current().ranked_rows)
-    opened = (True if exact else small[binned.group] | _doubtful(found, binned)) & found.defined[binned.group]
+    opened = (True if exact else small[binned.group] | _doubtful(found, binned, only_auc)) & found.defined[binned.group]
 
     closed = binned.take(~opened)
     found.add(closed)

@@ -92,7 +92,9 @@ def performance(analysis: ModelData, by: Sequence[str] | None = None) -> pl.Data
 
 
 def _paired_test(scored: ScoredRows, forecasts: Sequence[Forecast]) -> dict[str, Array]:
-    procedures = [discrimination(forecast, scored.rows.coding, placements=True) for forecast in forecasts]
+    procedures = [
+        discrimination(forecast, scored.rows.coding, placements=True, only_auc=True) for forecast in forecasts
+    ]
     counts, *ranked = scored.run(together([_class_counts(scored, forecasts[0]), *procedures]))
     own, other = (_auc_influence(scored, forecast, found, counts) for forecast, found in zip(forecasts, ranked))
     (variance,), n_clusters = scored.variances([own - other])

@@ -180,7 +180,9 @@ def classification(analysis: ModelData, threshold: float | None = None) -> pl.Da
         ]
         for k in classes
     ]
-    areas = together([discrimination(Forecast(model, k), analysis.rows.coding) for k in classes], _CLASSES_AT_ONCE)
+    areas = together(
+        [discrimination(Forecast(model, k), analysis.rows.coding, only_auc=True) for k in classes], _CLASSES_AT_ONCE
+    )
     sums, ranks, *counts = analysis.run(together([ask(list(map(Total, overall))), areas, *map(ask, cells)]))
     weight, n, right, *lost = sums
     shares = [actual for _, actual, _ in counts] + [weight - counts[0][1]] * model.options.kind.binary

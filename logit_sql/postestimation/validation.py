@@ -63,7 +63,7 @@ def _concordance(analysis: ModelData, model: Model, share: Expr = ONE) -> Steps[
     """(2, classes, groups): the weight of the pairs of an event and a non-event that are in order, and of all."""
     sums = []
     for k in reported_classes(model):
-        found = yield from discrimination(Forecast(model, k, share), analysis.rows.coding)
+        found = yield from discrimination(Forecast(model, k, share), analysis.rows.coding, only_auc=True)
         pairs = found.events * found.others
         sums.append([np.nan_to_num(found.auc) * pairs, pairs])
     return np.swapaxes(sums, 0, 1)
