@@ -21,7 +21,7 @@ from logit_sql.errors import LogitError, plural
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, const, fold, pick, where
 from logit_sql.expr.rewrite import substitute
 from logit_sql.formula.inputs import filled
-from logit_sql.formula.terms import Transform, Variable
+from logit_sql.formula.terms import Variable
 
 _NONE = 1e300  # beyond every value that a fit accepts
 
@@ -81,12 +81,16 @@ def _recurrence(x: Expr, degree: int, only: Expr | None, group: Expr | None) -> 
     return np.column_stack([n, recurrence.reshape(len(n), -1)])
 
 
-def _constants(transform: Transform, x: Expr, only: Expr | None, rows: Rows) -> Steps[Array]:
+def _constants(variable: Variable, x: Expr, only: Expr | None, rows: Rows) -> Steps[Array]:
+    transform = variable.transform
+    assert transform
     if transform.name in ("poly", "scale"):
-        return (yield from _recurrence(x, max(transform.size, 1), only, rows.coding.group))
+        recurrence = _recurrence(x, max(transform.size, 1), only, rows.coding.group)
+        return (yield from together([recurrence, _refuse_too_few_values(variable, x, only, rows)]))[0]
     shares = np.arange(max(transform.size, 1) + 1) / max(transform.size, 1)
-    found = np.nan_to_num((yield from quantiles(x, shares[transform.name == "qcut" :], rows, only)))
-    return np.insert(found, [1] * len(transform.points), transform.points, axis=1)
+    found = yield from quantiles(x, shares[transform.name == "qcut" :], rows, only)
+    yield from _refuse_too_few_values(variable, x, only, rows, len(np.unique(found.neighbours)))
+    return np.insert(np.nan_to_num(found.values), [1] * len(transform.points), transform.points, axis=1)
 
 
 def _n_distinct(x: Expr, only: Expr | None, enough: int) -> Steps[int]:
@@ -101,11 +105,11 @@ def _n_distinct(x: Expr, only: Expr | None, enough: int) -> Steps[int]:
     return count
 
 
-def _refuse_too_few_values(variable: Variable, x: Expr, only: Expr | None, rows: Rows) -> Steps[None]:
+def _refuse_too_few_values(variable: Variable, x: Expr, only: Expr | None, rows: Rows, n_seen: int = 0) -> Steps[None]:
     assert variable.transform
     name, size, points = variable.transform
     needed = 2 if name in ("qcut", "scale") else (size or len(points) + 1) + 1
-    if rows.sample and rows.sample.run(_n_distinct(x, only, needed)) >= needed:
+    if n_seen >= needed or (rows.sample and rows.sample.run(_n_distinct(x, only, needed)) >= needed):
         return
     if (count := (yield from _n_distinct(x, only, needed))) < needed:
         remedy = "Leave it out." if count < 2 else f"Write C({variable.columns[0]}) for a level each, or ask for less."
@@ -139,15 +143,14 @@ def learn(table: Table, spec: Spec, census: Census, counted: bool) -> Learned:
     """`table` holds the rows that the fit uses."""
     observed, n = _Observed(spec, census), census.outcome.counts.sum(axis=1)
     with closing(table.rows(_coding(spec, census, counted, observed))) as rows:
-        constants, checks = {}, []
+        constants = {}
         for variable in observed.variables:
             if variable.transform:
                 x, only = observed.value(as_number(variable.expr)), observed.only(inputs_of_variable(variable))
-                constants[variable] = _constants(variable.transform, x, only, rows)
-                checks.append(_refuse_too_few_values(variable, x, only, rows))
+                constants[variable] = _constants(variable, x, only, rows)
         fillings = {v: _filling(v, observed, n) for v in observed.variables if spec.fills(v)}
-        procedures = [together(list(group)) for group in (constants.values(), fillings.values(), checks)]
-        found, means, _ = rows.run(together(procedures))
+        procedures = [together(list(group)) for group in (constants.values(), fillings.values())]
+        found, means = rows.run(together(procedures))
     for variable, points in zip(constants, found):
         _refuse_idle_knots(variable, points)
     return Learned(census.groups.code, dict(zip(constants, found)), dict(zip(fillings, means)))

@@ -5,6 +5,7 @@ its own range, which is a single value if the rows tie, and otherwise gets a his
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,8 +38,13 @@ _UNWANTED = -1  # in place of a rank
 _NO_BIN = -2  # not even next to one
 
 
-def quantiles(x: Expr, probabilities: Array, rows: Rows, only: Expr | None = None) -> Steps[Array]:
-    """(groups, probabilities): R's type 7, of the rows where `only` holds, each repeated by its whole weight.
+class Quantiles(NamedTuple):
+    values: Array  # (groups, probabilities)
+    neighbours: Array  # the values of the rows that they lie at or between
+
+
+def quantiles(x: Expr, probabilities: Array, rows: Rows, only: Expr | None = None) -> Steps[Quantiles]:
+    """R's type 7, of the rows where `only` holds, each repeated by its whole weight.
 
     A group with no such rows gets NaN.
     """
@@ -65,7 +71,7 @@ def quantiles(x: Expr, probabilities: Array, rows: Rows, only: Expr | None = Non
         values = np.where(ranks == 0, low[:, None], np.where(ranks == last, high[:, None], inner))
     below, above = np.hsplit(np.where(last < 0, np.nan, values), 2)
     share = place - np.floor(place)
-    return np.where(below == above, below, (1 - share) * below + share * above)
+    return Quantiles(np.where(below == above, below, (1 - share) * below + share * above), values[ranks >= 0])
 
 
 def _holding(group: Array, counts: Array, ranks: Array) -> tuple[Array, Array]:

@@ -56,7 +56,7 @@ def check(table, frame, n_groups, plain):
         return results
 
     rows.add_up = watched
-    found = rows.run(quantiles(X, PROBABILITIES, rows, None if plain else KEPT > 0))
+    found = rows.run(quantiles(X, PROBABILITIES, rows, None if plain else KEPT > 0)).values
     frame = frame.with_columns(w=1) if plain else frame.filter(pl.col("kept") > 0)
     parts = [frame.filter(g=g) for g in range(n_groups)]
     np.testing.assert_array_equal(found, [type_7(np.repeat(p["x"].to_numpy(), p["w"].to_numpy())) for p in parts])
@@ -101,5 +101,13 @@ def test_in_postgres(shape, postgres):
 def test_columns_share_their_passes():
     rows = PolarsTable.of(generated("normal", 1)).rows(Coding((X, W), n_rows=N))
     first, second = rows.run(together([quantiles(x, np.array([0.5]), rows) for x in (X, -X)]))
-    assert first == -second
+    assert first.values == -second.values
     assert rows.passes == 3
+
+
+@pytest.mark.parametrize("n", [50, N])
+def test_neighbours_are_values_of_rows(executing, n):
+    executing(small_rows=100)
+    rows = PolarsTable.of(pl.DataFrame({"x": [0.0, 1.0] * (n // 2)})).rows(Coding((X,), n_rows=n // 2 * 2))
+    found = rows.run(quantiles(X, np.array([0, 0.5, 1]), rows))
+    assert found.values.tolist() == [[0, 0.5, 1]] and set(found.neighbours) == {0, 1}
