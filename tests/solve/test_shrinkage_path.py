@@ -12,6 +12,8 @@ from scipy.special import expit
 import logit_sql
 from logit_sql import LogitError
 from logit_sql.expr.nodes import ONE
+from logit_sql.solve.shrinkage import anchors
+from logit_sql.solve.shrinkage.quadratics import Line, Quadratics
 
 
 def refitted_loss(rows, folds, strength):
@@ -58,11 +60,12 @@ def test_shared_anchors_give_the_losses_of_separate_fits(executing, model, penal
     assert row(shared.statistics)["passes"] < row(separate.statistics)["passes"] / 3
 
 
-def test_anchors_give_way_where_a_few_rows_rule(executing):
+@pytest.mark.parametrize("sample_from", [np.inf, 0])
+def test_anchors_give_way_where_a_few_rows_rule(executing, interpolated, sample_from):
     rare = pl.when(pl.int_range(pl.len()) < 12).then(pl.format("rare{}", pl.int_range(pl.len()) % 3)).otherwise("kind")
     rows = generated(12_000).with_columns(kind=rare, z=(2 * pl.col("z")).exp())
     separate = frame(logit_sql.fit(rows, "y ~ x + z + kind", penalty="ridge").penalty_path())["log_loss"]
-    executing(anchors_from=0)
+    executing(anchors_from=0, sample_from=sample_from)
     shared = frame(logit_sql.fit(rows, "y ~ x + z + kind", penalty="ridge").penalty_path())["log_loss"]
     assert ((shared - separate).abs() < 5e-6 + 2e-3 * (separate - separate.min())).all()
 
@@ -186,3 +189,57 @@ def test_a_cluster_may_be_a_date(data):
     rows = data.with_columns(day=pl.col("household").cast(pl.Date))
     folds = folds_of(logit_sql.fit(rows, "y ~ x", penalty="ridge", cluster="day"))
     assert rows.select("day", fold=folds).n_unique() == rows["day"].n_unique() and len(set(folds)) == 5
+
+
+@pytest.fixture
+def interpolated(executing, monkeypatch):
+    """Lets a small table take the way of a large one, and lists the quadratics that are interpolated."""
+    at, found = Line.at, []
+    monkeypatch.setattr(Line, "at", lambda line, t: found.append(t) or at(line, t))
+    monkeypatch.setattr(anchors, "_SAMPLED_A_COEFFICIENT", 50)
+    executing(kernel="numpy")
+    return found
+
+
+def assert_close_paths(fit, separate):
+    a, b = frame(fit.penalty_path()), frame(separate.penalty_path())
+    assert ((a["log_loss"] - b["log_loss"]).abs() < 3e-6 + 1e-3 * (b["log_loss"] - b["log_loss"].min())).all()
+    assert (b["log_loss"].filter(a["chosen"]) - b["log_loss"].filter(b["chosen"]) < 1e-6).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "penalty", "options"),
+    [("logit", "ridge", {"group_by": "half"}), ("probit", "lasso", {"weights": "count"}), ("multinomial", "ridge", {})],
+)
+def test_interpolated_anchors_give_the_losses_of_separate_fits(executing, interpolated, model, penalty, options):
+    rows, formula = generated(54_000 if "group_by" in options else 24_000), f"{MODELS[model]} ~ x + z"
+    rows = rows.with_columns(half=pl.int_range(pl.len()) % 2)
+    separate = logit_sql.fit(rows, formula, model=model, penalty=penalty, **options)
+    executing(anchors_from=0, sample_from=0)
+    shared = logit_sql.fit(rows, formula, model=model, penalty=penalty, **options)
+    assert len(interpolated) > 20
+    assert_close_paths(shared, separate)
+
+
+def test_the_sample_does_not_decide_the_strength(executing, interpolated):
+    rows = generated(40_000)
+    executing(anchors_from=0, sample_from=0)
+    a, b = (logit_sql.fit(ordered, "y ~ x + z", penalty="ridge") for ordered in (rows, rows.reverse()))
+    assert interpolated
+    assert_same(a.coefficients, b.coefficients)
+
+
+def test_a_line_is_exact_for_a_cubic():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(9, 3))
+
+    def exact(theta):
+        eta = x @ theta.ravel()
+        parts = (eta**3).sum(), 3 * eta**2 @ x, -6 * (x.T * eta) @ x
+        return Quadratics(theta, *(np.array([[part]]) for part in parts))
+
+    line, t = Line(*map(exact, rng.normal(size=(2, 1, 1, 3)))), np.array([0.3])
+    found = line.at(t)
+    for name in ("value", "gradient", "hessian"):
+        assert_allclose(getattr(found, name), getattr(exact(found.anchor), name))
+    assert line.error(t) < 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 from logit_sql import limits
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.rows import Steps, ask, together
-from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, indicator, pick, pick_by_group
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, pick, pick_by_group
 from logit_sql.solve.basis import OutOfRange, Ranges, ranges_of
 from logit_sql.solve.problem import Problem
 
@@ -64,7 +64,7 @@ def measured(problem: Problem) -> Steps[Columns]:
     layout, family, share = problem.design_layout, problem.family, problem.share
     blocks, starts = list(layout.term_blocks), layout.starts
     values = [block.value for block in blocks]
-    others = [ZERO if x == ONE else indicator(~(x.equals(0) | x.equals(1))) for x in values]
+    others = [ZERO if x == ONE else abs(x * x - x) for x in values]  # zero only at 0 and 1
     ranges, (first, second, n_others), (weight, offset) = yield from together(
         [
             ranges_of([x for x in dict.fromkeys(values) if x != ONE]),

@@ -145,7 +145,7 @@ def cross_validated(splits: Splits, rows: Rows, n: Array, finish: Callable[[Path
     known = {}
     if _can_share_anchors(splits, n):
         rows.arrange(splits.folds.number)
-        known = yield from anchored(splits, strengths[: _n_usual(splits)], null)
+        known = yield from anchored(splits, rows, strengths[: _n_usual(splits)], null)
     if len(known) == _n_usual(splits):  # they mostly hold, so the last passes also check them
         path = yield from _walked(splits, strengths, null, known)
         holding, result = yield from together([seem_to_hold(splits, known), finish(path)])
