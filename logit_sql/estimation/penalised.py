@@ -15,6 +15,7 @@ from logit_sql.design.units import Units, units_of
 from logit_sql.errors import LogitError
 from logit_sql.estimation.assembly import group_status
 from logit_sql.estimation.closing import closing_pass
+from logit_sql.estimation.describing import Describer
 from logit_sql.estimation.null_model import null_log_likelihood
 from logit_sql.estimation.record import Estimation, Penalised
 from logit_sql.estimation.tables import coefficient_table, fit_statistics
@@ -59,6 +60,7 @@ def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Esti
     table = observations.used(table)
     units = None if options.strength else units_of(table, observations)
     with closing((units.table if units else table).rows(observations.coding(units.inputs if units else ()))) as rows:
+        describer = Describer(table, observations, rows)
         main = penalised_estimate(problem, rows, options, units)
         # A path solves thousands of small systems, between which BLAS's threads only spin.
         with one_blas_thread() if len(design.layout.term_blocks) < _WORTH_THREADS else nullcontext():
@@ -72,6 +74,7 @@ def penalised_fit(table: Table, observations: Observations) -> tuple[Model, Esti
         last = [closing_pass(model, found.logits, found.ranges, rows), ask([Total(family.row(found.logits)[0])])]
         sums, (value,) = rows.run(together(last))
         model = replace(model, signature=sums.signature, summary=sums.summary, penalty_path=_path_table(model, found))
+        model = replace(model, distributions=describer.distributions(model, sums.compound_sums))
         estimation = Estimation(observations, problem, Penalised((found.logits, value)), null, status, None, none)
         model.tables["coefficients"] = coefficient_table(model, estimation)
         model.tables["warnings"] = warning_table(model, estimation, rows)
