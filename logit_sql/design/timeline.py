@@ -50,6 +50,6 @@ class Timeline:
     def splits(self, n_splits: int) -> list[tuple[Expr, Expr]]:
         """Whether a row trains, and whether it tests, in each split. Periods have about equally many observations."""
         with closing(self.table.rows(self.coding)) as rows:
-            ends = rows.run(quantiles(self.time, np.arange(1, n_splits + 2) / (n_splits + 1), rows))
+            ends = rows.run(quantiles(self.time, np.arange(1, n_splits + 2) / (n_splits + 1), rows)).values
         by_end = [indicator(~(self.time > pick(self.coding.group, end))) for end in np.nan_to_num(ends).T]
         return [(past, by_next - past) for past, by_next in pairwise(by_end)]
