@@ -7,6 +7,7 @@ import polars as pl
 
 from logit_sql.estimation import collinearity
 from logit_sql.model.level_effects import level_effects
+from logit_sql.model.points import SCALE_ARGUMENTS, scorecard
 from logit_sql.options import Argument
 from logit_sql.postestimation import (
     assumptions,
@@ -45,6 +46,10 @@ class Check(NamedTuple):
 def _collinearity(analysis: ModelData) -> pl.DataFrame:
     refuse_penalty(analysis.model, "collinearity")
     return collinearity.collinearity(analysis.model)
+
+
+def _scorecard(analysis: ModelData, base: float = 600, odds: float = 50, double: float = 20) -> pl.DataFrame:
+    return scorecard(analysis.model, base, odds, double)
 
 
 CHECKS = {
@@ -109,6 +114,7 @@ CHECKS = {
     "sample_size": Check(assumptions.sample_size),
     "stability": Check(stability.stability, {}, True),
     "stability_bins": Check(stability.stability_bins, {}, True),
+    "scorecard": Check(_scorecard, SCALE_ARGUMENTS, True),
     "publication_table": Check(
         publication.publication_table,
         {

@@ -51,7 +51,9 @@ Values: TypeAlias = Sequence[Value] | NDArray[np.generic] | pl.Series
 At: TypeAlias = Mapping[str, Value | Values]
 
 DecimalMark: TypeAlias = Literal[".", ","]
-PredictionKind: TypeAlias = Literal["probability", "log_odds", "class", "residuals"]
+PredictionKind: TypeAlias = Literal[
+    "probability", "log_odds", "class", "residuals", "contributions", "reasons", "points"
+]
 Separated: TypeAlias = Literal["null", "limit"]
 
 
@@ -71,6 +73,9 @@ class PredictKeywords(FileKeywords, total=False):
     name: str | None
     reason: bool
     separated: Separated | None
+    base: float | None
+    odds: float | None
+    double: float | None
 
 
 class DesignKeywords(FileKeywords, total=False):

@@ -217,6 +217,17 @@ def greatest(a: Operand, b: Operand) -> Expr:
     return Expr("greatest", lift(a), lift(b))
 
 
+def clipped(x: Expr, bound: float) -> Expr:
+    """x, or the nearer of -bound and bound. Only engines compute it, and they differ on null and NaN."""
+    return Expr("clipped", x, value=float(bound))
+
+
+def highest(items: Sequence[Expr], count: int) -> list[Expr]:
+    """The greatest numbers, in falling order, from one sort. Only engines compute it, as `clipped`."""
+    falling = Expr("falling", *items)
+    return [Expr("element", falling, value=i) for i in range(min(count, len(items)))]
+
+
 def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     return Expr("where", condition, lift(then), lift(otherwise))
 

@@ -133,6 +133,12 @@ def to_polars(
                 return whole
             case "pick":
                 return pl.lit(pl.Series(node.value.array)).gather(args[0])
+            case "clipped":
+                return args[0].clip(-node.value, node.value)
+            case "falling":
+                return pl.concat_arr(args).arr.sort(descending=True)
+            case "element":
+                return args[0].arr.get(node.value)
             case "label":
                 return pl.lit(pl.Series(node.value)).gather(args[0])
             case "verbatim" if schema and schema.kind(node.args[0].value) == "text":

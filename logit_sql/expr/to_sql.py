@@ -67,6 +67,12 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return dialect.case(render(first.args[0]), first.value, results)
             case "pick":
                 return dialect.pick(render(first), node.value.array.tolist())
+            case "clipped":
+                return f"least(greatest({render(first)}, {dialect.double(-node.value)}), {dialect.double(node.value)})"
+            case "falling":
+                return dialect.falling.format(", ".join(map(render, node.args)))
+            case "element":
+                return f"({render(first)})[{node.value + dialect.first_index}]"
             case "label":
                 return dialect.case(render(first), range(len(node.value)), [dialect.level(v) for v in node.value])
         return applied(node)

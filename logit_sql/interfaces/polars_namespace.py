@@ -82,6 +82,9 @@ class LogitNamespace(Generic[Frame]):
         name: str | None = None,
         reason: bool = False,
         separated: Separated | None = None,
+        base: float | None = None,
+        odds: float | None = None,
+        double: float | None = None,
     ) -> Frame:
         """Add a fit's predictions to this frame.
 
@@ -89,7 +92,7 @@ class LogitNamespace(Generic[Frame]):
         ----------
         fit : Fit
             A fitted, loaded or published model.
-        kind, threshold, interval, outcome, name, reason, separated : optional
+        kind, threshold, interval, outcome, name, reason, separated, base, odds, double : optional
             As in `Fit.predict`.
 
         Returns

@@ -76,6 +76,7 @@ SCHEMAS = {
         "sample_size": "n:count n_parameters:count rate minimum_n:count sufficient:flag",
         "stability": "variable:text psi shift:text flagged:flag n:count n_fitted:count pooled:flag outcome:text",
         "stability_bins": "variable:text bin:count label:text low high expected actual psi pooled:flag outcome:text",
+        "scorecard": "variable:text level:text points per_unit:flag",
         "publication_table": """variable:text level:text is_reference:flag n:count n_events:count
             crude_odds_ratio crude_low crude_high crude_p_value odds_ratio odds_ratio_low odds_ratio_high
             p_value status:text outcome:text at:text label:text level_label:text per share event_rate

@@ -26,27 +26,34 @@ from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.expr.to_sql import to_one_sql
 from logit_sql.families.base import FAR, predicted_class
 from logit_sql.formula.inputs import texts_compared
+from logit_sql.model.contributions import N_REASONS, contributions, reasons, variable_names
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
 from logit_sql.model.levels_table import LevelsTable
 from logit_sql.model.model import Model
+from logit_sql.model.points import SCALE_ARGUMENTS, points
 from logit_sql.model.unscored import reason
 from logit_sql.options import Argument, Options, checked_arguments
 
+_DEFAULT_NAMES = {
+    "probability": "probability",
+    "log_odds": "log_odds",
+    "class": "predicted",
+    "residuals": "probability",
+    "contributions": "contribution",
+    "reasons": "reason",
+    "points": "points",
+}
+EXPLAINING = ("contributions", "reasons")  # the kinds that take the linear predictor apart
 PREDICT_ARGUMENTS = {
-    "kind": Argument("text", "what to predict", ("probability", "log_odds", "class", "residuals")),
+    "kind": Argument("text", "what to predict", tuple(_DEFAULT_NAMES)),
     "threshold": Argument("share", "with kind 'class', the probability above which the event is predicted"),
     "interval": Argument("flag", "add a confidence interval"),
     "outcome": Argument("value", "of a multinomial or ordinal model's classes, the only one wanted"),
     "name": Argument("text", "the name of the new column"),
     "reason": Argument("flag", "add a column that says why a row scores null"),
     "separated": Argument("text", "what a row that separation predicts perfectly scores", ("null", "limit")),
-}
-_DEFAULT_NAMES = {
-    "probability": "probability",
-    "log_odds": "log_odds",
-    "class": "predicted",
-    "residuals": "probability",
+    **SCALE_ARGUMENTS,
 }
 _RESIDUALS = ["residual", "pearson_residual", "deviance_residual", "leverage", "cooks_distance"]
 _INTEGER = re.compile("0|-?[1-9][0-9]*")
@@ -62,14 +69,29 @@ _TEXT_OR_ERROR = {
 
 
 def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
-    """The new columns. `classes` are those of a multinomial or ordinal model."""
+    """The new columns. `classes` are those of a multinomial or ordinal model, or what the contributions are of."""
     kind = arguments.get("kind", "probability")
     name = arguments.get("name", _DEFAULT_NAMES[kind])
     names = [f"{name}_{c}" for c in classes] if classes and kind != "class" and "outcome" not in arguments else [name]
+    if kind == "reasons":
+        names = [f"{name}_{i + 1}" for i in range(N_REASONS)]
+    elif kind == "contributions" and classes:
+        names = [f"{name}_{variable}" for variable in _distinct(classes, ["reason"] * ("name" in arguments))]
     endings = ("", "_low", "_high") if arguments.get("interval") else ("",)
     others = [*(_RESIDUALS if kind == "residuals" else ()), *(["reason"] if arguments.get("reason") else ())]
     prefix = f"{name}_" if "name" in arguments else ""
     return [*(n + ending for n in names for ending in endings), *(prefix + other for other in others)]
+
+
+def _distinct(names: list[str], taken: list[str]) -> list[str]:
+    """The last keeps its name. An earlier one that a database would take for another gets the ending _variable."""
+    seen, found = set(taken), []
+    for name in reversed(names):
+        while name.lower() in seen:
+            name += "_variable"
+        seen.add(name.lower())
+        found.append(name)
+    return found[::-1]
 
 
 def keeps_limit(arguments: Mapping[str, Any]) -> bool:
@@ -85,7 +107,11 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
         raise LogitError(f"Intervals and residuals need a covariance matrix, which {lacking} lacks.")
     separating = [model.predictors(direction) for direction in model.separating_directions]
     probabilities = model.family.probabilities(model.guarded_predictors, separating, ZERO)
-    if kind == "residuals":
+    if kind in EXPLAINING:
+        results = (contributions if kind == "contributions" else reasons)(model, arguments)
+    elif kind == "points":
+        results = [points(model, arguments)]
+    elif kind == "residuals":
         results = [model.guarded(result) for result in (probabilities[1], *influence(model, separating))]
     elif kind == "class":
         chosen = predicted_class(probabilities, arguments.get("threshold"))
@@ -102,7 +128,14 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
         results = [_null_where(model.at_limit, result) for result in results]
     if arguments.get("reason"):
         results.append(reason(model, keeps_limit(arguments)))
-    return dict(zip(output_names(arguments, None if binary else model.outcome.names), results))
+    return dict(zip(output_names(arguments, column_endings(model, arguments)), results))
+
+
+def column_endings(model: Model, arguments: Mapping[str, Any]) -> list[str] | None:
+    """What `output_names` needs to know of the model."""
+    if arguments.get("kind") == "contributions":
+        return variable_names(model)
+    return None if model.options.kind.binary else model.outcome.names
 
 
 def _null_where(condition: Expr, result: Expr) -> Expr:
@@ -117,6 +150,14 @@ def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any
     kind = arguments.get("kind", "probability")
     if "threshold" in arguments and kind != "class":
         raise LogitError("threshold applies only to kind='class'.")
+    if kind != "points" and (scale := [name for name in SCALE_ARGUMENTS if name in arguments]):
+        raise LogitError(f"{scale[0]} applies only to kind='points'.")
+    if kind in (*EXPLAINING, "points") and (arguments.get("interval") or keeps_limit(arguments)):
+        raise LogitError(f"interval and separated='limit' do not apply to kind={kind!r}.")
+    if kind == "points":
+        options.require("log_odds", "kind='points'", "Points are a scale of the odds of one event.")
+    if kind in EXPLAINING and not options.kind.binary and "outcome" not in arguments:
+        raise LogitError(f"With model={options.model!r}, kind={kind!r} explains one class. Name it with outcome.")
     if kind in ("class", "residuals") and (arguments.get("interval") or "outcome" in arguments):
         raise LogitError(f"interval and outcome do not apply to kind={kind!r}.")
     if "outcome" in arguments and options.kind.binary:

@@ -46,7 +46,7 @@ DECLARED = {
     "Fit.predict": (PREDICT_ARGUMENTS | FILE_OPTIONS, "data con"),
     "logit.predict": (PREDICT_ARGUMENTS, "fit"),
     "Fit.expr": (PREDICT_ARGUMENTS, ""),
-    "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect levels_table"),
+    "Fit.to_sql": (PREDICT_ARGUMENTS, "dialect column levels_table"),
     "Fit.summary": ({"scale": SCALE}, ""),
     "Fit.plot": ({"kind": KIND}, "path variable against by at other group data con"),
     "Fit.publication_table": (CHECKS["publication_table"].arguments | TABLE_ARGUMENTS, "path data con"),

@@ -33,7 +33,7 @@ from logit_sql.errors import LogitError, listing, warn_caller
 from logit_sql.expr.nodes import fold
 from logit_sql.expr.to_sql import SCORING_DIALECTS
 from logit_sql.io.source import Source
-from logit_sql.model.scoring import PREDICT_ARGUMENTS, predictions, scoring_sql
+from logit_sql.model.scoring import EXPLAINING, PREDICT_ARGUMENTS, predictions, scoring_sql
 from logit_sql.options import FILE_OPTIONS, Argument
 from logit_sql.postestimation.model_data import NEEDS_DATA
 
@@ -65,6 +65,9 @@ class PredictionMethods(FitBase):
         name: str | None = None,
         reason: bool = False,
         separated: Separated | None = None,
+        base: float | None = None,
+        odds: float | None = None,
+        double: float | None = None,
         encoding: str = "utf-8",
         decimal: DecimalMark | None = None,
         sheet: str | None = None,
@@ -81,8 +84,9 @@ class PredictionMethods(FitBase):
             Any source that `logit_sql.fit` takes.
         con : DuckDB or psycopg connection, optional
             With it, `data` is a table name or a SELECT.
-        kind : {"probability", "log_odds", "class", "residuals"}, default "probability"
-            What to predict. Log-odds need a logit model, and residuals a binary one.
+        kind : {"probability", "log_odds", "class", "residuals", "contributions", "reasons", "points"}
+            What to predict; by default the probability. Log-odds and points need a logit model, and residuals a binary
+            one. A contribution is a variable's share of the linear predictor, less its mean over the fitted rows.
         threshold : float, optional
             With kind="class" and a binary model, the event is predicted above this probability, or above 0.5.
         interval : bool, default False
@@ -95,6 +99,9 @@ class PredictionMethods(FitBase):
             Add a column that says why a row scores null.
         separated : {"null", "limit"}, optional
             "limit" scores 0 or 1 where separation predicts a row perfectly. Only residuals do so by default.
+        base, odds, double : float, optional
+            With kind="points", a row has `base` (600) points where the odds against the event are `odds` (50) to 1,
+            and `double` (20) more each time that they double.
         encoding, decimal, sheet, null_values : optional
             How to read a file, as in `logit_sql.fit`. By default, `null_values` are those of the fit.
 
@@ -109,7 +116,9 @@ class PredictionMethods(FitBase):
             - `reason`: with `reason`
 
             A model with several classes gives `probability_<class>` for each. The method `residuals` lists the
-            columns of kind="residuals".
+            columns of kind="residuals". Points are `points`. Contributions are `contribution_<variable>` and
+            `contribution_baseline`, which add up to the linear predictor.
+            Reasons are `reason_1` to `reason_3`, the variables that raise it most.
 
         Examples
         --------
@@ -136,12 +145,15 @@ class PredictionMethods(FitBase):
         name: str | None = None,
         reason: bool = False,
         separated: Separated | None = None,
+        base: float | None = None,
+        odds: float | None = None,
+        double: float | None = None,
     ) -> pl.Expr:
         """The prediction as a Polars expression.
 
         Parameters
         ----------
-        kind, threshold, interval, outcome, name, reason, separated : optional
+        kind, threshold, interval, outcome, name, reason, separated, base, odds, double : optional
             As in `predict`.
 
         Returns
@@ -156,7 +168,7 @@ class PredictionMethods(FitBase):
         7
         """
         columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
-        alias = next(iter(columns)) if len(columns) == 1 else name or "probability"
+        alias = next(iter(columns)) if len(columns) == 1 else name or (kind if kind in EXPLAINING else "probability")
         return polars_expression(self.model, columns).alias(alias)
 
     @suggests_keywords
@@ -171,6 +183,10 @@ class PredictionMethods(FitBase):
         name: str | None = None,
         reason: bool = False,
         separated: Separated | None = None,
+        base: float | None = None,
+        odds: float | None = None,
+        double: float | None = None,
+        column: str | None = None,
         levels_table: str | None = None,
     ) -> str:
         """The prediction as one scalar SQL expression, which needs no Python to run.
@@ -179,9 +195,10 @@ class PredictionMethods(FitBase):
         ----------
         dialect : {"duckdb", "postgres", "postgresql", "spark"}, default "duckdb"
             The database that will run it.
-        kind, threshold, interval, outcome, name, reason, separated : optional
-            As in `predict`. They must ask for one column, so a model with several classes needs `outcome` or
-            kind="class".
+        kind, threshold, interval, outcome, name, reason, separated, base, odds, double : optional
+            As in `predict`.
+        column : str, optional
+            Where `predict` would add several columns, the one that is wanted, such as "reason_1".
         levels_table : str, optional
             The name of your copy of `level_effects`, such as "models.effects". The expression then reads the effects
             of the largest factor from it, and of any other with over 5,000 levels. Past 100,000 levels it is needed.
@@ -200,13 +217,17 @@ class PredictionMethods(FitBase):
         """
         Argument("text", "", tuple(SCORING_DIALECTS)).checked("dialect", dialect)
         columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
+        if column is not None:
+            columns = {column: columns[Argument("text", "", tuple(columns)).checked("column", column)]}
         if len(columns) > 1:
             raise LogitError(
                 f"One expression gives one column, and this asks for {listing(columns)}. "
-                "Name a class with outcome=, or use predict()."
+                "Choose one with column=, name a class with outcome=, or use predict()."
             )
         if levels_table is not None:
             Argument("text", "").checked("levels_table", levels_table)
+            if kind in EXPLAINING:
+                raise LogitError(f"levels_table does not apply to kind={kind!r}. Leave it out, or use predict().")
         return scoring_sql(self.model, next(iter(columns.values())), SCORING_DIALECTS[dialect], levels_table)
 
     @suggests_keywords
@@ -234,6 +255,43 @@ class PredictionMethods(FitBase):
         ['Female', 'Male']
         """
         return self.table("level_effects", data, con)
+
+    @suggests_keywords
+    def scorecard(
+        self,
+        base: float = 600,
+        odds: float = 50,
+        double: float = 20,
+        data: Data | None = None,
+        *,
+        con: Connection | None = None,
+    ) -> pa.Table:
+        """The points for each level or bin, which add up to those of `predict(kind="points")`. Logit models only.
+
+        Parameters
+        ----------
+        base, odds, double : float, default 600, 50 and 20
+            A row has `base` points where the odds against the event are `odds` to 1, and `double` more each time that
+            they double.
+        data, con : optional
+            Not read, since this needs no rows.
+
+        Returns
+        -------
+        pyarrow.Table
+            A row "(base)" that every score starts from, and one for each level, bin or number.
+
+            - `variable`, `level`: the term, and its level or bin
+            - `points`: what it adds to the score; null for a separated level
+            - `per_unit`: whether the points are multiplied by the term's number
+
+        Examples
+        --------
+        >>> fit = logit_sql.fit("examples/students.csv", "result ~ cut(hours, [10]) + gender", event="Failed")
+        >>> fit.scorecard()["level"].to_pylist()
+        [None, '(-inf, 10]', '(10, inf)', 'Female', 'Male']
+        """
+        return self.table("scorecard", data, con, base=base, odds=odds, double=double)
 
     @overload
     def residuals(self, data: None = None, *, con: None = None, name: str | None = None) -> Rows: ...

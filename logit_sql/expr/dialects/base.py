@@ -25,6 +25,8 @@ class Dialect:
     widest_result = 1_000  # columns
     most_grouping_keys = 30  # in one query's GROUPING SETS; 0 if the engine has none
     row_counter = "row_number() OVER () - 1"  # distinct numbers that run on from row to row, in any order
+    falling = "ARRAY(SELECT _v FROM unnest(ARRAY[{0}]) AS _values(_v) ORDER BY _v DESC)"  # some numbers, sorted
+    first_index = 1  # of an array
     fence = ""  # a column that keeps a subquery's other columns from being inlined into each of their uses
 
     @property

@@ -28,6 +28,7 @@ class DuckDB(Dialect):
     name = "DuckDB"
     double_type = "DOUBLE"
     widest_result = 10_000
+    falling = "list_sort([{0}], 'DESC')"
     overrides = _OVERRIDES
 
     def text_lookup(self, key: str, levels: Sequence[str]) -> str:

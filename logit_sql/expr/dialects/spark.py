@@ -35,6 +35,8 @@ class Spark(Dialect):
     double_type = "DOUBLE"
     widest_result = 10_000
     row_counter = "monotonically_increasing_id()"  # a window would move all rows to one task
+    falling = "sort_array(array({0}), false)"
+    first_index = 0
     overrides = _OVERRIDES
 
     def identifier(self, name: str) -> str:

@@ -33,7 +33,7 @@ from logit_sql.io.needs import Needs, matching
 from logit_sql.io.source import Source
 from logit_sql.model import storage
 from logit_sql.model.model import Model
-from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, predictions
+from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, column_endings, predictions
 from logit_sql.options import FILE_OPTIONS, Options
 
 Column = Any  # an Arrow array
@@ -139,10 +139,10 @@ def load(token: Column, calls: Column, columns: Column, models: Column) -> pa.Ar
         model, foreseen = storage.from_json(text, "The stored model"), digest(text) == call.foreseen
         exprs = predictions(model, call.only(PREDICT_ARGUMENTS))
         if set(call.keys) - exprs.keys():
-            remedy = (
-                "Leave out levels." if model.options.kind.binary else f"Name them: levels := {model.outcome.names!r}."
-            )
-            raise LogitError(f"The stored model's classes could not be seen in advance. {remedy}")
+            endings = column_endings(model, call.arguments)
+            remedy = f"Name them: levels := {endings!r}." if endings else "Leave out levels."
+            unseen = "variables" if call.arguments.get("kind") == "contributions" else "classes"
+            raise LogitError(f"The stored model's {unseen} could not be seen in advance. {remedy}")
         exprs = {name: exprs[name] for name in call.keys}
         copy = call.copy and REGISTRATIONS[call.connection].copies.named(call.copy)
         if copy and not foreseen:

@@ -196,7 +196,9 @@ def _may_bind(model: Model, columns: dict[str, Expr], schema: Schema | None) -> 
 
 
 def _is_text(arguments: dict[str, Any], position: int, n_columns: int) -> bool:
-    return arguments.get("kind") == "class" or (arguments.get("reason", False) and position == n_columns - 1)
+    return arguments.get("kind") in ("class", "reasons") or (
+        arguments.get("reason", False) and position == n_columns - 1
+    )
 
 
 def _in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str], list[str]]:
