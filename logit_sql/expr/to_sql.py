@@ -9,7 +9,7 @@ from logit_sql.expr.dialects import DUCKDB, SPARK, Dialect
 from logit_sql.expr.dialects.postgres import Postgres
 from logit_sql.expr.levels import spelled_out
 from logit_sql.expr.lookups import holding_large
-from logit_sql.expr.nodes import Expr, column, columns_in
+from logit_sql.expr.nodes import Expr, column, columns_in, walk
 from logit_sql.expr.rewrite import lowered, repeats_itself, staged, transformed
 from logit_sql.expr.schema import Schema
 
@@ -74,7 +74,10 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
             case "element":
                 return f"({render(first)})[{node.value + dialect.first_index}]"
             case "label":
-                return dialect.case(render(first), range(len(node.value)), [dialect.level(v) for v in node.value])
+                positions, texts = range(len(node.value)), [dialect.level(v) for v in node.value]
+                if any(part.op == "falling" for part in walk([first])):  # a CASE may compute its key for each branch
+                    return dialect.let("_l", {"x": render(first)}, dialect.case("_l.x", positions, texts))
+                return dialect.case(render(first), positions, texts)
         return applied(node)
 
     def applied(node: Expr) -> str:

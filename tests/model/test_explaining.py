@@ -32,7 +32,14 @@ def test_a_contribution_is_a_coefficient_times_the_distance_from_the_mean(data):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"sampling_weights": "survey"}, {"group_by": "region"}, {"firth": True}, {"min_level_rows": 195}],
+    [
+        {},
+        {"penalty": "lasso", "strength": 0.01},
+        {"sampling_weights": "survey"},
+        {"group_by": "region"},
+        {"firth": True},
+        {"min_level_rows": 195},
+    ],
     ids=str,
 )
 def test_they_add_up_and_average_zero(data, options):

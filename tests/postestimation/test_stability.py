@@ -53,6 +53,7 @@ def test_a_shift_is_found_where_it_is():
         {"group_by": "region"},
         {"missing": "keep", "group_by": "region"},
         {"min_level_rows": 150},
+        {"penalty": "ridge", "strength": 0.01},
     ],
     ids=str,
 )
@@ -152,6 +153,6 @@ def test_in_postgres(postgres):
 
 
 def test_in_spark(spark):
-    old, new = generated(12_000), moved()
+    old, new = generated(10_500), moved()
     found = psi(logit_sql.fit(spark.createDataFrame(old.to_arrow()), FORMULA), spark.createDataFrame(new.to_arrow()))
     assert found == pytest.approx(psi(logit_sql.fit(old, FORMULA), new), abs=0.02)
