@@ -6,10 +6,11 @@ from datetime import date, datetime
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import generated, row
+from helpers import assert_same, generated, row
 from job_places import ROWS, only, whole
 from job_places import warehouse as warehouse
 
+import logit_sql
 from logit_sql.interfaces.cli import main
 
 COMPLETE = ROWS.drop_nulls().head(200)
@@ -278,3 +279,14 @@ def test_only_a_kept_column_is_in_the_way_of_a_new_one(warehouse, capsys):
     scores = warehouse.read("scores")
     assert scores.columns[3:] == ["id", "probability", "reason", "model_run_id"] and scores["probability"].max() < 1
     assert set(scores["reason"]) == {None, "'x' is missing"}
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"kind": "contributions"}, {"kind": "reasons"}, {"kind": "points", "base": 500, "double": 40}]
+)
+def test_explanations_are_published_as_predict_gives_them(warehouse, arguments):
+    active = with_gaps(2).with_row_index("id").cast({"id": pl.Int64})
+    warehouse.score(active, score='keep = ["id"], ' + ", ".join(f"{k} = {v!r}" for k, v in arguments.items()))
+    assert [warehouse.run("a"), warehouse.run("b", "--score-only")] == [0, 0]
+    expected = logit_sql.fit(ROWS, "y ~ x + kind").predict(active, **arguments).drop(active.columns[1:])
+    assert_same(warehouse.read("scores").filter(run_id="b").sort("id")[:, 3:-1], expected)
