@@ -18,7 +18,7 @@ from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model, family_of, problem_of
 from logit_sql.postestimation.conditional import ConditionalEffects
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.nested import term_tests
+from logit_sql.postestimation.nested import tests_of
 
 Refit = tuple[Model, Estimation]
 
@@ -75,12 +75,13 @@ def whole_term_p_values(
         analysis = _with_intercept(analysis)
     model, found = analysis.model, {}
     several = {term: model.shown[:, at].sum(axis=1) > 1 for term, at in model.of_term.items()}
-    if not any(has.any() for has in several.values()):
+    several = {term: has for term, has in several.items() if has.any()}
+    if not several:
         return {}
-    adjusted = term_tests(analysis, test)["p_value"].to_numpy().reshape(len(model.groups), len(several))
+    adjusted = tests_of(analysis, list(several), test)["p_value"].to_numpy().reshape(len(model.groups), len(several))
     for (term, has), p_values in zip(several.items(), adjusted.T):
         own = {"term_p_value": p_values}
-        if term in crude and has.any():
+        if term in crude:
             alone, estimation = crude[term]
             by_wald = (test or default_test(model)) == "wald"
             result = whole_model_wald(alone) if by_wald else likelihood_ratio(alone, estimation, analysis.rows)

@@ -165,8 +165,9 @@ def pairwise(analysis: ModelData, variable: str | None = None, at: At = None) ->
     factors = [predictor.name for predictor in predictors_of(model) if predictor.factor]
     predictor = find_predictor(model, variable or factors[0]) if variable or len(factors) == 1 else None
     if predictor is None or predictor.factor is None:
+        instead = f" For {variable!r}, use odds_ratios(), or fit it as C({variable})." if variable else ""
         raise LogitError(
-            f"pairwise compares the levels of a factor. Name one: the model has {listing(factors) or 'none'}."
+            f"pairwise compares the levels of a factor. Name one: the model has {listing(factors) or 'none'}.{instead}"
         )
     names, has = model.design.factors[predictor.factor].names, model.design.present[predictor.factor]
     levels, rest = own_values(model, predictor, at)

@@ -38,6 +38,10 @@ def argument_name(variable: Variable) -> str:
     return variable.label
 
 
+def visible(level: str) -> str:
+    return level if level.strip() else "(blank)"
+
+
 def step_levels(model: Model, variable: Variable, group: int | None = None) -> tuple[str, str] | None:
     """The two levels of a 0/1 variable, as a table names them."""
     return GAP_LEVELS if variable.role == "gap" else indicator_levels(model, variable, group)
@@ -146,7 +150,7 @@ class Labels:
         if value is None or value is OTHER:
             return "Missing" if value is None else "Other"
         if not cuts:
-            name = factor.names[position]
+            name = visible(factor.names[position])
             return _ANSWERS[name] if _ANSWERS.keys() >= set(factor.names[: len(factor.values)]) else name
         if value == len(cuts):
             return f">{cuts[-1]:.10g}"
@@ -178,9 +182,8 @@ class Labels:
         for found in re.finditer(" = ", text):
             name, value = text[: found.start()], text[found.end() :]
             if variable := self._by_key.get(name):
-                return (
-                    f"{_first(self._labels, _keys(variable)) or name} = {self._given_level(variable, value) or value}"
-                )
+                level = self._given_level(variable, value) or visible(value)
+                return f"{_first(self._labels, _keys(variable)) or name} = {level}"
         return text
 
 

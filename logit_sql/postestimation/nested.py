@@ -26,10 +26,14 @@ from logit_sql.solve.refit import refit
 
 def term_tests(analysis: ModelData, test: str | None = None) -> pl.DataFrame:
     refuse_penalty(analysis.model, "term_tests")
-    model, terms = analysis.model, list(analysis.model.of_term)
+    return tests_of(analysis, list(analysis.model.of_term), test)
+
+
+def tests_of(analysis: ModelData, terms: list[Term], test: str | None) -> pl.DataFrame:
+    model = analysis.model
     test = test or ("wald" if model.options.robust else "likelihood_ratio")
     # Type II: a term is tested in the model without the interactions that contain it.
-    above = [frozenset(other for other in terms if set(term) < set(other)) for term in terms]
+    above = [frozenset(other for other in model.of_term if set(term) < set(other)) for term in terms]
     if test == "wald":
         results = [wald_test(model, model.of_term[t], _parameters_of(model, larger)) for t, larger in zip(terms, above)]
     else:

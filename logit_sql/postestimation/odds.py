@@ -71,20 +71,24 @@ def _partners(model: Model, base: Scenario, predictor: Predictor) -> list[Predic
 
 
 def within_partners(model: Model, base: Scenario, predictor: Predictor, has_ends: bool) -> list[Scenario]:
-    """A scenario for each level of the factors that the predictor interacts with.
+    """A scenario for each level of the factors and 0/1 columns that the predictor interacts with.
 
     Unless the caller has both ends of the comparison, a predictor that bends needs a value of its own.
     """
     open_ones = _partners(model, base, predictor)
     bends = not (has_ends or predictor.factor or predictor in base.settings or is_linear_in(model, predictor))
-    if numeric := [p.name for p in [predictor] * bends + open_ones if p.factor is None]:
+    if numeric := [predictor] * bends + [p for p in open_ones if p.factor is None and not is_indicator(model, p)]:
+        example = typical_values(model, numeric[0])[1] if model.summary else 1
         raise LogitError(
-            f"The odds ratio of {predictor.name!r} depends on the value of {listing(numeric)}. "
-            f"Choose it, as in at={{{numeric[0]!r}: 1}}, or name another predictor with variable=."
+            f"The odds ratio of {predictor.name!r} depends on the value of {listing([p.name for p in numeric])}. "
+            f"Choose it, as in at={{{numeric[0].name!r}: {example:.10g}}}, or name another predictor with variable=."
         )
     for other in open_ones:
         refuse_large_factor(model, other)
-    levels = [np.flatnonzero(model.design.present[p.factor].any(axis=0)).tolist() for p in open_ones if p.factor]
+    levels = [
+        np.flatnonzero(model.design.present[p.factor].any(axis=0)).tolist() if p.factor else [0.0, 1.0]
+        for p in open_ones
+    ]
     refuse_too_many(prod(map(len, levels)))
     return [Scenario(model, base.settings | dict(zip(open_ones, chosen))) for chosen in product(*levels)]
 

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from logit_sql.errors import printable
+from logit_sql.report.publication_numbers import RAISED_DIGITS
 
 
 def plain(text: str) -> str:
@@ -42,6 +43,24 @@ class PrintedTable(NamedTuple):
         first, *others = (max(len(cell.text) + len(cell.marks) for cell in column) for column in zip(*rows))
         return [min(max(first + 2, 14), 26), *others]
 
+    def across(self) -> int:
+        """In characters, with the gaps between columns."""
+        return sum(self.widths()) + 2 * (len(self.header) - 1)
+
+    def _of_models(self, names: list[str]) -> "PrintedTable":
+        kept = [j for j, name in enumerate(self.above) if not name or name in names]
+        lines = [Line(kind, [cells[j] for j in kept if j < len(cells)]) for kind, cells in self.lines]
+        return self._replace(above=[self.above[j] for j in kept], header=[self.header[j] for j in kept], lines=lines)
+
+    def panels(self, most_across: int) -> list["PrintedTable"]:
+        """Split between models. Each panel repeats the columns that they share."""
+        panels: list[list[str]] = [[]]
+        for name in filter(None, dict.fromkeys(self.above)):
+            if panels[-1] and self._of_models([*panels[-1], name]).across() > most_across:
+                panels.append([])
+            panels[-1].append(name)
+        return list(map(self._of_models, panels))
+
 
 class Footnotes:
     """Lettered in the order in which they are first used."""
@@ -53,7 +72,9 @@ class Footnotes:
         for note in filter(None, notes):
             rounds, position = divmod(len(self._letters), 26)
             self._letters.setdefault(note, chr(ord("a") + position) + str(rounds or ""))
-        return Cell(text, ",".join(dict.fromkeys(self._letters[note] for note in notes if note)))
+        marks = sorted({self._letters[note] for note in notes if note}, key=lambda mark: (int(mark[1:] or 0), mark))
+        is_power = bool(marks) and text.endswith(tuple(RAISED_DIGITS))  # which a mark would seem to be part of
+        return Cell(text + "\N{NO-BREAK SPACE}" * is_power, ",".join(marks))
 
     def __iter__(self) -> Iterator[Cell]:
         return (Cell(note, letter) for note, letter in self._letters.items())

@@ -8,7 +8,7 @@ from logit_sql.expr.nodes import Expr
 from logit_sql.formula.inputs import input_name, inputs_in, kind_of
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
-from logit_sql.postestimation.labels import argument_name
+from logit_sql.postestimation.labels import argument_name, visible
 from logit_sql.postestimation.predictors import indicator_levels
 from logit_sql.report.units import unit_figure
 from logit_sql.report.wording import figure, ratio_figure
@@ -67,7 +67,7 @@ def level_words(model: Model, variable: Variable, level: int) -> str:
     if value is None or value is OTHER:
         return "a missing value" if value is None else "the rare levels, pooled"
     if not cuts:
-        return factor.names[level]
+        return visible(factor.names[level])
     ends = [f"above {cuts[int(value) - 1]:.10g}"] if value else []
     ends += [f"up to {cuts[int(value)]:.10g}"] if value < len(cuts) else []
     return " and ".join(ends)
@@ -81,7 +81,7 @@ def level_phrase(model: Model, variable: Variable, level: int) -> str:
         return f"a rare level of {name}, pooled as (other)"
     if factor.key.bins:
         return f"{name} {'' if factor.key.cuts else 'in '}{level_words(model, variable, level)}"
-    return f"{variable.label} = {factor.names[level]}"
+    return f"{variable.label} = {visible(factor.names[level])}"
 
 
 def _log_base(expr: Expr) -> float | None:

@@ -1,6 +1,5 @@
 """Laying out the publication tables of one model or several as a journal prints them."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,17 +11,17 @@ from logit_sql.design.design import term_label
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.postestimation.conditional import ConditionalEffects
-from logit_sql.postestimation.crude import default_test
+from logit_sql.postestimation.crude import default_test, is_main_effect
 from logit_sql.postestimation.labels import Labels
 from logit_sql.report import wording
 from logit_sql.report.layout import Cell, Footnotes, Line, PrintedTable
 from logit_sql.report.publication_notes import NOT_ESTIMABLE, model_notes, outcome_class, term_notes, whole_test_note
-from logit_sql.report.wording import Row, p_figure
+from logit_sql.report.publication_numbers import count_text, needed_digits, p_text, ratio_text
+from logit_sql.report.wording import Row
 
 PARTS = ("counts", "crude", "p_values")
 _CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value", "crude_term_p_value")
 _ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value", "term_p_value")
-MOST_DIGITS = 10
 _DASH = "\N{EM DASH}"
 
 
@@ -76,6 +75,8 @@ class ModelTable:
             named = [f"{labels.column(k.label)}: {labels.value(k.label, k.name(value))}" for k, value in values]
             if not model.fitted[g]:
                 found["; ".join([*named, "no model was fitted"])] = _Section(facts["n"], facts["n_events"], {})
+            elif not self.terms:
+                found["; ".join(named)] = _Section(facts["n"], facts["n_events"], {})
             for row in by_group.get(tuple(facts.values())[: len(keys)], ()):
                 title = named
                 if row["outcome"] is not None:
@@ -92,22 +93,11 @@ class ModelTable:
         return row["level"] is not None and not others and first not in self.model.spec.bases
 
 
-def _needed_digits(tables: Sequence[ModelTable], ratios: list[tuple[str, ...]]) -> int:
-    """Two, or as many as tell the ends of the narrowest interval apart."""
-    ends = [(row[own[1]], row[own[2]]) for table in tables for row in table.rows for own in ratios]
-    widths = [high - low for low, high in ends if low is not None and high is not None and high > max(low, 0.5)]
-    return min(max(2, -math.floor(math.log10(min([1.0, *widths])))), MOST_DIGITS)
-
-
-def _count(n: int | None, share: float | None) -> str:
-    return "" if n is None else f"{n:,}" + ("" if share is None else f" ({100 * share:.1f})")
-
-
 class _Layout:
     def __init__(self, tables: Sequence[ModelTable], show: Collection[str], digits: int | None) -> None:
         self.tables, self.show, self.notes = tables, show, Footnotes()
         self.ratios: list[tuple[str, ...]] = [_CRUDE, _ADJUSTED] if "crude" in show else [_ADJUSTED]
-        self.digits = digits or _needed_digits(tables, self.ratios)
+        self.digits = digits
         self._has_dash = False
         self.has_events = any(not table.model.options.kind.ordered for table in tables)
         self.shared_counts = "counts" in show and self._counts_agree()
@@ -127,7 +117,7 @@ class _Layout:
     def _counts(self, table: ModelTable, row: Row | None) -> list[Cell]:
         texts = ["", ""]
         if row and table.has_counts(row):
-            texts = [_count(row["n"], row["share"]), _count(row["n_events"], row["event_rate"])]
+            texts = [count_text(row["n"], row["share"]), count_text(row["n_events"], row["event_rate"])]
         return [Cell(text) for text in texts[: 1 + self.has_events]]
 
     def header(self) -> Iterator[tuple[str, Cell]]:
@@ -141,27 +131,33 @@ class _Layout:
                 if "p_values" in self.show:
                     yield table.name, Cell("Wald p" if wording.tests_apart(table.model) else "p")
 
-    def _number(self, value: float | None) -> str:
-        if value is None:
-            return "?"
-        if round(value, self.digits) == 0:
-            return f"<{10.0**-self.digits:.{self.digits}f}"
-        return f"{value:,.{self.digits}f}" if value < 1e6 else f"{value:.{self.digits}e}"
+    @cached_property
+    def _decimals(self) -> dict[str, int]:
+        """For each variable, so that one on a fine scale does not lengthen the others."""
+        ends: dict[str, list[tuple[float | None, float | None]]] = {}
+        for row in (row for table in self.tables for row in table.rows):
+            ends.setdefault(row["variable"], []).extend((row[own[1]], row[own[2]]) for own in self.ratios)
+        return {variable: self.digits or needed_digits(own) for variable, own in ends.items()}
 
     def _estimate(self, table: ModelTable, row: Row, names: tuple[str, ...]) -> Cell:
-        ratio, low, high = (row[name] for name in names[:3])
+        term, is_missing = table.terms[row["variable"]], row[names[0]] is None
         if row["is_reference"]:
             return Cell("reference")
-        if ratio is None and names is _ADJUSTED and row["status"] in NOT_ESTIMABLE:
+        if (
+            is_missing
+            and row["status"] in NOT_ESTIMABLE
+            and (names is _ADJUSTED or is_main_effect(table.effects, term))
+        ):
             return self.notes.cell("not estimable", NOT_ESTIMABLE[row["status"]])
-        if ratio is None:
+        if is_missing:
             self._has_dash = True
             return Cell(_DASH)
-        ends = "" if low is None and high is None else f" ({self._number(low)} to {self._number(high)})"
+        ratio, low, high = (ratio_text(row[name], self._decimals[row["variable"]]) for name in names[:3])
+        ends = "" if row[names[1]] is None and row[names[2]] is None else f" ({low} to {high})"
         at = row["at"] if names is _ADJUSTED else None
-        name = " and ".join(map(table.labels.name, table.terms[row["variable"]])) if at else ""
-        note = f"{name} (adjusted at {at}): the odds ratio differs at other values." if at else ""
-        return self.notes.cell(self._number(ratio) + ends, note)
+        name = " and ".join(map(table.labels.name, term)) if at else ""
+        note = f"The odds ratio for {name} holds at {at}, and differs at other values." if at else ""
+        return self.notes.cell(ratio + ends, note)
 
     def _cells(self, table: ModelTable, row: Row | None, whole: Row | None) -> Iterator[Cell]:
         """One model's part of a line. `whole` is a row of the variable, if the line holds its test."""
@@ -173,9 +169,9 @@ class _Layout:
             if whole and not row and whole[names[4]] is not None:
                 term, test = table.terms[whole["variable"]], table.test or default_test(table.model)
                 note = whole_test_note(table.model, term, test, adjusted=names is _ADJUSTED)
-                yield self.notes.cell(p_figure(whole[names[4]]), note)
+                yield self.notes.cell(p_text(whole[names[4]]), note)
             else:
-                yield Cell(p_figure(row[names[3]]) if row else "")
+                yield Cell(p_text(row[names[3]]) if row else "")
 
     def _line(self, name: Cell, rows: list[Row | None], wholes: list[Row | None]) -> list[Cell]:
         table, row = next(((t, row) for t, row in zip(self.tables, rows) if row), (self.tables[0], None))
@@ -196,7 +192,7 @@ class _Layout:
         """Under the shared counts, or else under each model's first column."""
         n_counts = 1 + self.has_events
         width = n_counts * self.own_counts + len(self.ratios) * (1 + ("p_values" in self.show))
-        totals = [[_count(n, None) for n in (section[:2] if section else (None, None))] for section in sections]
+        totals = [[count_text(n) for n in (section[:2] if section else (None, None))] for section in sections]
         if self.shared_counts:
             texts = [["Total", *max(totals)[:n_counts], *[""] * width * len(totals)]]
         elif self.own_counts:
@@ -206,19 +202,20 @@ class _Layout:
             texts = [[n, *(t for own in totals for t in [own[i], *[""] * (width - 1)])] for i, n in enumerate(names)]
         return (Line("total", [Cell(text) for text in line]) for line in texts)
 
-    def _places(self) -> dict[str, tuple[int, int]]:
-        """The order of the formulas, but with a number's missing values straight after it."""
+    def _places(self) -> dict[str, tuple[int, int, bool, int]]:
+        """The order of the formulas, but with one column's terms together, its gaps last, and then the interactions."""
         terms = {name: term for table in self.tables for name, term in table.terms.items()}
-        last = {
-            column: i
-            for i, term in enumerate(terms.values())
-            if len(term) == 1 and term[0].role != "gap"
-            for column in term[0].columns
-        }
-        return {
-            name: (last.get(term[0].columns[0], i) if len(term) == 1 and term[0].role == "gap" else i, i)
-            for i, (name, term) in enumerate(terms.items())
-        }
+        first: dict[frozenset[str], int] = {}
+        for i, term in enumerate(terms.values()):
+            if len(term) == 1 and term[0].role != "gap":
+                first.setdefault(frozenset(term[0].columns), i)
+        last = {column: i for columns, i in first.items() for column in columns}
+        places = {}
+        for i, (name, term) in enumerate(terms.items()):
+            is_gap, columns = term[0].role == "gap", term[0].columns
+            beside = i if len(term) > 1 else last.get(columns[0], i) if is_gap else first[frozenset(columns)]
+            places[name] = len(term), beside, is_gap, i
+        return places
 
     def lines(self) -> Iterator[Line]:
         places = self._places()

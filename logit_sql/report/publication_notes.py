@@ -66,14 +66,24 @@ def model_notes(labels: Labels, n: int, n_dropped: int) -> Iterator[str]:
         yield f"{plural(n_dropped, 'observation')} with missing values {'was' if n_dropped == 1 else 'were'} excluded."
 
 
+def _interaction(effects: ConditionalEffects, term: Term) -> Iterator[str]:
+    """A product is a ratio of odds ratios only beside the terms that it multiplies."""
+    terms = {frozenset(own) for own in effects.model.of_term}
+    lacking = [v for v in term if frozenset(term) - {v} not in terms]
+    if not lacking:
+        yield "Interaction: each figure is a ratio of odds ratios."
+    elif len(term) == 2 and len(lacking) == 1 and lacking[0] in effects.model.design.factors:
+        yield "Nested term: each figure is an odds ratio within one level of the factor."
+    elif term != effects.as_intercepts:
+        yield "Product term: the model lacks some of its main effects or lower interactions."
+
+
 def term_notes(effects: ConditionalEffects, term: Term) -> Iterator[str]:
     model = effects.model
     if len(term) == 1 and not is_main_effect(effects, term):
         yield "To be read only together with the other terms made from the same variable."
     if len(term) > 1:
-        contrasts = next(own.contrasts for own in model.design.by_term if own.term == term)
-        if all(contrasts.values()):
-            yield "Interaction: each figure is a ratio of odds ratios."
+        yield from _interaction(effects, term)
     for variable in term:
         factor, least = model.design.factors.get(variable), model.options.min_level_rows
         if variable.transform and variable in model.spec.bases:

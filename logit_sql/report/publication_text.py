@@ -12,6 +12,7 @@ from logit_sql.report.layout import Cell, Line, PrintedTable, plain
 _ROWS_ON_A_PAGE, _ROWS_ON_A_TURNED_PAGE = 42, 28
 _CHARACTERS_ACROSS = {"small": 76, "footnotesize": 84, "scriptsize": 94}  # in an article's line, gaps included
 _MOST_UPRIGHT = 112  # past which a float would shrink too far to read
+_MOST_TURNED = 150  # in scriptsize, along a turned page
 _SYMBOLS = {"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty", "\N{MULTIPLICATION SIGN}": "times"}
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon phi chi psi omega"
 _SYMBOLS |= {unicodedata.lookup(f"GREEK SMALL LETTER {name}"): name for name in _GREEK.split()}
@@ -24,7 +25,7 @@ _LATEX = str.maketrans(
     | {character: f"\\textsuperscript{{{digit}}}" for digit, character in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
-    | {"\N{MINUS SIGN}": r"\ensuremath{-}", "\N{EM DASH}": r"\textemdash{}"}
+    | {"\N{MINUS SIGN}": r"\ensuremath{-}", "\N{EM DASH}": r"\textemdash{}", "\N{NO-BREAK SPACE}": "~"}
 )
 
 
@@ -84,27 +85,43 @@ def _latex_head(table: PrintedTable) -> Iterator[str]:
     yield r"\midrule"
 
 
+def _columns(table: PrintedTable) -> str:
+    names = rf">{{\raggedright\hangindent=2em\arraybackslash}}p{{{table.widths()[0] / 2:g}em}}"
+    return "{@{}" + names + "r" * (len(table.header) - 1) + "@{}}"
+
+
+def _body(table: PrintedTable) -> list[str]:
+    return [*(_latex_row(line, len(table.header)) for line in table.lines), r"\bottomrule"]
+
+
+def _longtables(table: PrintedTable, title: str, size: str) -> Iterator[str]:
+    """A longtable cannot shrink, so models that do not fit beside the others continue in a further one."""
+    yield rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\setlength{{\LTpost}}{{4pt}}"
+    for i, panel in enumerate(table.panels(_MOST_TURNED)):
+        yield from [r"\newpage\addtocounter{table}{-1}"] * bool(i)
+        yield r"\begin{longtable}" + _columns(panel)
+        if title:
+            yield rf"\caption[]{{{title} (continued)}} \\" if i else rf"\caption{{{title}}} \\"
+        head = list(_latex_head(panel))
+        yield from [*head, r"\endfirsthead", *head, r"\endhead", *_body(panel), r"\end{longtable}"]
+    yield "}"
+
+
 def as_latex(table: PrintedTable) -> str:
     """A float that shrinks to the line's width if it must, or a longtable if it is longer than a page."""
-    widths, head = table.widths(), list(_latex_head(table))
-    across, is_long = sum(widths) + 2 * (len(widths) - 1), len(table.lines) > _ROWS_ON_A_PAGE
-    names = rf">{{\raggedright\hangindent=2em\arraybackslash}}p{{{widths[0] / 2:g}em}}"
-    columns = "{@{}" + names + "r" * (len(widths) - 1) + "@{}}"
-    body = [*(_latex_row(line, len(widths)) for line in table.lines), r"\bottomrule"]
-    title = re.sub(r"^Table \d+[.:] ", "", table.caption)  # LaTeX numbers it
-    caption = [f"\\caption{{{_latex(title)}}}"] if title else []
+    across = table.across()
+    title = _latex(re.sub(r"^Table \d+[.:] ", "", table.caption))  # LaTeX numbers it
     notes = [f"\\noindent {_raised(note.marks)}{_latex(note.text)}\\par" for note in table.notes]
     notes = [r"{\scriptsize\raggedright", *notes, "}"]
-    if is_long:
+    if len(table.lines) > _ROWS_ON_A_PAGE:
         size = next((name for name, most in _CHARACTERS_ACROSS.items() if across <= most), None)
-        lines = [rf"{{\{size or 'scriptsize'}\setlength{{\tabcolsep}}{{3pt}}\setlength{{\LTpost}}{{4pt}}"]
-        lines += [r"\begin{longtable}" + columns, *(own + r" \\" for own in caption)]
-        lines += [*head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}", *notes]
+        lines = [*_longtables(table, title, size or "scriptsize"), *notes]
         package, around = ("longtable", "") if size else ("longtable,lscape", "landscape")
     else:
-        lines = [*caption, r"\smallskip\small\setlength{\tabcolsep}{4pt}"]
-        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", r"\begin{tabular}" + columns]
-        lines += [*head, *body, r"\end{tabular}}\par\smallskip", *notes]
+        lines = [*[rf"\caption{{{title}}}"] * bool(title), r"\smallskip\small\setlength{\tabcolsep}{4pt}"]
+        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
+        lines += [r"\begin{tabular}" + _columns(table), *_latex_head(table), *_body(table)]
+        lines += [r"\end{tabular}}\par\smallskip", *notes]
         turned = across > _MOST_UPRIGHT and len(table.lines) + len(table.notes) <= _ROWS_ON_A_TURNED_PAGE
         package, around = ("rotating", "sidewaystable") if turned else ("graphicx", "table")
     lines = [rf"\begin{{{around}}}", *lines, rf"\end{{{around}}}"] if around else lines

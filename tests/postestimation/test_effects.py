@@ -80,7 +80,7 @@ def test_an_effect_inside_an_interaction_is_given_at_a_typical_value(data, model
     table = frame(fit.publication_table()).filter(variable="kind", is_reference=False)
     assert_same(table[RATIOS], expected[RATIOS], 1e-5)
     assert set(table["at"]) == {f"age = {typical}" + ", flag = false" * ("flag" in right)}
-    assert f"kind (adjusted at age = {typical}" in fit.publication_table("markdown")
+    assert f"kind holds at age = {typical}" in fit.publication_table("markdown")
     drawn = fit.plot("forest").to_bytes("svg").decode()
     assert f"kind[b] at age = {typical}" in drawn and f"{table['odds_ratio_high'][0]:.3f}"[:-1] in drawn
     told = " ".join(logit_sql.from_json(fit.to_json()).interpret().split())

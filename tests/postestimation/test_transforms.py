@@ -71,12 +71,16 @@ def test_every_check_gives_a_table_or_a_named_refusal(rows, model):
     outcome = "grade" if model in ("multinomial", "ordinal") else "y"
     right = "ns(some_age, 3) * kind + poly(z, 2) + some_flag + I(age > 50) + qcut(w, 2)"
     fit, refused = logit_sql.fit(rows, f"{outcome} ~ {right}", model=model, missing="keep", group_by="site"), set()
+    needs = {
+        "odds_ratios": {"variable": "some_age"},
+        "pairwise": {"variable": "kind", "at": {"some_age": 50}},
+        "contrast": {"terms": {"some_flag": 1}},
+        "joint_test": {"terms": ["kind"]},
+        "compare_auc": {"other": f"{outcome} ~ z"},
+    }
     for name in CHECKS.keys() - {"compare", "penalty_path", "cross_validation", "effective_level", "interpret"}:
         try:
-            assert (
-                fit.frame(name, **{"variable": "some_age"} if name == "odds_ratios" else {}).height
-                or name == "linearity"
-            )
+            assert fit.frame(name, **needs.get(name, {})).height or name == "linearity"
         except LogitError as error:
             refused.add(name)
             assert model in str(error)

@@ -81,7 +81,7 @@ def test_labels_units_digits_and_footnotes(data):
     assert text.startswith("| Variable | OR (95% CI) |\n")
     assert re.fullmatch(r"[\d,]+\.\d \(\S+\.\d to \S+\.\d\)<sup>a</sup>", line_of(text, "Age (per 10 years)")[1])
     for words in (
-        "<sup>a</sup> Age (adjusted at Visits = None)",
+        "<sup>a</sup> The odds ratio for Age holds at Visits = None,",
         "&gt;3 to 5",
         f"clustering by home ({rows.drop_nulls()['household'].n_unique()} clusters)",
     ):

@@ -18,7 +18,8 @@ from logit_sql.options import Argument, checked_arguments
 from logit_sql.postestimation.labels import Labels
 from logit_sql.report import publication_text
 from logit_sql.report.layout import PrintedTable
-from logit_sql.report.publication import MOST_DIGITS, PARTS, ModelTable, laid_out
+from logit_sql.report.publication import PARTS, ModelTable, laid_out
+from logit_sql.report.publication_numbers import MOST_DIGITS
 
 TABLE_STYLE = {
     "digits": Argument("whole", "the decimals of an odds ratio"),
