@@ -1,6 +1,7 @@
 """Odds ratios per chosen unit, between chosen levels, and within interactions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -78,7 +79,9 @@ def within_partners(model: Model, base: Scenario, predictor: Predictor, has_ends
     open_ones = _partners(model, base, predictor)
     bends = not (has_ends or predictor.factor or predictor in base.settings or is_linear_in(model, predictor))
     if numeric := [predictor] * bends + [p for p in open_ones if p.factor is None and not is_indicator(model, p)]:
-        example = typical_values(model, numeric[0])[1] if model.summary else 1
+        example = 1.0
+        with suppress(LogitError):  # where the model does not hold its range
+            example = typical_values(model, numeric[0])[1]
         raise LogitError(
             f"The odds ratio of {predictor.name!r} depends on the value of {listing([p.name for p in numeric])}. "
             f"Choose it, as in at={{{numeric[0].name!r}: {example:.10g}}}, or name another predictor with variable=."

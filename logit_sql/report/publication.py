@@ -22,6 +22,7 @@ from logit_sql.report.wording import Row
 PARTS = ("counts", "crude", "p_values")
 _CRUDE = ("crude_odds_ratio", "crude_low", "crude_high", "crude_p_value", "crude_term_p_value")
 _ADJUSTED = ("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_value", "term_p_value")
+_MOST_SHARED_DIGITS = 3
 _DASH = "\N{EM DASH}"
 
 
@@ -133,11 +134,13 @@ class _Layout:
 
     @cached_property
     def _decimals(self) -> dict[str, int]:
-        """For each variable, so that one on a fine scale does not lengthen the others."""
+        """For each variable. They agree, except that one on a very fine scale does not lengthen the others."""
         ends: dict[str, list[tuple[float | None, float | None]]] = {}
         for row in (row for table in self.tables for row in table.rows):
             ends.setdefault(row["variable"], []).extend((row[own[1]], row[own[2]]) for own in self.ratios)
-        return {variable: self.digits or needed_digits(own) for variable, own in ends.items()}
+        needed = {variable: self.digits or needed_digits(own) for variable, own in ends.items()}
+        shared = max((n for n in needed.values() if n <= _MOST_SHARED_DIGITS), default=0)
+        return {variable: max(n, shared) for variable, n in needed.items()}
 
     def _estimate(self, table: ModelTable, row: Row, names: tuple[str, ...]) -> Cell:
         term, is_missing = table.terms[row["variable"]], row[names[0]] is None

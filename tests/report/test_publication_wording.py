@@ -73,7 +73,7 @@ def test_only_terms_with_a_test_of_the_whole_are_refitted(data, monkeypatch):
 
 
 def test_a_long_and_wide_latex_table_stays_on_the_page(data, tmp_path):
-    fit = logit_sql.fit(data, "y ~ x + kind + C(count)", group_by="region")
+    fit = logit_sql.fit(data, "y ~ x + kind + C(count)", group_by=["region", "flag"])
     text = publication_table({f"Model {i}": fit for i in range(7)}, "latex", caption="Odds")
     assert all(text.count(f"{{Model {i}}}") == 2 for i in range(7)) and "(continued)" in text
     if not shutil.which("pdflatex"):
