@@ -37,6 +37,9 @@ def test_each_result_equals_pythons(con, data, name):
         "odds_ratios": {"per": {"x": 2.5}},
         "classification": {"threshold": 0.3},
         "compare": {"smaller": "y ~ x"},
+        "compare_auc": {"other": "y ~ z"},
+        "cross_validation": {"folds": 2, "time": "household"},
+        "performance": {"by": ["kind", "I(count > 1)"]},
         "adjusted_probabilities": {"at": {"x": [0, 1]}},
     }.get(name, {})
     options |= {"penalty": "ridge", "strength": 0.1} if name == "penalty_path" else {}

@@ -87,6 +87,11 @@ class Call:
         return self.only_options(OPTIONS)
 
     @property
+    def by(self) -> tuple[str, ...]:
+        """What the result has a row for, beside the groups."""
+        return CHECKS["performance"].arguments["by"].checked("by", self.arguments.get("by", ()))
+
+    @property
     def in_order(self) -> bool:
         """Whether the result depends on the order of the rows, as folds do."""
         return self.result == "cross_validation"

@@ -19,6 +19,7 @@ from logit_sql.api.methods.base import to_arrow
 from logit_sql.api.scoring import reading_options, scorable
 from logit_sql.design.factors import spelled
 from logit_sql.design.levels import NotBinary
+from logit_sql.design.segments import segments_beside
 from logit_sql.engines.duckdb_table import kind_of, without_extensions
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError
@@ -98,7 +99,7 @@ def _result(call: Call, data: Any, models: list[str | None] | None) -> pl.DataFr
     if call.result == "fit":
         return pl.DataFrame({"formula": [model.spec.formula.text], "model": [storage.to_json(model)]})
     labels = [key.label for key in fit.model.groups.keys]
-    if labels != list(call.keys):
+    if [*labels, *segments_beside(call.by, labels)] != list(call.keys):
         raise LogitError(f"The stored model's groups could not be seen in advance. Name them: group_by := {labels!r}.")
     return fit.frame(call.result, data, **call.only(CHECKS[call.result].arguments if call.result in CHECKS else ()))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from logit_sql.api.scoring import needs_of, reading_options
 from logit_sql.design.factors import spelled
+from logit_sql.design.segments import expression_kind, segment_formula, segments_beside
 from logit_sql.engines.duckdb_table import checked_condition
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import DUCKDB
@@ -26,7 +27,7 @@ from logit_sql.model import storage
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import key_names
 from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, output_names, predictions
-from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, checked_arguments
+from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options, checked_arguments
 
 FILLER = "logit_filler"
 _KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
@@ -105,12 +106,16 @@ class Planner:
             Source(call.file, None, options).refuse_unused_options()
         call, rows = self._rows(call) if formula is not None or stored is not None else (call, None)
         keys = {} if call.result == "fit" else keys
+        typed_by = dict.fromkeys(keys if rows and formula is not None else (), rows)
+        for by in segments_beside(call.by, list(keys)):
+            kind = expression_kind(by)
+            keys[by], typed_by[by] = _KEY_TYPES.get(kind or "", "VARCHAR"), None if kind else rows
         return template(
             "result",
             finish=self.prefix + call.result,
             lease=self.lease,
             call=text(replace(call, keys=tuple(keys)).to_json()),
-            selection=_selection(call.result, keys, rows if formula is not None else None),
+            selection=_selection(call.result, keys, typed_by),
             fed=_feed(call, rows, self.prefix + "feed") if rows else "NULL::BIGINT",
             columns=_described(rows) if rows else "NULL::VARCHAR[][]",
             models=models,
@@ -123,11 +128,15 @@ class Planner:
             return call, relation(call.arguments["source"])
         paths, kind = data_files(call.file)
         # A subset is in the statement's own dialect and scope, and a key has its source's type.
-        if formula is None or (options.subset is None and not options.group_by):
+        if not call.by and (formula is None or (options.subset is None and not options.group_by)):
             return call, None
         if kind == "parquet":
             return replace(call, file=None), parquet_relation(call.file, paths)
+        if formula is None:
+            return call, None
         needs = Needs.of(formula, options)
+        dates = Needs.of(segment_formula(call.by), Options()).dates
+        needs = replace(needs, names=(*needs.names, *dates), dates=(*needs.dates, *dates))
         copy = self.copies.of(call.file, replace(needs, carry_others=not needs.all_others), options)
         return replace(call, file=None, copy=str(copy.path)), copy.relation
 
@@ -216,9 +225,12 @@ def _in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str]
 
 
 def _feed(call: Call, rows: str, function: str) -> str:
-    formula, wanted = call.arguments.get("formula"), "true"
+    # Another model may read any column.
+    formula, wanted = None if "other" in call.arguments else call.arguments.get("formula"), "true"
     if formula is not None and not (needs := Needs.of(formula, replace(call.options, subset=None))).all_others:
-        wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in needs.names)
+        beside = [*call.by, *filter(None, [Argument("text", "").checked("time", call.arguments.get("time", ""))])]
+        names = (*needs.names, *Needs.of(segment_formula(beside), Options()).names)
+        wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in names)
     return template(
         "feed",
         feed=function,
@@ -231,12 +243,12 @@ def _feed(call: Call, rows: str, function: str) -> str:
     )
 
 
-def _selection(result: str, keys: dict[str, str], typed_by: str | None) -> str:
+def _selection(result: str, keys: dict[str, str], typed_by: dict[str, str | None]) -> str:
     """Keys travel as text, and get their types back from the source or else from the model."""
     selection = []
     for i, ((name, kind), alias) in enumerate(zip(keys.items(), key_names(list(keys), result) if keys else ())):
         value = f"result.logit_keys[{i + 1}]"
-        if typed_by:
-            value = f"cast_to_type({value}, (SELECT {identifier(name)} FROM {typed_by} LIMIT 0))"
+        if source := typed_by.get(name):
+            value = f"cast_to_type({value}, (SELECT {identifier(name)} FROM {source} LIMIT 0))"
         selection.append(f"{value if kind == 'VARCHAR' else f'CAST({value} AS {kind})'} AS {identifier(alias)}")
     return ", ".join([*selection, *(f"result.{identifier(name)}" for name in result_columns(result))])
