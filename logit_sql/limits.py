@@ -8,6 +8,7 @@ POLYNOMIAL_DEGREE = 20
 BINS = 1_000
 PARAMETERS = 5_000
 LEVELS = 5_000
+ABSORBED_LEVELS = 5_000_000  # over all absorbed factors, or of a random intercept
 PENALISED_LEVELS = 1_000_000
 SQL_LEVELS = 100_000  # of a factor, within the expression that to_sql writes
 CLASSES = 50

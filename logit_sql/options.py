@@ -85,7 +85,15 @@ _NEEDED_BY_OPTION: dict[str, Capability] = {
     "levels": "ordered",
     "firth": "log_odds",
     "penalty": "penalisable",
+    "matched": "log_odds",
+    "absorb": "binary",
 }
+_EXCLUDED_BY_OPTION = {
+    "strata": ("vcov", "firth", "penalty", "matched", "absorb"),
+    "matched": ("absorb", "firth", "penalty", "sampling_weights", "pushdown"),
+    "absorb": ("firth", "penalty", "pushdown"),
+}
+EXCLUDED_BY_RANDOM_INTERCEPT = ("strata", "matched", "absorb", "firth", "penalty", "sampling_weights", "pushdown")
 
 
 def _option(default: Any, kind: str, help: str, *choices: str) -> Any:
@@ -111,6 +119,9 @@ class Options:
     firth: bool = _option(False, "flag", "apply Firth's penalty")
     vcov: str | None = _option(None, "text", "robust standard errors", "HC0", "HC1")
     cluster: str | None = _option(None, "text", "a column whose rows are correlated")
+    strata: str | None = _option(None, "text", "a survey's strata, in which cluster is the sampling unit")
+    matched: str | None = _option(None, "text", "a column of matched sets, for a conditional logit")
+    absorb: tuple[str, ...] = _option((), "names", "factors that get an effect for each level, and no coefficients")
     ci: str | None = _option(None, "text", "how intervals are found", "wald", "profile")
     conf_level: float = _option(0.95, "fraction", "the confidence level")
     pushdown: bool = _option(False, "flag", "compute every sum in DuckDB, as SQL")
@@ -138,7 +149,7 @@ class Options:
     @property
     def robust(self) -> bool:
         """Whether the standard errors are a sandwich. A penalised fit has none."""
-        return bool(self.vcov or self.cluster or self.sampling_weights) and not self.penalty
+        return bool(self.vcov or self.cluster or self.sampling_weights or self.strata) and not self.penalty
 
     @property
     def lasso_share(self) -> float:
@@ -158,8 +169,17 @@ class Options:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        named = (self.weights, self.sampling_weights, self.trials, self.cluster, *self.group_by)
-        return tuple(name for name in named if name is not None)
+        return (*self.required_columns, *self.group_by)
+
+    @property
+    def required_columns(self) -> tuple[str, ...]:
+        """Those in which a gap drops the row."""
+        return (*filter(None, (self.weights, self.sampling_weights, self.trials)), *self.unit_columns)
+
+    @property
+    def unit_columns(self) -> tuple[str, ...]:
+        """Those that say which rows belong together."""
+        return (*filter(None, (self.cluster, self.strata, self.matched)), *self.absorb)
 
     def _is_given(self, name: str) -> bool:
         return self.event is not None if name == "event" else bool(getattr(self, name))  # an event may be 0
@@ -169,6 +189,9 @@ class Options:
             if self._is_given(name):
                 self.require(capability, f"The option {name}", "Leave it out, or change the model.")
         self._refuse_penalty_conflicts()
+        for name, others in _EXCLUDED_BY_OPTION.items():
+            if getattr(self, name):
+                self.refuse(others, name)
         if self.trials and self.event is not None:
             raise LogitError("With trials, the outcome counts events, so event does not apply. Leave it out.")
         if self.vcov and self.cluster:
@@ -177,11 +200,17 @@ class Options:
             raise LogitError("firth cannot be combined with vcov, cluster or sampling_weights. Leave one out.")
         if self.robust and self.ci == "profile":
             raise LogitError(
-                "ci='profile' rests on the likelihood, which vcov, cluster and sampling_weights set aside. "
+                "ci='profile' rests on the likelihood, which vcov, cluster, strata and sampling_weights set aside. "
                 "Use ci='wald'."
             )
-        if len(set(self.group_by)) < len(self.group_by):
-            raise LogitError(f"group_by names a column twice: {listing(self.group_by)}.")
+        for name, columns in (("group_by", self.group_by), ("absorb", self.absorb)):
+            if len(set(columns)) < len(columns):
+                raise LogitError(f"{name} names a column twice: {listing(columns)}.")
+
+    def refuse(self, names: Sequence[str], beside: str) -> None:
+        for name in names:
+            if self._is_given(name):
+                raise LogitError(f"{name} cannot be combined with {beside}. Leave one of them out.")
 
     def _refuse_penalty_conflicts(self) -> None:
         if self.strength is not None and not self.penalty:

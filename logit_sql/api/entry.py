@@ -60,6 +60,9 @@ def fit(
     firth: bool = False,
     vcov: Literal["HC0", "HC1"] | None = None,
     cluster: str | None = None,
+    strata: str | None = None,
+    matched: str | None = None,
+    absorb: str | Sequence[str] | None = None,
     ci: Literal["wald", "profile"] | None = None,
     conf_level: float = 0.95,
     pushdown: bool = False,
@@ -81,7 +84,8 @@ def fit(
         A file, glob or folder; a Polars, pandas or Spark frame; a DuckDB relation; an Arrow table, dataset or
         stream; or, with `con`, a table name or a SELECT.
     formula : str
-        The outcome and its predictors, as in "result ~ log(hours) + attendance * gender".
+        The outcome and its predictors, as in "result ~ log(hours) + attendance * gender". A term such as
+        "(1 | school)" adds a random intercept.
     con : DuckDB or psycopg connection, optional
         The database that holds `data`.
     model : str, default "logit"
@@ -120,6 +124,12 @@ def fit(
         Robust standard errors. The default is the inverse of the observed information.
     cluster : str, optional
         A column whose rows are correlated. Errors are then cluster-robust, with t intervals.
+    strata : str, optional
+        A survey's strata. `cluster` is then the sampling unit, nested in them, and errors are linearised.
+    matched : str, optional
+        A column of matched sets. The model is then an exact conditional logit, which has no intercept.
+    absorb : str or list of str, optional
+        Factors of a binary model that get an effect for each level, and no rows in `coefficients`.
     ci : {"wald", "profile"}, optional
         How intervals are found. The default is "wald", or "profile" with `firth`.
     conf_level : float, default 0.95

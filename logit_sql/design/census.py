@@ -40,6 +40,7 @@ class Census:
     missing: dict[str, Array]  # for each column and group
     kept_gaps: dict[str, Array]  # the same, for gaps in the rows that are used
     unpadded: list[str]  # the text columns that proved to need no trimming
+    level_factors: dict[Variable, Tabulation]  # of `Spec.level_keys`
 
 
 def usable(spec: Spec, counted: bool) -> Expr:
@@ -82,7 +83,7 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
     if careful:
         sums = [where(usable(spec, counted), value, 0) for value in sums]
     distinct_sums = list(dict.fromkeys(sums))
-    tabulated = [spec.outcome, *spec.keys.values()]
+    tabulated = [spec.outcome, *spec.keys.values(), *spec.level_keys.values()]
     groupings = [Grouping([*by_group, key.expr], [("sum", s) for s in distinct_sums]) for key in tabulated]
     refusals = faults(spec) if careful else {}
     kept = [gap & usable(spec, counted) for gap in spec.kept_gaps.values()]
@@ -94,7 +95,9 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
         checks += [("min", where(c, value, NULL)) for c, (_, value) in refusals.items() if value != NULL]
         losses = [("sum", indicator(gap) if lost == ONE else where(gap, lost, 0)) for gap in gaps]
         groupings.append(Grouping(by_group, [*losses, *checks]))
-    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else spec.options.most_levels + 100_000)
+    most_levels = [limits.LEVELS, *[spec.options.most_levels] * len(spec.keys)]
+    most_levels += [limits.ABSORBED_LEVELS] * len(spec.level_keys)
+    frames, unpadded = _aggregated(table, groupings, _MOST_CELLS if by_group else max(most_levels) + 100_000)
     if careful:
         _refuse_faults(frames[-1][:, len(by_group) + len(gaps) :], refusals)
 
@@ -106,9 +109,10 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
     groups = Groups.of(spec.group_keys, _group_values(frames[0], spec.group_keys)) if by_group else Groups()
     positions = [distinct_sums.index(s) for s in sums]
     outcome, *factors = [
-        _tabulation(frame, key, groups, positions, spec.options if key is not spec.outcome else Options(), careful)
-        for frame, key in zip(frames, tabulated)
+        _tabulation(frame, key, groups, positions, spec.options, most, careful)
+        for frame, key, most in zip(frames, tabulated, most_levels)
     ]
+    level_factors = dict(zip(spec.level_keys, factors[len(spec.keys) :]))
     losses_by_group = np.zeros((max(len(gaps), 1), len(groups)))
     if careful:
         found = frames[-1][:, len(by_group) : len(by_group) + len(gaps)].fill_null(0).to_numpy()
@@ -117,7 +121,8 @@ def take_census(table: Table, spec: Spec, counted: bool, careful: bool) -> Censu
     missing, kept_gaps = ({n: by_name[n] for n in names if n in by_name} for names in (spec.missing, spec.kept_gaps))
     if not outcome.levels:
         _refuse_empty(spec, missing)
-    return Census(groups, outcome, dict(zip(spec.keys, factors)), losses_by_group[0], missing, kept_gaps, unpadded)
+    by_factor = dict(zip(spec.keys, factors))
+    return Census(groups, outcome, by_factor, losses_by_group[0], missing, kept_gaps, unpadded, level_factors)
 
 
 def _aggregated(table: Table, groupings: list[Grouping], most_rows: int) -> tuple[list[pl.DataFrame], list[str]]:
@@ -179,7 +184,13 @@ def _group_numbers(frame: pl.DataFrame, groups: Groups) -> Array:
 
 
 def _tabulation(
-    frame: pl.DataFrame, key: Key, groups: Groups, positions: list[int], options: Options, careful: bool
+    frame: pl.DataFrame,
+    key: Key,
+    groups: Groups,
+    positions: list[int],
+    options: Options,
+    most_levels: int,
+    careful: bool,
 ) -> Tabulation:
     at = len(groups.keys)
     sums = np.array([series.to_numpy() for series in frame.get_columns()[at + 1 :]], float)[positions]
@@ -191,8 +202,8 @@ def _tabulation(
     if has_stray_gaps or (key.kind == "number" and not values.cast(pl.Float64).is_finite().all()):
         raise UnexpectedMissing
     levels, places = _levels(values, key)
-    if len(levels) > options.most_levels or len(levels) * len(groups) > _MOST_CELLS:
-        raise TooManyLevels(key, levels, options, len(groups))
+    if len(levels) > most_levels or len(levels) * len(groups) > _MOST_CELLS:
+        raise TooManyLevels(key, levels, options, len(groups), most_levels)
     table = np.zeros((3, len(groups), len(levels)))
     table[:, _group_numbers(frame, groups), places] = sums
     return Tabulation(levels, table[0], table[1], table[2])

@@ -58,7 +58,7 @@ class Design:
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        return ((), *self.spec.terms) if self.spec.formula.intercept else self.spec.terms
+        return ((), *self.spec.terms) if self.spec.intercept else self.spec.terms
 
     def _size(self, variable: Variable) -> int:
         if variable in self.factors:
@@ -116,7 +116,7 @@ class Design:
     def _contrasts(self) -> Iterator[dict[Variable, bool]]:
         """A factor gets contrasts where the rest of its term is within an earlier term, as in R."""
         earlier: set[frozenset[Variable]] = set()
-        spans_constant = self.spec.formula.intercept
+        spans_constant = self.spec.spans_constant
         if self.spec.options.penalty:  # it gives every level a column, so that no reference matters
             yield from ({v: False for v in term if v in self.factors} for term in self.terms)
             return

@@ -30,18 +30,20 @@ class NotBinary(LogitError):
 
 
 class TooManyLevels(LogitError):
-    def __init__(self, key: Key, levels: Sequence[Any], options: Options = Options(), n_groups: int = 1) -> None:  # noqa: B008
+    def __init__(self, key: Key, levels: Sequence[Any], options: Options, n_groups: int = 1, most: int = 0) -> None:
         self.key, self.names = key, [key.name(level) for level in levels[: limits.LEVELS + 1]]
-        remedy = "merge its rare levels"
-        if len(levels) <= options.most_levels:
+        remedy, most = "merge its rare levels", most or options.most_levels
+        if len(levels) <= most:
             size = f"{len(levels):,} levels, which is too many to fit in each of {n_groups:,} groups"
         else:
-            size = f"{len(levels):,} distinct values or more; the limit is {options.most_levels:,} levels"
-            if options.most_levels < limits.PENALISED_LEVELS:
+            size = f"{len(levels):,} distinct values or more; the limit is {most:,} levels"
+            if most < limits.PENALISED_LEVELS:
                 remedy = f"pool its rare levels with min_level_rows{_or_penalty(options)}"
                 remedy += f". The limit is then {limits.PENALISED_LEVELS:,}"
+                remedy += ". To adjust for it without its coefficients, use absorb" * options.kind.binary
+        misread = _misread_numbers(key, levels) if most < limits.ABSORBED_LEVELS else None
         super().__init__(
-            _misread_numbers(key, levels)
+            misread
             or f"{key.label!r} has {size}. If it identifies rows, leave it out or give it as cluster; "
             f"otherwise {remedy}."
         )

@@ -16,6 +16,7 @@ from logit_sql.design.sampling import sampling_of
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Table
 from logit_sql.expr.nodes import ONE, Array, Expr, number
+from logit_sql.formula.terms import Variable
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ class Observations:
 
     def used(self, table: Table) -> Table:
         return _used(table, self.design.spec, self.census, self.counted)
+
+    @cached_property
+    def level_factors(self) -> dict[Variable, Factor]:
+        """The absorbed factors, or that of a random intercept."""
+        keys = self.design.spec.level_keys
+        return {
+            variable: Factor(keys[variable], tuple(seen.levels)) for variable, seen in self.census.level_factors.items()
+        }
 
     def _by_class(self, sums: Array) -> Array:
         return sums[:, [self.census.outcome.levels.index(level) for level in self.outcome.levels]]

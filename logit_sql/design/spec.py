@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from logit_sql.design.factors import Key
+from logit_sql.design.intercepts import LevelIntercepts
 from logit_sql.design.learned import Learned, as_number, transform_name
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.nodes import NULL, ONE, Expr, column, fold, is_missing, is_null, number, total, walk, where
@@ -14,7 +16,7 @@ from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.formula.inputs import inputs_in, kind_of, required_columns, tolerates_gaps
 from logit_sql.formula.parser import parse
 from logit_sql.formula.terms import Formula, Term, Variable, pointing
-from logit_sql.options import Options
+from logit_sql.options import EXCLUDED_BY_RANDOM_INTERCEPT, Options
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Spec:
     options: Options
     schema: Schema
     learned: Learned | None = None  # until the rows have been read, a transform stands for its argument
+    intercepts: tuple[LevelIntercepts, ...] = ()  # of absorbed factors or a random intercept, once they are fitted
 
     @classmethod
     def bind(cls, text: str, options: Options, schema: Schema) -> "Spec":
@@ -55,7 +58,8 @@ class Spec:
         for node in walk([*self.numbers.values(), *(key.expr for key in self.keys.values()), self.outcome.expr]):
             if node.op == "number" and self.schema[node.args[0].value].kind not in NUMERIC:
                 raise NotNumeric(node.args[0].value, self.schema)
-        if not formula.intercept and (options.kind.ordered or not formula.terms):
+        self._check_units()
+        if not formula.intercept and (options.kind.ordered or not (formula.terms or formula.random or options.absorb)):
             needs = "An ordinal model's thresholds are its intercept" if formula.terms else "The model has no terms"
             raise LogitError(f"{needs}. Remove the 0 or -1 from the formula.")
         if formula.offsets and options.kind.equation_per_class:
@@ -73,6 +77,42 @@ class Spec:
                     f"The option reference names {name!r}, which is not a categorical predictor.{hint} "
                     "Wrap a numeric column in C(); choose a binary outcome's value with event."
                 )
+
+    def _check_units(self) -> None:
+        formula, options = self.formula, self.options
+        if formula.random:
+            options.require("binary", "A random intercept", "Use cluster for errors that allow for its rows.")
+            options.refuse(EXCLUDED_BY_RANDOM_INTERCEPT, "a random intercept")
+        outcome_columns = set(map(self.schema.resolve, formula.outcome.columns))
+        for name in (*options.unit_columns, *(formula.random.columns if formula.random else ())):
+            if self.schema.resolve(name) in outcome_columns and name != options.cluster:
+                raise LogitError(f"{name!r} is the outcome, so it cannot also say which rows belong together.")
+
+    @property
+    def structure(self) -> Literal["matched", "absorbed", "random"] | None:
+        """How the likelihood itself ties rows together, if it does."""
+        if self.options.matched:
+            return "matched"
+        return "absorbed" if self.options.absorb else "random" if self.formula.random else None
+
+    @property
+    def spans_constant(self) -> bool:
+        """Whether the model has a constant, of its own or in the effects of its sets or levels."""
+        return self.formula.intercept or self.structure in ("matched", "absorbed")
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the design has a column for the constant."""
+        return self.formula.intercept and self.structure not in ("matched", "absorbed")
+
+    @cached_property
+    def level_keys(self) -> dict[Variable, Key]:
+        """The factors that get an intercept for each level: the absorbed ones, or that of a random intercept."""
+        absorbed = [replace(Variable.of_column(name), role="absorbed") for name in self.options.absorb]
+        return {variable: self._key(variable) for variable in (*absorbed, *filter(None, [self.formula.random]))}
+
+    def key_of(self, name: str) -> Key:
+        return self._key(Variable.of_column(name))
 
     def _is_called(self, variable: Variable, name: str) -> bool:
         return name.casefold() in (variable.label.casefold(), variable.source.casefold()) or (
@@ -145,7 +185,7 @@ class Spec:
 
     @cached_property
     def offset(self) -> Expr:
-        return total(variable.expr for variable in self.formula.offsets)
+        return total([*(variable.expr for variable in self.formula.offsets), *(own.value for own in self.intercepts)])
 
     @cached_property
     def numbers(self) -> dict[str, Expr]:
@@ -179,11 +219,11 @@ class Spec:
 
     @cached_property
     def group_keys(self) -> list[Key]:
-        return [self._key(Variable.of_column(name)) for name in self.options.group_by]
+        return list(map(self.key_of, self.options.group_by))
 
     @cached_property
     def cluster(self) -> Expr | None:
-        return self._key(Variable.of_column(self.options.cluster)).expr if self.options.cluster else None
+        return self.key_of(self.options.cluster).expr if self.options.cluster else None
 
     def gaps(self, variables: Iterable[Variable], as_scored: bool = False) -> dict[str, Expr]:
         """Whatever leaves one of the variables without a value, by its name in messages.
@@ -206,7 +246,7 @@ class Spec:
     def missing(self) -> dict[str, Expr]:
         """For each column whose gaps drop a row, whether the row has one. A null group key is a group."""
         options, formula = self.options, self.formula
-        named = [name for name in (options.weights, options.sampling_weights, options.trials, options.cluster) if name]
+        named = [*options.required_columns, *(formula.random.columns if formula.random else ())]
         predictors = () if options.missing == "keep" else formula.predictors
         return self.gaps((formula.outcome, *predictors, *formula.offsets, *map(Variable.of_column, named)))
 

@@ -49,7 +49,7 @@ def _refuse_identifiers(head: pl.DataFrame, spec: Spec) -> None:
     for key in [*spec.keys.values(), *([] if spec.options.trials else [spec.outcome])]:
         values = head.select(to_polars([key.expr], spec.schema)).to_series().drop_nulls().unique()
         if len(values) > (limits.LEVELS if key is spec.outcome else spec.options.most_levels):
-            error = TooManyLevels(key, key.ordered(map(key.plain, values)))
+            error = TooManyLevels(key, key.ordered(map(key.plain, values)), spec.options)
             raise wrong_class_count(spec, error.names) if key is spec.outcome else error
 
 

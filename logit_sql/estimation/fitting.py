@@ -12,11 +12,14 @@ from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.shrink import shrink
 from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
 from logit_sql.estimation import hints
+from logit_sql.estimation.absorbed import absorbed_fit
 from logit_sql.estimation.assembly import assembled, group_status
 from logit_sql.estimation.closing import closing_sums, watcher
 from logit_sql.estimation.describing import Describer
+from logit_sql.estimation.matched import matched_fit
 from logit_sql.estimation.null_model import null_log_likelihood
 from logit_sql.estimation.penalised import penalised_fit
+from logit_sql.estimation.random_intercept import random_fit
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.tables import statistics_table
@@ -32,6 +35,8 @@ from logit_sql.solve.penalised_likelihood import penalised_likelihood
 from logit_sql.solve.penalties import Firth
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.solution import Solution
+
+_STRUCTURED = {"matched": matched_fit, "absorbed": absorbed_fit, "random": random_fit}
 
 
 def chosen_rows(table: Table, spec: Spec, may_count: bool = True) -> tuple[Table, bool, bool]:
@@ -53,8 +58,15 @@ def with_hints(table: Table) -> Iterator[None]:
 def fit_table(table: Table, formula: str, options: Options) -> tuple[Model, Estimation]:
     with with_hints(table):
         spec = Spec.bind(formula, options, table.schema)
+    if spec.structure and table.remote:
+        what = {"matched": "matched", "absorbed": "absorb", "random": "A random intercept"}[spec.structure]
+        raise LogitError(
+            f"{what} is not computed inside PostgreSQL or Spark. Write the rows to Parquet, or open them in DuckDB; "
+            "either may be larger than memory."
+        )
     table, counted, complete = chosen_rows(table, spec)
-    only_terms = spec.count(counted) * spec.sampling_weight == ONE and not (options.cluster or spec.formula.offsets)
+    unchecked = options.cluster or options.strata or options.matched or spec.formula.offsets
+    only_terms = spec.count(counted) * spec.sampling_weight == ONE and not unchecked
     if complete and only_terms and (observations := _assumed_complete(table, spec, counted)):
         # Most data has no gaps, and assuming so saves a scan. The first pass over the rows finds any.
         with suppress(UnexpectedMissing):
@@ -119,8 +131,11 @@ def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
             f"The counts add up to {n:.3g}; the limit is {limits.OBSERVATIONS:.3g}, past which a double cannot count. "
             "If they are not counts of rows, give them as sampling_weights."
         )
+    spec = observations.design.spec
     try:
-        return (penalised_fit if observations.design.spec.options.penalty else _likelihood_fit)(table, observations)
+        if spec.structure:
+            return _STRUCTURED[spec.structure](table, observations)
+        return (penalised_fit if spec.options.penalty else _likelihood_fit)(table, observations)
     except OutOfRange as error:
         raise _out_of_range(observations.design.columns[error.column].name) from None
 

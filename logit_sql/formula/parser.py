@@ -1,12 +1,13 @@
 """Formula text to terms. The text is only ever parsed: none of it is evaluated or pasted into SQL."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from logit_sql import limits
 from logit_sql.errors import LogitError
 from logit_sql.expr.schema import Schema
 from logit_sql.formula.expressions import ExpressionParser
-from logit_sql.formula.terms import Formula, Term, TermList, Variable
+from logit_sql.formula.terms import SECOND_RANDOM_FACTOR, Formula, Term, TermList, Variable
 from logit_sql.formula.transforms import BINNING, TRANSFORMS, transform_arguments
 from logit_sql.formula.values import rounded_alike
 
@@ -89,6 +90,8 @@ class _Parser(ExpressionParser):
         if self.take("("):
             with self.nested():
                 terms = self.sum()
+            if self.next.text in ("|", "||"):
+                return self.random_intercept(terms)
             self.close()
             return terms
         if self.take("."):
@@ -102,6 +105,19 @@ class _Parser(ExpressionParser):
             return TermList(intercept=self.tokens[self.at - 1].text == "1")
         term: Term = (self.variable(),)
         return TermList.of([term])
+
+    def random_intercept(self, before: TermList) -> TermList:
+        """The rest of (1 | site), from its bar on."""
+        if before.terms or not before.intercept or self.next.text == "||" or self.ahead(1).text == "|":
+            self.fail("Random slopes are not supported. Write (1 | site) for a random intercept.")
+        self.at += 1
+        token, factor = self.next, self.variable()
+        if self.next.text in ("/", "+", "*"):
+            self.fail(SECOND_RANDOM_FACTOR)
+        if self.next.text == ":" or factor.transform or not (factor.expr.op == "column" or factor.expr.op == "lower"):
+            self.fail("The factor of a random intercept must be one column. Make that column first.", token)
+        self.close()
+        return TermList.of([(replace(factor, role="random"),)])
 
     def variable(self) -> Variable:
         first = self.at

@@ -9,6 +9,11 @@ from logit_sql import limits
 from logit_sql.errors import LogitError
 from logit_sql.expr.nodes import Expr, column, columns_in
 
+SECOND_RANDOM_FACTOR = (
+    "A second random factor is not supported, whether crossed or nested. Keep one as (1 | site), and enter the other "
+    "as C(x); or absorb both."
+)
+
 
 def pointing(message: str, formula: str, position: int) -> str:
     """The message, then the formula with a caret under the place."""
@@ -54,6 +59,7 @@ class Formula:
     intercept: bool
     mentions: dict[str, int]  # where in the text each column is first named
     has_dot: bool
+    random: Variable | None = None  # the factor of a random intercept
 
     @cached_property
     def predictors(self) -> tuple[Variable, ...]:
@@ -61,7 +67,7 @@ class Formula:
 
     @cached_property
     def columns(self) -> list[str]:
-        variables = (self.outcome, *self.predictors, *self.offsets)
+        variables = (self.outcome, *self.predictors, *self.offsets, *filter(None, [self.random]))
         return list(dict.fromkeys(name for variable in variables for name in variable.columns))
 
     @property
@@ -69,6 +75,7 @@ class Formula:
         """Text that gives the same terms without knowing the source's other columns."""
         terms = [":".join(v.source for v in term) for term in self.terms]
         right = ["1" if self.intercept else "0", *terms, *(offset.source for offset in self.offsets)]
+        right += [f"(1 | {self.random.source})"] if self.random else []
         return f"{self.outcome.source} ~ {' + '.join(right)}"
 
 
@@ -115,18 +122,26 @@ class TermList:
         return TermList(found, self.intercept)
 
     def finished(self, text: str, outcome: Variable, mentions: dict[str, int], has_dot: bool) -> Formula:
-        offsets, terms = [], []
+        apart: dict[str, list[Variable]] = {"offset": [], "random": []}
+        terms = []
         for term in self.terms.values():
-            if all(variable.role != "offset" for variable in term):
+            roles = [variable.role for variable in term if variable.role in apart]
+            if not roles:
                 terms.append(term)
             elif len(term) == 1:
-                offsets.append(term[0])
+                apart[roles[0]].append(term[0])
             else:
-                raise LogitError("An offset cannot be part of an interaction. Add it with +.")
+                what = "An offset" if roles[0] == "offset" else "A random intercept"
+                raise LogitError(f"{what} cannot be part of an interaction. Add it with +.")
             if any(variable.expr == outcome.expr for variable in term):
                 raise LogitError(f"The outcome {outcome.label!r} is also a predictor. Remove it after the ~.")
-        ordered = tuple(sorted(terms, key=len))  # main effects first, as in R
-        return Formula(text, outcome, ordered, tuple(offsets), self.intercept is not False, mentions, has_dot)
+        random = next(iter(apart["random"]), None)
+        if len(apart["random"]) > 1:
+            raise LogitError(SECOND_RANDOM_FACTOR)
+        if random and has_dot:
+            terms = [term for term in terms if Variable.of_column(random.label) not in term]
+        ordered, offsets = tuple(sorted(terms, key=len)), tuple(apart["offset"])  # main effects first, as in R
+        return Formula(text, outcome, ordered, offsets, self.intercept is not False, mentions, has_dot, random)
 
 
 def _joined(a: Term, b: Term) -> Term:

@@ -119,7 +119,8 @@ def _as_they_are(formula: Formula) -> list[str]:
 
 
 def _codes(formula: Formula, options: Options, numbers: Sequence[str]) -> tuple[str, ...]:
-    codes, amounts = [*options.group_by, *filter(None, [options.cluster])], list(numbers)
+    codes, amounts = [*options.group_by, *options.unit_columns], list(numbers)
+    codes += formula.random.columns if formula.random else []
     for variable in (formula.outcome, *formula.predictors):
         is_class = variable is formula.outcome and options.kind.equation_per_class
         (codes if variable.role == "categorical" or is_class else amounts).extend(variable.columns)

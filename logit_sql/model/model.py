@@ -45,7 +45,7 @@ def family_of(design: Design, outcome: Factor, class_weights: Array, n_columns: 
         class_weights,
         outcome.reference,
         n_columns or len(design.slots),
-        spec.formula.intercept,
+        spec.intercept,
         spec.options.kind.link,
     )
 

@@ -71,7 +71,7 @@ def correlations(analysis: ModelData) -> pl.DataFrame:
         ]
         _, products, squares = analysis.run(moments(Layout(tuple(centred))))
     spread = np.sqrt(np.where(diagonal(products) > 1e-13 * squares, diagonal(products), np.nan))
-    term = design.term_numbers - design.spec.formula.intercept
+    term = design.term_numbers - design.spec.intercept
     a, b = np.nonzero((term[:, None] >= 0) & (term[:, None] < term))
     left, right = design.slots[a], design.slots[b]
     r = np.clip(products[:, left, right] / (spread[:, left] * spread[:, right]), -1, 1)
