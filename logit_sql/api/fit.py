@@ -87,6 +87,8 @@ class Fit(
             - `iterations`, `passes`: the solver's steps, and its passes over the rows
             - `n_clusters`, `wald_statistic`, `wald_df`, `wald_p_value`: with robust errors, the test of the model
             - `penalty`, `strength`: of a penalised fit
+            - `n_sets`, `n_set_aside`: the matched sets or levels used, and observations in those with one outcome
+            - `n_strata`, `design_df`: of a survey design
 
         Examples
         --------

@@ -89,6 +89,8 @@ class Model:
     summary: ColumnSummary | None = None
     penalty_path: pl.DataFrame | None = None  # of a penalised fit
     distributions: Distributions | None = None  # unknown in published models, and in those of format version 1
+    variance_components: pl.DataFrame | None = None  # of a random intercept
+    design_df: Array | None = None  # (groups,): of a survey design
 
     @property
     def spec(self) -> Spec:

@@ -26,8 +26,10 @@ SCHEMAS = {
             log_likelihood null_log_likelihood lr_statistic lr_df:count lr_p_value aic bic r2_mcfadden
             r2_cox_snell r2_nagelkerke accuracy baseline_accuracy converged:flag iterations:count
             passes:count status:text n_clusters:count wald_statistic wald_df:count wald_p_value
-            penalty:text strength""",
+            penalty:text strength n_set_aside:count n_sets:count n_strata:count design_df:count""",
         "warnings": "code:text term:text message:text",
+        "variance_components": """variable:text std_dev std_dev_low std_dev_high variance icc icc_low icc_high
+            median_odds_ratio median_odds_ratio_low median_odds_ratio_high statistic p_value n_levels:count""",
         "level_effects": "variable:text level:text estimate outcome:text",
         "penalty_path": "strength n_nonzero:count log_loss log_loss_std_error chosen:flag",
         "term_tests": "variable:text statistic df:count p_value test:text",
