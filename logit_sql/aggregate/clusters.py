@@ -16,6 +16,7 @@ from logit_sql.expr.nodes import ONE, Array, Expr
 
 HASHED_CLUSTER = Expr("hashed cluster")
 _CLUSTER = Expr("code", value="cluster")
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose multiples lie far apart
 
 
 def cluster_gram(scan: Callable[[], Iterable[Block]], coding: Coding, scores: Sequence[Cross]) -> tuple[Array, Array]:
@@ -24,7 +25,7 @@ def cluster_gram(scan: Callable[[], Iterable[Block]], coding: Coding, scores: Se
 
     def add(part: Array) -> None:
         sums = _cluster_sums(scan(), coding, scores, part)
-        owners = part >> np.uint64(1) >> np.uint64(63 - _group_bits(coding))
+        owners = _groups(part, coding)
         firsts = np.flatnonzero(np.concatenate([[True], owners[1:] != owners[:-1]]))
         for group, own in zip(owners[firsts], zip(*(np.split(values, firsts[1:]) for values in sums))):
             gram[group] += np.block([[a.T @ b for b in own] for a in own])
@@ -36,13 +37,30 @@ def cluster_gram(scan: Callable[[], Iterable[Block]], coding: Coding, scores: Se
     return gram, n_clusters
 
 
+def cluster_counts(blocks: Iterable[Block], coding: Coding) -> Array:
+    groups = _groups(_distinct_keys(blocks, coding), coding)
+    return np.bincount(groups.view(np.int64), minlength=coding.n_groups).astype(float)
+
+
+def _groups(keys: Array, coding: Coding) -> Array:
+    return keys >> np.uint64(1) >> np.uint64(63 - _group_bits(coding))
+
+
+def _hashes(block: Block, coding: Coding) -> Array:
+    """Of the cluster and its stratum, or of whichever the coding has."""
+    if coding.stratum is None:
+        return block.values[HASHED_CLUSTER]
+    strata = block.values[coding.stratum].astype(np.uint64) * _SPREAD
+    return strata if coding.cluster is None else strata + block.values[HASHED_CLUSTER]
+
+
 def _group_bits(coding: Coding) -> int:
     return (coding.n_groups - 1).bit_length()
 
 
 def _keys(block: Block, coding: Coding) -> Array:
     """The cluster's hash, under the group's number so that a group's clusters sort together."""
-    hashes, bits = block.values[HASHED_CLUSTER], np.uint64(_group_bits(coding))
+    hashes, bits = _hashes(block, coding), np.uint64(_group_bits(coding))
     if coding.group is None or not bits:
         return hashes
     return block.values[coding.group].astype(np.uint64) << (np.uint64(64) - bits) | hashes >> bits

@@ -152,11 +152,14 @@ class BlockRows(Rows):
         sample.kernels = self.kernels
         return sample if n_rows else None
 
-    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
+    def cluster_gram(self, scores: Sequence[Cross], of_strata: bool = False) -> tuple[Array, Array]:
         def scan() -> Iterable[Block]:
             self.passes += 1
             return self.blocks()
 
         if not self.stable:
             vars(self).pop("sample", None)  # its memory is wanted for the clusters
-        return clusters.cluster_gram(scan, self.coding, scores)
+        return clusters.cluster_gram(scan, self.coding.clustered(of_strata), scores)
+
+    def cluster_counts(self) -> Array:
+        return clusters.cluster_counts(self.blocks(), self.coding)

@@ -37,6 +37,10 @@ class Coding:
     total_weight: float | None = None
     sampling: Sampling | None = None
     cluster: Expr | None = None
+    stratum: Expr | None = None  # a code among the inputs; clusters are nested in it
+
+    def clustered(self, by_stratum: bool) -> "Coding":
+        return replace(self, cluster=None) if by_stratum else self
 
     @cached_property
     def checksum(self) -> Cross:
@@ -60,8 +64,15 @@ class Rows(ABC):
         """One pass: the finished result of each aggregate of each request."""
 
     @abstractmethod
-    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
-        """The sum of s s' over clusters, where s joins a cluster's `scores`; and the number of clusters."""
+    def cluster_gram(self, scores: Sequence[Cross], of_strata: bool = False) -> tuple[Array, Array]:
+        """The sum of s s' over clusters, where s joins a cluster's `scores`; and the number of clusters.
+
+        With `of_strata`, each whole stratum is a cluster.
+        """
+
+    def cluster_counts(self) -> Array:
+        """The number of clusters in each group."""
+        return self.cluster_gram([Cross(ONE, Layout((TermBlock(ONE),)))])[1]
 
     @cached_property
     def sample(self) -> "Rows | None":

@@ -130,9 +130,9 @@ class SqlRows(Rows):
         coding = replace(self.coding, weight=self.coding.weight * const(1 / share), total_weight=None, sampling=None)
         return SqlRows(table, coding, self.stable)
 
-    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
-        coding = self.coding
-        assert coding.cluster is not None
+    def cluster_gram(self, scores: Sequence[Cross], of_strata: bool = False) -> tuple[Array, Array]:
+        coding = self.coding.clustered(of_strata)
+        keys = list(dict.fromkeys(key for key in (coding.group, coding.stratum, coding.cluster) if key is not None))
         values = [
             value if s.code is None else where(s.code.equals(level), value, 0)
             for score in scores
@@ -140,14 +140,15 @@ class SqlRows(Rows):
             for value in [score.expr * coding.weight * s.value]
             for level in range(s.size)
         ]
-        if len(values) + 2 > self.table.dialect.widest_result:
+        if len(values) + len(keys) + 1 > self.table.dialect.widest_result:
             raise LogitError(
-                f"cluster needs {len(values):,} sums for each cluster, and this database returns at most "
-                f"{self.table.dialect.widest_result:,} columns. Use a smaller model, or fit it in DuckDB."
+                f"{'strata' if of_strata else 'cluster'} needs {len(values):,} sums for each of its values, and this "
+                f"database returns at most {self.table.dialect.widest_result:,} columns. "
+                "Use a smaller model, or fit it in DuckDB."
             )
-        by_cluster = self.table.grouped([coding.cluster, *([coding.group] if coding.group else [])], values)
+        by_cluster = self.table.grouped(keys, values)
         layout = Layout(tuple(TermBlock(column(f"v{i}")) for i in range(len(values))))
-        rows = SqlRows(by_cluster, Coding((), ONE, coding.group and column("k1"), coding.n_groups))
+        rows = SqlRows(by_cluster, Coding((), ONE, coding.group and column("k0"), coding.n_groups))
         self.passes += 1
         ((gram, n_clusters),) = rows.add_up([Request([Gram(ONE, layout), Total(ONE)])])
         return gram, n_clusters

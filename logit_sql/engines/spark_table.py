@@ -160,9 +160,9 @@ class SparkRows(Rows):
         empty = passes.partial_sums([], requests, coding, Kernel, threads=1)
         return passes.finished(requests, reduce(lambda a, b: passes.merged(requests, a, b), states, empty))
 
-    def cluster_gram(self, scores: Sequence[Cross]) -> tuple[Array, Array]:
+    def cluster_gram(self, scores: Sequence[Cross], of_strata: bool = False) -> tuple[Array, Array]:
         self.passes += 1
-        return SqlRows(self._table, self.coding).cluster_gram(scores)
+        return SqlRows(self._table, self.coding).cluster_gram(scores, of_strata)
 
     def close(self) -> None:
         self._blocks.unpersist()

@@ -1,4 +1,4 @@
-"""The distribution that a model's intervals and p-values refer to: the normal, or with clusters Student's t."""
+"""What a model's intervals and p-values refer to: the normal, or Student's t with clusters or a survey design."""
 
 from statistics import NormalDist
 
@@ -13,7 +13,9 @@ def normal_critical_value(conf_level: float) -> float:
 
 
 def covariance_df(model: Model) -> Array | None:
-    """For each group, one fewer than its clusters. None where the normal distribution applies."""
+    """For each group, a survey's units less its strata, or else one fewer than the clusters. None for the normal."""
+    if model.design_df is not None:
+        return np.maximum(model.design_df, 1)
     return None if model.n_clusters is None else np.maximum(model.n_clusters - 1, 1)
 
 
