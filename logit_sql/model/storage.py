@@ -146,6 +146,7 @@ def _body(model: Model) -> dict[str, Any]:
         "aliased": model.aliased,
         "separated": model.separated,
         "n_clusters": model.n_clusters,
+        "design_df": model.design_df,
     }
     return {name: packed_array(array) for name, array in arrays.items()} | {
         "formula": spec.formula.text,
@@ -293,6 +294,7 @@ def _restored(body: Mapping[str, Any]) -> Model:
         body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
         _restored_table("penalty_path", body["penalty_path"], groups) if body.get("penalty_path") else None,
         _restored_distributions(body["distributions"], design, outcome) if body.get("distributions") else None,
+        design_df=optional("design_df", n_groups) if "design_df" in body else None,
     )
 
 
