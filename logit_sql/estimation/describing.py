@@ -128,10 +128,21 @@ def _unscored_share(model: Model, census: Census) -> Array:
     return unscored + (1 - unscored) * without_fit
 
 
+def _weights_of_values(model: Model, census: Census, variable: Variable) -> Array:
+    """(groups, levels), without the kept gaps, which have a level of their own unless they were rare enough to pool."""
+    factor, tabulated = model.design.factors[variable], census.factors[variable]
+    weights = tabulated.weights.copy()
+    gaps = [census.kept_gaps[name] for name in model.spec.gaps([variable]) if name in census.kept_gaps]
+    if gaps and factor.other is not None:
+        pooled = np.max(gaps, axis=0) - (0 if factor.missing is None else tabulated.counts[:, factor.missing])
+        weights[:, factor.other] *= np.clip(1 - pooled / np.maximum(tabulated.counts[:, factor.other], 1e-300), 0, 1)
+    if factor.missing is not None:
+        weights[:, factor.missing] = 0
+    return weights
+
+
 def _of_factor(model: Model, census: Census, variable: Variable, missing: Array) -> Distribution:
-    weights = _by_group(census.factors[variable].weights).copy()
-    if (of_gaps := model.design.factors[variable].missing) is not None:
-        weights[:, of_gaps] = 0
+    weights = _by_group(_weights_of_values(model, census, variable))
     overall = weights.sum(axis=0)
     # Rounded, so that engines break ties between weighted sums alike.
     commonest = np.argsort(-np.round(overall / max(overall.max(), 1e-300), 9), kind="stable")[:MOST_LEVELS]

@@ -156,3 +156,14 @@ def test_in_spark(spark):
     old, new = generated(10_500), moved()
     found = psi(logit_sql.fit(spark.createDataFrame(old.to_arrow()), FORMULA), spark.createDataFrame(new.to_arrow()))
     assert found == pytest.approx(psi(logit_sql.fit(old, FORMULA), new), abs=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"group_by": "flag"}, {"weights": "count"}])
+@pytest.mark.parametrize("n_rare", [0, 14])
+def test_gaps_that_were_pooled_as_rare_are_no_drift(options, n_rare):
+    i = pl.int_range(pl.len())
+    gap = (i < 12) | (pl.col("flag") & (i > 1500) & ("group_by" in options))
+    kind = pl.when(gap).then(None).when(i < 12 + n_rare).then(pl.lit("rare")).otherwise("kind")
+    rows = generated(2000).with_columns(kind=kind)
+    fit = logit_sql.fit(rows, "y ~ x + kind", missing="keep", min_level_rows=60, **options)
+    assert fit.frame("stability", rows).filter(variable="kind")["psi"].max() < 1e-12
