@@ -64,7 +64,7 @@ def decision_curve(analysis: ModelData, thresholds: Sequence[object] | None = No
         treated, hits = ratio(above, above[0, :, :1])
         benefit = hits[:, 1:] - (treated - hits)[:, 1:] * odds
         for_all = hits[:, :1] - (1 - hits[:, :1]) * odds
-        columns = {"threshold": cuts, "net_benefit": benefit, "treat_all": for_all, "treat_none": 0 * for_all}
+        columns = {"threshold": cuts, "net_benefit": benefit, "treat_all": for_all, "treat_none": 0 * hits[:, :1]}
         columns |= {"treated": treated[:, 1:], "avoided": (benefit - for_all) / odds}
         flat = {name: np.broadcast_to(values, benefit.shape).ravel() for name, values in columns.items()}
         parts.append((np.arange(n_groups).repeat(len(cuts)), flat))

@@ -18,7 +18,7 @@ from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
 from logit_sql.design.timeline import TimeIsText, Timeline, as_days
 from logit_sql.design.units import Units, units_of
-from logit_sql.errors import LogitError, SourceChanged, listing, plural, warn_caller
+from logit_sql.errors import LogitError, SourceChanged, first_line, listing, plural, warn_caller
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
 from logit_sql.estimation.record import Estimation
 from logit_sql.expr.nodes import ONE, Expr, is_null, where
@@ -62,6 +62,12 @@ def report_unscored(n_scored: float, n_unscored: float) -> None:
         raise LogitError(f"There are no rows that the model can score: each has {_WHY_UNSCORED}.")
     if n_unscored:
         warn_caller(f"The check left out {plural(n_unscored, 'row')} with {_WHY_UNSCORED}.")
+
+
+def _about_held_out_rows(refusal: str) -> str:
+    """A fit's refusal, without the remedies that apply only to fitting."""
+    cause = refusal.partition(" Drop the emptiest column")[0]
+    return cause.replace("no rows to fit", "no rows to check").replace(" out with subset.", " out.")
 
 
 def _scores(model: Model) -> Expr:
@@ -159,7 +165,7 @@ class ModelData:
             try:
                 self.units()
             except LogitError as error:
-                raise LogitError(f"{as_text} {error}") from None
+                raise LogitError(f"{as_text} {first_line(error)}") from None
         assert self._timeline is not None
         return self._timeline
 
@@ -232,7 +238,12 @@ class ModelData:
     def refuse_faults(self, opened: OpenTable) -> None:
         """In held-out rows."""
         outcome, (table, spec, counted, _) = self.model.outcome, opened
-        take_census(table, spec, counted, careful=True)  # refuses infinite values and faulty counts, as a fit does
+        try:
+            take_census(table, spec, counted, careful=True)  # refuses infinite values and faulty counts, as a fit does
+        except LogitError as error:
+            if type(error) is not LogitError:
+                raise
+            raise LogitError(_about_held_out_rows(str(error))) from None
         strangers = table.where(usable(spec, counted) & is_null(outcome.code))
         (found,) = strangers.aggregate([Grouping([spec.outcome.expr], [("sum", ONE)])], _MOST_NAMED)
         if found.height:

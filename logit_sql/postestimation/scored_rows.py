@@ -19,7 +19,7 @@ from logit_sql.design.observations import counts_kept_whole
 from logit_sql.design.segments import segment_formula, segment_key, segments_beside
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping
-from logit_sql.errors import LogitError, SourceChanged, warn_caller
+from logit_sql.errors import LogitError, warn_caller
 from logit_sql.estimation.covariance import meat_of
 from logit_sql.estimation.distributions import ratio
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, greatest, indicator, log, total, walk, where
@@ -56,9 +56,12 @@ class ScoredRows:
     def run(self, steps: Steps[T]) -> T:
         if not self.analysis.has_own_rows:
             return self.rows.run(steps)
-        return self.rows.run(together([self._verify(), steps]))[1]
+        same, result = self.rows.run(together([self._gives_the_fits_likelihood(), steps]))
+        if not same:  # rounding can do that, as where a column lies far from zero, so repeat the fit's own arithmetic
+            self.analysis.verify()
+        return result
 
-    def _verify(self) -> Steps[None]:
+    def _gives_the_fits_likelihood(self) -> Steps[bool]:
         model = self.analysis.model
         own = total(indicator(model.outcome.code.equals(k)) * p for k, p in enumerate(model.probabilities()))
         (sums,) = yield from ask([Total(model.log_likelihood() if model.family.binary else log(greatest(own, 1e-300)))])
@@ -66,8 +69,7 @@ class ScoredRows:
         # The fit's last pass may have come one small step before its estimates.
         gain = 0 if model.options.firth else model.tables["statistics"]["log_likelihood"].to_numpy() - expected
         slack = 1e-7 + 1e-10 * np.abs(expected) + 2 * np.abs(np.nan_to_num(gain))
-        if not ((np.abs(found - expected) <= slack) | ~model.fitted).all():
-            raise SourceChanged
+        return bool(((np.abs(found - expected) <= slack) | ~model.fitted).all())
 
     def variances(self, influences: Sequence[Expr]) -> tuple[list[Array], Array | None]:
         """Of the sums of rows' influences; and the number of any clusters."""

@@ -151,3 +151,31 @@ def test_designs_and_held_out_rows_in_a_database(request, engine):
     assert_same(fit.warnings, expected.warnings)
     assert_same(fit.publication_table(), expected.publication_table())
     assert row(fit.classification(**source))["n_unscored"] == (rows["kind"] == "c").sum()
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "ridge", "strength": 1e-4}])
+def test_a_column_far_from_zero_is_not_taken_for_a_changed_source(data, options):
+    near, far = (logit_sql.fit(data.with_columns(pl.col("x") + by), "y ~ x + z", **options) for by in (0, 1.7e9))
+    assert row(far.performance())["auc"] == pytest.approx(row(near.performance())["auc"], abs=1e-4)
+
+
+@pytest.mark.parametrize("check", ["performance", "lift"])
+def test_refusals_of_held_out_rows_do_not_speak_of_fitting(data, check):
+    fit = logit_sql.fit(data, "y ~ x")
+    for rows, message in [
+        (data.clear(), "no rows to check. The source is empty"),
+        (data.with_columns(y=pl.lit(None, pl.Int64)), r"no rows to check. .* most often in 'y'\.$"),
+        (data.with_columns(x=np.inf), r"'x' is infinite .* leave the rows out\.$"),
+    ]:
+        with pytest.raises(LogitError, match=message):
+            fit.frame(check, rows)
+
+
+def test_a_time_that_is_text_is_refused_in_one_line(data):
+    with pytest.raises(LogitError, match="'kind' is text") as refusal:
+        logit_sql.fit(data, "y ~ x").cross_validation(time="kind")
+    assert "\n" not in str(refusal.value)
+
+
+def test_treating_none_has_no_negative_zero(data):
+    assert not np.signbit(logit_sql.fit(data, "y ~ x").frame("decision_curve")["treat_none"].to_numpy()).any()
