@@ -63,6 +63,14 @@ def test_held_out_rows_and_groups_that_are_left_out_are_reported(warehouse, caps
     assert "leaving out 1 group" in verdict["message"] and verdict["subject"].startswith("region=")
 
 
+@only("files")
+def test_min_auc_says_how_many_held_out_rows_it_could_not_judge(warehouse):
+    warehouse.load(ROWS, "later")
+    warehouse.write('gates = { min_auc = 0.5, holdout = "later.parquet" }')
+    assert warehouse.run("a") == 0
+    assert "without 10 rows that got no score" in row(verdicts(warehouse, "a", "min_auc"))["message"]
+
+
 def test_max_psi_compares_the_rows_to_score_with_those_of_the_model_that_scores(warehouse):
     gate = "gates = { max_psi = 0.2 }"
     warehouse.score(MOVED, gate)

@@ -38,6 +38,8 @@ def test_each_result_equals_pythons(con, data, name):
         "classification": {"threshold": 0.3},
         "compare": {"smaller": "y ~ x"},
         "compare_auc": {"other": "y ~ z"},
+        "contrast": {"terms": {"kind[a]": 1, "kind[c]": -1}},
+        "joint_test": {"terms": ["x", "kind"]},
         "cross_validation": {"folds": 2, "time": "household"},
         "performance": {"by": ["kind", "I(count > 1)"]},
         "adjusted_probabilities": {"at": {"x": [0, 1]}},

@@ -82,9 +82,8 @@ def test_the_fitted_rows_are_told_from_others(formula, options, written):
     stored = loaded(logit_sql.fit(rows[:2000], formula, **options))
     assert may_be_fitted_rows(stored.model, base.Source(rows[:2000].reverse()))
     n_images, text = written(stored, rows[2000:])
-    has_stability = stored.model.distributions is not None
-    assert "Validation: " in text and n_images == (4 + has_stability) * len(stored.model.groups)
-    assert ("Left out." in text) != has_stability
+    assert "Validation: " in text and n_images == 5 * len(stored.model.groups)
+    assert "Left out." not in text
 
 
 def test_the_fitted_rows_still_get_the_full_report_and_equal_counts_do_not_deceive(fit, written):

@@ -106,7 +106,7 @@ class Planner:
             Source(call.file, None, options).refuse_unused_options()
         call, rows = self._rows(call) if formula is not None or stored is not None else (call, None)
         keys = {} if call.result == "fit" else keys
-        typed_by = dict.fromkeys(keys if rows and formula is not None else (), rows)
+        typed_by: dict[str, str | None] = dict.fromkeys(keys if rows and formula is not None else (), rows)
         for by in segments_beside(call.by, list(keys)):
             kind = expression_kind(by)
             keys[by], typed_by[by] = _KEY_TYPES.get(kind or "", "VARCHAR"), None if kind else rows

@@ -68,6 +68,8 @@ def _auc(fit: Fit, limit: float, holdout: str | None, con: Any) -> Verdict:
     worst = measured.sort("auc", maintain_order=True).row(0, named=True)
     auc, rows = worst["auc"], "held-out" if holdout else "fitted"
     found = f"AUC {auc:.4f} on the {rows} rows, {'below' if auc < limit else 'at least'} {limit}"
+    if n_unscored := worst["n_unscored"]:
+        found += f", without {plural(n_unscored, 'row')} that got no score"
     if n_keys := len(fit.model.groups.keys):
         lacking = int(fit.model.fitted.sum()) - measured[:, :n_keys].n_unique()
         found += f", leaving out {plural(lacking, 'group')} without both outcomes" if lacking else ""
