@@ -16,6 +16,7 @@ class BinaryTerms(NamedTuple):
 
 class Link(ABC):
     scale: ClassVar[str]  # what the linear predictor is called, as in "0.4 on the probit scale"
+    variance: ClassVar[float]  # of the latent error whose distribution function is the probability
     log_odds: ClassVar[bool] = False  # whether it is the log of the odds
 
     @abstractmethod

@@ -22,6 +22,7 @@ def _excess(hazard: Expr) -> Expr:
 
 class Cloglog(Link):
     scale = "complementary log-log"
+    variance = np.pi**2 / 6
 
     def probability(self, eta: Expr) -> Expr:
         hazard = clamped_exp(eta)

@@ -24,6 +24,7 @@ class Logistic(NamedTuple):
 
 class Logit(SymmetricLink):
     scale = "log-odds"
+    variance = np.pi**2 / 3
     log_odds = True
 
     def probability(self, eta: Expr) -> Expr:

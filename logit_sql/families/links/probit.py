@@ -16,6 +16,7 @@ def _scaled_tail(z: Expr) -> Expr:
 
 class Probit(SymmetricLink):
     scale = "probit"
+    variance = 1.0
 
     def probability(self, eta: Expr) -> Expr:
         above = indicator(eta > 0)

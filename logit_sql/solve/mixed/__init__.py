@@ -1,0 +1,1 @@
+"""The marginal likelihood of a model with a random intercept, and its maximum."""
