@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Tally
 from logit_sql.aggregate.rows import Coding
-from logit_sql.expr.nodes import ONE, Expr, Layout, Numbers
+from logit_sql.expr.nodes import ONE, Expr, Layout, Numbers, where
 
 
 class Step(NamedTuple):
@@ -62,6 +62,10 @@ class Plan:
             return self._step("matrix", *map(self._value, node.parts), detail=node)
         if node in self._inputs:
             return self._step("input", detail=node)
+        if node.op == "finite":  # a kernel has no null, so NaN stands for it here and in the next case
+            return self._value(node.args[0] + (node.args[0] - node.args[0]))
+        if node.op == "coalesce":
+            return self._value(where(node.args[0].equals(node.args[0]), *node.args))
         if node.op in ("linear", "squares"):
             return self._step(node.op, self._value(node.value.layout), detail=node.value.array)
         detail = node.value.array if isinstance(node.value, Numbers) else node.value

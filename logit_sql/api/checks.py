@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from logit_sql.errors import LogitError
 from logit_sql.estimation import collinearity
 from logit_sql.model.level_effects import level_effects
 from logit_sql.model.points import SCALE_ARGUMENTS, scorecard
@@ -46,6 +47,12 @@ class Check(NamedTuple):
 def _collinearity(analysis: ModelData) -> pl.DataFrame:
     refuse_penalty(analysis.model, "collinearity")
     return collinearity.collinearity(analysis.model)
+
+
+def _variance_components(analysis: ModelData) -> pl.DataFrame:
+    if analysis.model.variance_components is None:
+        raise LogitError("variance_components does not apply to a fit without a random intercept, such as (1 | site).")
+    return analysis.model.variance_components
 
 
 def _scorecard(analysis: ModelData, base: float = 600, odds: float = 50, double: float = 20) -> pl.DataFrame:
@@ -105,6 +112,7 @@ CHECKS = {
         },
     ),
     "penalty_path": Check(validation.penalty_path, {}, True),
+    "variance_components": Check(_variance_components, {}, True),
     "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True),
     "collinearity": Check(_collinearity, {}, True),
     "correlations": Check(assumptions.correlations, {}, True),

@@ -15,6 +15,7 @@ from logit_sql.api.methods.monitoring import MonitoringMethods
 from logit_sql.api.methods.performance import PerformanceMethods
 from logit_sql.api.methods.predictions import PredictionMethods
 from logit_sql.api.methods.publishing import PublishingMethods
+from logit_sql.api.methods.variance import VarianceMethods
 from logit_sql.api.typedefs import FilePath
 from logit_sql.model import storage
 
@@ -28,6 +29,7 @@ class Fit(
     ExplainingMethods,
     MonitoringMethods,
     PublishingMethods,
+    VarianceMethods,
 ):
     """A fitted model, as `fit`, `load`, `from_json` and `from_coefficients` return it.
 

@@ -18,7 +18,7 @@ from logit_sql.estimation.closing import closing_pass
 from logit_sql.estimation.describing import Describer
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
-from logit_sql.estimation.tables import coefficient_table, statistics_table
+from logit_sql.estimation.tables import statistics_table
 from logit_sql.estimation.variance_components import obstacles, variance_table, with_variance_warnings
 from logit_sql.estimation.warnings import warning_table
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, indicator, integer, pick_by_group

@@ -12,6 +12,7 @@ from logit_sql.expr.nodes import Array
 from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import group_frame, result_frame
+from logit_sql.solve.linalg import any_of
 from logit_sql.solve.mixed.interval import std_dev_interval
 from logit_sql.solve.mixed.maximum import LARGEST_STD_DEV, MixedFit
 from logit_sql.solve.mixed.quadrature import MarginalLikelihood
@@ -27,7 +28,7 @@ def obstacles(observations: Observations, counts: Array, groups: Array) -> dict[
     """
     ((variable, seen),) = observations.census.level_factors.items()
     name, found = variable.label, {}
-    one_level, no_mixed_level = np.count_nonzero(seen.counts, axis=1) < 2, ~counts.all(axis=0).any(axis=1)
+    one_level, no_mixed_level = np.count_nonzero(seen.counts, axis=1) < 2, ~any_of(counts.min(axis=0))
     for g in np.flatnonzero(groups & (one_level | no_mixed_level)).tolist():
         if one_level[g]:
             found[g] = f"{name} has one level in the rows used, so it has no variance. Drop the random intercept."
@@ -97,7 +98,7 @@ def with_variance_warnings(
         ),
     }
     found = [(g, "no_variance", message) for g, message in failures.items()]
-    found += [(g, code, message) for code, (groups, message) in notes.items() for g in np.flatnonzero(groups)]
+    found += [(g, code, message) for code, (groups, message) in notes.items() for g in np.flatnonzero(groups).tolist()]
     if not found:
         return table
     group, code, message = map(list, zip(*found))

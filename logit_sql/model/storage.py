@@ -164,6 +164,9 @@ def _body(model: Model) -> dict[str, Any]:
         "distributions": model.distributions and _stored_distributions(model.distributions.described),
         "tables": {name: _stored_table(model, model.tables[name]) for name in STORED_TABLES},
         "penalty_path": None if model.penalty_path is None else _stored_table(model, model.penalty_path),
+        "variance_components": None
+        if model.variance_components is None
+        else _stored_table(model, model.variance_components),
     }
 
 
@@ -294,6 +297,9 @@ def _restored(body: Mapping[str, Any]) -> Model:
         body["summary"] and _restored_summary(body["summary"], n_groups, len(spec.numeric)),
         _restored_table("penalty_path", body["penalty_path"], groups) if body.get("penalty_path") else None,
         _restored_distributions(body["distributions"], design, outcome) if body.get("distributions") else None,
+        _restored_table("variance_components", body["variance_components"], groups)
+        if body.get("variance_components")
+        else None,
         design_df=optional("design_df", n_groups) if "design_df" in body else None,
     )
 

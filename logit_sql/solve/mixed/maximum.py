@@ -36,7 +36,9 @@ def profiled(likelihood: MarginalLikelihood, point: Point, groups: Array) -> Pro
     """It is zero outside `groups`."""
     plain = likelihood.plain
     gradient, hessian = np.where(groups[:, None], point.gradient, 0), np.where(groups[:, None, None], point.hessian, 0)
-    cholesky = Cholesky(hessian[:, :-1, :-1], plain.cholesky.kept, singularity(plain.separating_directions, len(groups)))
+    cholesky = Cholesky(
+        hessian[:, :-1, :-1], plain.cholesky.kept, singularity(plain.separating_directions, len(groups))
+    )
     border = hessian[:, -1, :-1]
     step, tangent = cholesky.solve(gradient[:, :-1]), -cholesky.solve(border)
     value = np.where(groups, point.value, 0) + 0.5 * np.vecdot(gradient[:, :-1], step)
