@@ -46,6 +46,7 @@ def test_each_result_equals_pythons(con, data, name):
     }.get(name, {})
     options |= {"penalty": "ridge", "strength": 0.1} if name == "penalty_path" else {}
     formula = f"{MODELS[model]} ~ {'ns(x, 2)' if name in ('nonlinearity', 'learned') else 'x'} + kind"
+    formula += " + (1 | household)" if name == "variance_components" else ""
     found = con.sql(
         f"FROM {call('logit' if name == 'coefficients' else f'logit_{name}', 't', formula, **options, **arguments)}"
     ).pl()
