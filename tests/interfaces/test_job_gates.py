@@ -63,6 +63,13 @@ def test_held_out_rows_and_groups_that_are_left_out_are_reported(warehouse, caps
     assert "leaving out 1 group" in verdict["message"] and verdict["subject"].startswith("region=")
 
 
+def test_a_fault_in_the_holdout_is_not_blamed_on_the_source(warehouse, capsys):
+    warehouse.load(ROWS.drop("y"), "later")
+    warehouse.write(f'holdout = "{warehouse.source("later")}"\ngates = {{ min_auc = 0.5 }}')
+    assert warehouse.run("a") == 1
+    assert "The holdout could not be used. There is no column 'y'" in capsys.readouterr().err
+
+
 @only("files")
 def test_min_auc_says_how_many_held_out_rows_it_could_not_judge(warehouse):
     warehouse.load(ROWS, "later")

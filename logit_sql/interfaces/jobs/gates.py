@@ -61,6 +61,8 @@ def _auc(fit: Fit, limit: float, holdout: str | None, con: Any) -> Verdict:
     try:
         table = fit.frame("classification", holdout, con if holdout else None)
     except LogitError as error:
+        if holdout and not _CANNOT_BE_MEASURED.search(str(error)):
+            raise LogitError(f"The holdout could not be used. {error}") from error
         return _unmeasured("min_auc", limit, error)
     measured = table.filter(pl.col("auc").is_not_nan())
     if measured.is_empty():
