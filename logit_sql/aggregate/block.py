@@ -7,6 +7,8 @@ import numpy as np
 from logit_sql.aggregate.matrix import Matrix
 from logit_sql.expr.nodes import Array, Expr, Layout
 
+SET_KEYS = (Expr("set key", value=0), Expr("set key", value=1))  # an integer itself, or 128 bits of hash
+
 
 class Block:
     """The engine's inputs for some rows: doubles, and unsigned 32-bit codes."""

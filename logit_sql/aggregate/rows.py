@@ -38,6 +38,7 @@ class Coding:
     sampling: Sampling | None = None
     cluster: Expr | None = None
     stratum: Expr | None = None  # a code among the inputs; clusters are nested in it
+    matched: Expr | None = None  # the key of a row's matched set
 
     def clustered(self, by_stratum: bool) -> "Coding":
         return replace(self, cluster=None) if by_stratum else self

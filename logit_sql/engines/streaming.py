@@ -6,19 +6,26 @@ import numpy as np
 import polars as pl
 
 from logit_sql import execution
-from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.block import SET_KEYS, Block
 from logit_sql.aggregate.clusters import HASHED_CLUSTER
 from logit_sql.aggregate.local import BlockRows, block_rows
 from logit_sql.aggregate.passes import in_lanes
 from logit_sql.aggregate.rows import Coding
 from logit_sql.errors import SourceChanged, UnexpectedMissing
-from logit_sql.expr.nodes import Expr, is_code
+from logit_sql.expr.nodes import Array, Expr, is_code
 
 Batches = Callable[[Sequence[Expr]], Iterable[pl.DataFrame]]
 
 
 def selected(coding: Coding) -> list[Expr]:
-    return [*coding.inputs, *([] if coding.cluster is None else [coding.cluster])]
+    return [*coding.inputs, *(key for key in (coding.matched, coding.cluster) if key is not None)]
+
+
+def _set_keys(ids: pl.Series) -> list[Array]:
+    if ids.dtype.is_integer() and ids.dtype not in (pl.Int128, pl.UInt128):
+        return [ids.to_numpy().astype(np.uint64)]
+    ids = ids if ids.dtype.is_numeric() else ids.cast(pl.String)
+    return [ids.hash(seed).to_numpy() for seed in (1, 2)]
 
 
 def to_block(batch: pl.DataFrame, coding: Coding) -> Block:
@@ -31,6 +38,8 @@ def to_block(batch: pl.DataFrame, coding: Coding) -> Block:
             values[expr] = np.ascontiguousarray(array, np.int32).view(np.uint32)
         else:
             values[expr] = np.ascontiguousarray(array, float)
+    if coding.matched is not None:
+        values |= zip(SET_KEYS, _set_keys(batch.to_series(len(coding.inputs))))
     if coding.cluster is not None:
         ids = batch.to_series(-1)
         values[HASHED_CLUSTER] = (ids if ids.dtype.is_numeric() else ids.cast(pl.String)).hash().to_numpy()

@@ -53,6 +53,9 @@ def small_sample_factor(spec: Spec, n_units: Array, n_parameters: Array) -> Arra
 
 
 def _meat(solution: Solution, rows: Rows, spec: Spec) -> Meat:
+    if solution.unit_scores:
+        gram, n_units = solution.unit_scores()
+        return Meat({(0, 0): gram}, n_units)
     family, layout = solution.problem.family, solution.problem.layout
     if not (counts := counts_kept_whole(spec)):
         return meat_of(family.row(solution.logits).scores, layout, rows, spec)
@@ -77,7 +80,7 @@ def covariance_of(solution: Solution, rows: Rows, spec: Spec, n: Array) -> Covar
     # Scores cancel inside each cluster where terms tell the clusters apart. That is no variance, not a tiny one.
     factor *= ((factor**2).sum(axis=1) > noise * plain_variance)[:, None]
     lacking = ~factor.any(axis=1)
-    if not (spec.options.cluster or spec.options.trials):
+    if not (spec.options.cluster or spec.options.trials or solution.unit_scores):
         return Covariance(factor, lacking, plain_factor)
     # Other terms lend such a term a little variance. Having fewer units than parameters hides directions harmlessly.
     unseen = (by_direction**2 * ~seen[..., None]).sum(axis=1) > MOST_UNSEEN * plain_variance

@@ -40,6 +40,10 @@ _FAILURES = {
 
 
 def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFrame:
+    return findings_table(model, findings_of(model, estimation, rows))
+
+
+def findings_of(model: Model, estimation: Estimation, rows: Rows) -> list[Finding]:
     findings: list[Finding] = [
         (int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)
     ]
@@ -56,7 +60,11 @@ def warning_table(model: Model, estimation: Estimation, rows: Rows) -> pl.DataFr
             *_collinearity(model),
             *_changed_levels(model),
         ]
-    findings.sort(key=lambda finding: finding[0])
+    return findings
+
+
+def findings_table(model: Model, findings: list[Finding]) -> pl.DataFrame:
+    findings = sorted(findings, key=lambda finding: finding[0])
     group, code, term, message = map(list, zip(*findings)) if findings else ([], [], [], [])
     return result_frame(
         "warnings", model.groups, np.array(group, int), {"code": code, "term": term, "message": message}

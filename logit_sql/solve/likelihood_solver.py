@@ -63,10 +63,15 @@ class LikelihoodSolver(NewtonSolver):
             return None
         self._next_attempt[suspects] = self._steps + 3
         stretch = np.divide(0.5, size, out=np.ones(len(size)), where=flat & (size < 0.5))
-        direction = yield from certify(self.basis, self.directions, step * stretch[:, None], suspects)
+        direction = yield from self.take_to_limit(step * stretch[:, None], suspects)
+        return any_of(direction) if direction.any() else None
+
+    def take_to_limit(self, candidate: Array, groups: Array) -> Steps[Array]:
+        """Move the objective to the limit of any separating direction near the candidate, and return that."""
+        direction = yield from certify(self.basis, self.directions, candidate, groups)
         self.directions = with_direction(self.directions, direction)
         self.objective = LogLikelihood(self.problem, self.directions)
-        return any_of(direction) if direction.any() else None
+        return direction
 
     def maximise(self, theta: Array, active: Array, max_steps: int) -> Steps[Solution]:
         newton = yield from self.run(theta, active, max_steps)

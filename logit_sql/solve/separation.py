@@ -35,6 +35,17 @@ def with_direction(directions: Sequence[Array], direction: Array) -> list[Array]
     return [*joined, direction * unplaced] if unplaced.any() else joined
 
 
+def unit_direction(basis: Basis, hessian: Array, candidate: Array, groups: Array) -> Array:
+    """The part of the candidate that leaves the rows behind `hessian` exactly where they are, at a size of 1."""
+    at, free = np.flatnonzero(groups), basis.problem.free
+    cholesky = Cholesky(hessian[at], free[at], SINGULAR)
+    direction = np.zeros_like(candidate)
+    direction[at] = candidate[at] - cholesky.solve(times(hessian[at], candidate[at]))
+    direction[at] *= (cholesky.kept != free[at]).any(axis=1)[:, None]
+    size = (np.abs(direction) * basis.scale).sum(axis=1)
+    return direction / np.where(size > 0, size, 1)[:, None]
+
+
 def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups: Array) -> Steps[Array]:
     """A separating direction near the candidate, or zeros, for each group.
 
@@ -45,17 +56,10 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
     harmless = family.start(np.zeros(len(groups))) * problem.free
     predictors = [problem.predictors(d) for d in (*directions, candidate * (0.5 / _MOVED))]
     remaining = yield from problem.evaluate(family.logits(problem.predictors(harmless), predictors, ZERO), groups)
-
-    # Keep the part of the candidate that leaves the remaining rows exactly where they are.
-    at = np.flatnonzero(groups)
-    cholesky = Cholesky(remaining.hessian[at], problem.free[at], SINGULAR)
-    direction = np.zeros_like(candidate)
-    direction[at] = candidate[at] - cholesky.solve(times(remaining.hessian[at], candidate[at]))
-    direction[at] *= (cholesky.kept != problem.free[at]).any(axis=1)[:, None]
+    direction = unit_direction(basis, remaining.hessian, candidate, groups)
     size = (np.abs(direction) * basis.scale).sum(axis=1)
     if not size.any():
         return direction
-    direction /= np.where(size > 0, size, 1)[:, None]
 
     gains = family.separation_gains(family.logits(problem.predictors(direction), [], ZERO))
     earlier = family.separation_gains(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))

@@ -1,5 +1,6 @@
 """What a solver returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,6 +25,8 @@ class Solution:
     separated: Array  # (groups, parameters), for the model's own parameters
     separating_directions: list[Array] = field(default_factory=list)  # separating directions, in the order found
     penalty: Penalty | None = None
+    # Where the likelihood ties rows together: the units' score products over the problem's layout, and their number.
+    unit_scores: Callable[[], tuple[Array, Array]] | None = None
 
     @property
     def problem(self) -> Problem:
