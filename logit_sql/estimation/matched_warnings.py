@@ -1,0 +1,83 @@
+"""The warnings of a fit with matched sets, in which only comparisons within a set count."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from logit_sql.aggregate.rows import Rows
+from logit_sql.convert import EVENTS_PER_PARAMETER
+from logit_sql.errors import listing, plural
+from logit_sql.estimation.matched_sets import DesignSets
+from logit_sql.estimation.record import Estimation
+from logit_sql.estimation.warnings import Finding, findings_of, findings_table
+from logit_sql.model.model import Model
+from logit_sql.solve.linalg import any_of
+
+NO_SETS = "No matched set of {!r} has both an event and a non-event"
+_CONSTANT = 1e-13  # differences within sets this small, beside the values themselves, are rounding
+
+
+def matched_warnings(model: Model, estimation: Estimation, rows: Rows, sets: DesignSets) -> pl.DataFrame:
+    names, findings = set(model.design.names), []
+    for group, code, term, message in findings_of(replace(model, separated=model.separated & False), estimation, rows):
+        if code == "one_outcome":
+            message = f"{NO_SETS.format(model.options.matched)}, so no model was fitted."
+        if code != "few_events" and not (code == "aliased" and term in names):
+            findings.append((group, code, term, message))
+    own = [*_separation(model), *_aliasing(model, estimation, sets)]
+    return findings_table(model, [*own, *findings, *_set_aside(model, estimation, sets), *_few_events(model, sets)])
+
+
+def _separation(model: Model) -> Iterator[Finding]:
+    for g in np.flatnonzero(any_of(model.separated)):
+        names = [model.design.names[j] for j in np.flatnonzero(model.separated[g])]
+        moving = [model.design.names[j] for j in np.flatnonzero(model.separating_directions[0][g] * model.separated[g])]
+        cause = moving[0] if len(moving) == 1 else f"a combination of {listing(moving or names, 5)}"
+        message = (
+            f"{listing(names, 4)} {'has' if len(names) == 1 else 'have'} no finite estimate: in every matched set "
+            f"where it differs between events and non-events, {cause} puts the events on the same side (separation). "
+            "If it restates the outcome, drop it. Otherwise merge levels, drop a term or add sets."
+        )
+        yield g, "separation", names[0] if len(names) == 1 else None, message
+
+
+def _aliasing(model: Model, estimation: Estimation, sets: DesignSets) -> Iterator[Finding]:
+    basis, names = estimation.solution.basis, model.design.names
+    for g, j in zip(*np.nonzero(basis.aliased & model.fitted[:, None])):
+        if basis.norms[g, j] <= _CONSTANT * sets.sizes[g, j]:
+            message = (
+                f"{names[j]} is constant within every matched set that has both outcomes, so the matching already "
+                "accounts for it and it was set aside. Drop it from the formula; its interactions can stay."
+            )
+        else:
+            effect = np.zeros(j) if basis.change is None else np.abs(basis.change[g, :j, j]) * basis.norms[g, :j]
+            partners = listing([names[i] for i in np.flatnonzero(effect > 1e-6 * basis.norms[g, j])], 6)
+            message = (
+                f"Within matched sets, {names[j]} is an exact combination of {partners or 'earlier terms'}, so it was "
+                "set aside. Drop it from the formula."
+            )
+        yield g, "aliased", names[j], message
+
+
+def _set_aside(model: Model, estimation: Estimation, sets: DesignSets) -> Iterator[Finding]:
+    counts = (estimation.class_counts - sets.arranged.class_counts).sum(axis=1)
+    for g in np.flatnonzero(model.fitted & (counts > 0)):
+        message = (
+            f"Matched sets with only one outcome say nothing about the coefficients, so {plural(counts[g], 'row')} "
+            f"in such sets {'was' if counts[g] == 1 else 'were'} set aside. "
+            f"The estimates rest on {plural(sets.arranged.n_sets[g], 'set')}."
+        )
+        yield g, "set_aside", None, message
+
+
+def _few_events(model: Model, sets: DesignSets) -> Iterator[Finding]:
+    fewest, size = sets.arranged.n_rarer, (model.shown & ~model.aliased).sum(axis=1)
+    for g in np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * size)):
+        message = (
+            f"The matched sets have {plural(fewest[g], 'row')} with their rarer outcome for "
+            f"{plural(size[g], 'parameter')}, fewer than {EVENTS_PER_PARAMETER} each, so estimates may be unstable. "
+            "Use fewer terms or more sets."
+        )
+        yield g, "few_events", None, message
