@@ -63,13 +63,12 @@ class Observations:
     def coding(self, extra_inputs: Sequence[Expr] = ()) -> Coding:
         spec, groups = self.design.spec, self.design.groups
         weight = spec.count(self.counted) * spec.sampling_weight
-        inputs = inputs_of(
-            self.design, self.outcome, [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra_inputs]
-        )
+        others = [weight, spec.sampling_weight, spec.stratum or ONE, *counts_kept_whole(spec), *extra_inputs]
+        inputs = inputs_of(self.design, self.outcome, others)
         n_rows = int(self.census.outcome.rows.sum())
         total = float(self.class_weights.sum())
         sampling = sampling_of(self.design, self.outcome, self.census, self._by_class(self.census.outcome.rows))
-        return Coding(inputs, weight, groups.code, len(groups), n_rows, total, sampling, spec.cluster)
+        return Coding(inputs, weight, groups.code, len(groups), n_rows, total, sampling, spec.cluster, spec.stratum)
 
 
 def counts_kept_whole(spec: Spec) -> tuple[Expr, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from logit_sql.design.factors import Key
 from logit_sql.design.intercepts import LevelIntercepts
 from logit_sql.design.learned import Learned, as_number, transform_name
+from logit_sql.design.strata import Strata
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.nodes import NULL, ONE, Expr, column, fold, is_missing, is_null, number, total, walk, where
 from logit_sql.expr.schema import NUMERIC, Schema
@@ -26,6 +27,7 @@ class Spec:
     schema: Schema
     learned: Learned | None = None  # until the rows have been read, a transform stands for its argument
     intercepts: tuple[LevelIntercepts, ...] = ()  # of absorbed factors or a random intercept, once they are fitted
+    survey: Strata | None = None  # once the source's units are counted; it is not saved
 
     @classmethod
     def bind(cls, text: str, options: Options, schema: Schema) -> "Spec":
@@ -224,6 +226,10 @@ class Spec:
     @cached_property
     def cluster(self) -> Expr | None:
         return self.key_of(self.options.cluster).expr if self.options.cluster else None
+
+    @property
+    def stratum(self) -> Expr | None:
+        return self.survey.code if self.survey else None
 
     def gaps(self, variables: Iterable[Variable], as_scored: bool = False) -> dict[str, Expr]:
         """Whatever leaves one of the variables without a value, by its name in messages.

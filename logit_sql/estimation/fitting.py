@@ -8,6 +8,7 @@ from logit_sql import limits
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.design.observations import Observations
 from logit_sql.design.spec import NotNumeric, Spec
+from logit_sql.design.survey import surveyed
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.shrink import shrink
 from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing
@@ -64,6 +65,7 @@ def fit_table(table: Table, formula: str, options: Options) -> tuple[Model, Esti
             f"{what} is not computed inside PostgreSQL or Spark. Write the rows to Parquet, or open them in DuckDB; "
             "either may be larger than memory."
         )
+    spec = surveyed(table, spec)
     table, counted, complete = chosen_rows(table, spec)
     unchecked = options.cluster or options.strata or options.matched or spec.formula.offsets
     only_terms = spec.count(counted) * spec.sampling_weight == ONE and not unchecked
