@@ -9,6 +9,7 @@ BINS = 1_000
 PARAMETERS = 5_000
 LEVELS = 5_000
 ABSORBED_LEVELS = 5_000_000  # over all absorbed factors, or of a random intercept
+ABSORBED_CELLS = 50_000_000  # groups times absorbed levels times columns
 PENALISED_LEVELS = 1_000_000
 SQL_LEVELS = 100_000  # of a factor, within the expression that to_sql writes
 CLASSES = 50

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from logit_sql.aggregate.rows import Coding
 from logit_sql.design import levels
 from logit_sql.design.census import Census, take_census, usable
@@ -15,7 +17,7 @@ from logit_sql.design.pooling import pooled
 from logit_sql.design.sampling import sampling_of
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Table
-from logit_sql.expr.nodes import ONE, Array, Expr, number
+from logit_sql.expr.nodes import ONE, Array, Expr, number, pick_by_group
 from logit_sql.formula.terms import Variable
 
 
@@ -39,7 +41,12 @@ class Observations:
         return cls(design, outcome, found, counted)
 
     def used(self, table: Table) -> Table:
-        return _used(table, self.design.spec, self.census, self.counted)
+        spec = self.design.spec
+        table = _used(table, spec, self.census, self.counted)
+        for own in spec.intercepts:  # the rows of absorbed levels that were set aside
+            if (aside := np.isinf(own.effects)).any():
+                table = table.where(pick_by_group(own.group, own.factor.code, aside) < 0.5)
+        return table
 
     @cached_property
     def level_factors(self) -> dict[Variable, Factor]:

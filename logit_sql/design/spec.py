@@ -187,7 +187,7 @@ class Spec:
 
     @cached_property
     def offset(self) -> Expr:
-        return total([*(variable.expr for variable in self.formula.offsets), *(own.value for own in self.intercepts)])
+        return total(variable.expr for variable in self.formula.offsets) + total(own.value for own in self.intercepts)
 
     @cached_property
     def numbers(self) -> dict[str, Expr]:

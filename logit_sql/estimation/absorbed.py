@@ -23,7 +23,7 @@ from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.set_aside import Informative, informative_levels, kept_rows, recounted
 from logit_sql.estimation.tables import statistics_table
-from logit_sql.estimation.warnings import FEW_ROWS_A_LEVEL, Finding, warning_table
+from logit_sql.estimation.warnings import Finding, findings_of, findings_table
 from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock
 from logit_sql.model.model import OK, Model, family_of, problem_of
 from logit_sql.solve.absorbed.fit import Absorbed, absorbed_likelihood
@@ -31,6 +31,8 @@ from logit_sql.solve.absorbed.levels import Levels
 from logit_sql.solve.absorbed.redundancy import connected_sets, n_effects, normalised
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
+
+_FEW_ROWS_A_LEVEL = 30
 
 
 def absorbed_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
@@ -55,6 +57,8 @@ def absorbed_fit(table: Table, observations: Observations) -> tuple[Model, Estim
 
 def _refuse_unfittable(observations: Observations, n_levels: int) -> None:
     design = observations.design
+    if design.spec.options.profiled:
+        raise LogitError("ci='profile' does not apply with absorb. Use Wald intervals, or enter the factors as terms.")
     if not design.terms:
         raise LogitError("The model has no terms beside the factors in absorb. Add a predictor.")
     if n_levels > limits.ABSORBED_LEVELS:
@@ -67,7 +71,7 @@ def _refuse_unfittable(observations: Observations, n_levels: int) -> None:
         in_groups = f" in each of {n_groups:,} groups" if n_groups > 1 else ""
         raise LogitError(
             f"absorb needs a mean of each of {plural(n_columns, 'column')} in each of {n_levels:,} levels{in_groups}; "
-            f"the limit is {limits.ABSORBED_CELLS:,} means. Use fewer terms, or move a factor from the formula to absorb."
+            f"the limit is {limits.ABSORBED_CELLS:,} means. Use fewer terms, or absorb a factor of the formula too."
         )
 
 
@@ -105,11 +109,12 @@ def _fit(
     distributions = describer.distributions(model, sums.compound_sums)
     model = replace(model, signature=sums.signature, summary=sums.summary, distributions=distributions)
     findings = [
+        *findings_of(model, estimation, rows),
         *_set_aside(model, informative.side, n_aside),
         *_separated_levels(model, np.rint(n_certain)),
         *_bias(model, estimation),
     ]
-    model.tables["warnings"] = warning_table(model, estimation, rows, findings)
+    model.tables["warnings"] = findings_table(model, findings)
     statistics = statistics_table(model, estimation, rows, sums.weight_predicted)
     counts = {"n_set_aside": n_aside, "n_sets": present.sum(axis=1)}
     model.tables["statistics"] = statistics.with_columns(
@@ -130,7 +135,7 @@ def _with_effects(observations: Observations, levels: Levels, effects: Array) ->
 def _set_aside(model: Model, side: Array, n_aside: Array) -> Iterator[Finding]:
     for g in np.flatnonzero(n_aside):
         message = (
-            f"{plural(n_aside[g], 'row')} in {plural(np.count_nonzero(side[g]), 'level')} of "
+            f"{plural(n_aside[g], 'row')} in {plural(np.abs(side[g]).sum(), 'level')} of "
             f"{listing(model.options.absorb)} with only one outcome say nothing about the coefficients, "
             "so the fit sets them aside."
         )
@@ -154,7 +159,7 @@ def _bias(model: Model, estimation: Estimation) -> Iterator[Finding]:
     rows_each = estimation.class_counts.sum(axis=1) / np.maximum(estimation.solution.n_absorbed, 1)
     errors = np.sqrt((model.covariance_factor**2).sum(axis=1))
     exceeds_error = model.sound & (errors > 0) & (np.abs(model.theta) > rows_each[:, None] * errors)
-    for g in np.flatnonzero(model.fitted & ((rows_each < FEW_ROWS_A_LEVEL) | exceeds_error.any(axis=1))):
+    for g in np.flatnonzero(model.fitted & ((rows_each < _FEW_ROWS_A_LEVEL) | exceeds_error.any(axis=1))):
         message = (
             f"There are {rows_each[g]:,.3g} rows for each absorbed level. With so few, estimates are biased away from "
             "zero (to twice their size with 2 rows), and more levels do not help. A conditional logit has no such "

@@ -41,7 +41,7 @@ def informative_levels(levels: Levels, outcome: Expr) -> Steps[Informative]:
 
 
 def kept_rows(rows: LocalRows, levels: Levels, side: Array) -> LocalRows:
-    """The rows less those set aside. They are held in memory if that is affordable, and otherwise sifted in each pass."""
+    """The rows less those set aside. They are copied if that is affordable, and otherwise sifted in each pass."""
     if not side.any():
         return rows
     coding, setting = rows.coding, execution.current()

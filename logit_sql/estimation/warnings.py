@@ -27,6 +27,7 @@ from logit_sql.solve.linalg import any_of
 
 Finding = tuple[int | np.integer, str, str | None, str]  # group, code, term, message
 
+_MANY_LEVELS, _THIN = 20, 10  # levels, and rows for each, from which a factor's dummies bias the other estimates
 _FAILURES = {
     "one_outcome": "The outcome has only one value, so no model was fitted.",
     "too_few_rows": "There are no more rows than parameters, so no model was fitted. Use fewer terms or larger groups.",
@@ -56,6 +57,7 @@ def findings_of(model: Model, estimation: Estimation, rows: Rows) -> list[Findin
             *_aliasing(model, estimation),
             *in_data,
             *_doubtful_errors(model, estimation),
+            *_thin_levels(model, estimation),
             *_few_events(model, estimation),
             *_collinearity(model),
             *_changed_levels(model),
@@ -115,6 +117,9 @@ def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
             partners = [columns[i] for i in np.flatnonzero(effect > 1e-8 * basis.norms[g, j])]
         if any(lacks_values(variable, g) for variable in columns[j].term):
             cause = "is missing in every row"
+        elif model.options.absorb:
+            others = f" and {listing([column.name for column in partners], 6)}" if partners else ""
+            cause = f"is explained by the levels of {listing(model.options.absorb)}{others} in the rows used"
         elif not any(column.term for column in partners):
             cause = "is the same in every row" if partners else "is zero in every row"
         else:
@@ -163,6 +168,24 @@ def _doubtful_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
             yield 0, "identifier", variable.label, f"{message} If it is one, leave it out with - {variable.source}."
         if message := near_duplicates(variable, factor.key, factor.values):
             yield 0, "similar_levels", variable.label, f"{message} The fit keeps them apart."
+
+
+def _thin_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    options, n = model.options, estimation.class_counts.sum(axis=1)
+    if not options.kind.binary or model.spec.structure:
+        return
+    for variable, has in model.design.present.items():
+        if model.design.factors[variable].key.bins or (variable,) not in model.of_term or len(model.of_term) < 2:
+            continue
+        n_levels, name = has.sum(axis=1), variable.source
+        for g in np.flatnonzero((n_levels >= _MANY_LEVELS) & (n < _THIN * n_levels)):
+            message = (
+                f"{variable.label} has {n_levels[g]:,} levels of about {n[g] / n_levels[g]:.2g} rows each. A "
+                f"coefficient for each biases the other estimates away from zero. Use matched={name!r} to compare "
+                f"rows within levels without that bias, or (1 | {name}) for a random intercept. absorb=[{name!r}] is "
+                "this same fit without the levels' coefficients, and suits levels of many rows."
+            )
+            yield g, "few_rows_per_level", variable.label, message
 
 
 def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from logit_sql.solve.linalg import Cholesky, diagonal, times
 from logit_sql.solve.problem import Problem
 
 _WEAK = 1e-6  # 1 - R^2 below which a column is replaced
-_ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
+ALIASED = 1e-11  # a residual's size, relative to its parts, below which it is noise
 _MOST_ROUNDS = 12
 _LARGE_FACTOR = 100  # levels
 _CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
@@ -183,20 +183,22 @@ def _basis(problem: Problem, change: Array | None, free: Array, moments: list[Ar
     return Basis(working, change, _free_columns(problem) & ~free, gram, outcome_sums, norms, scale[:, columns])
 
 
-def find_basis(problem: Problem) -> Steps[Basis]:
+def find_basis(problem: Problem, sources: Array | None = None) -> Steps[Basis]:
+    """Where the columns are themselves residuals, `sources` has the norms of what they were computed from."""
     free = _free_columns(problem)
     change = None
     gram, sizes, _ = moments = yield from _moments(problem, None)
     _refuse_out_of_range(diagonal(gram), sizes)
     norms = np.sqrt(diagonal(gram))
+    sources = norms if sources is None else sources
     for round_ in range(1, _MOST_ROUNDS + 1):
         cholesky = Cholesky(gram, free, _WEAK)
-        parts = norms if change is None else times(np.abs(change).swapaxes(1, 2), norms)
+        parts = sources if change is None else times(np.abs(change).swapaxes(1, 2), sources)
         residual = np.sqrt(np.maximum(cholesky.pivots, 1e-13) * diagonal(gram))
         # Sums of dummies are exact counts, so their pivots need no second look.
-        exact = problem.categorical & (cholesky.pivots < _ALIASED) & (round_ == 1)
+        exact = problem.categorical & (cholesky.pivots < ALIASED) & (round_ == 1)
         weak = free & ~cholesky.kept
-        free &= ~((residual <= _ALIASED * parts) | exact | (weak & (round_ == _MOST_ROUNDS)))
+        free &= ~((residual <= ALIASED * parts) | exact | (weak & (round_ == _MOST_ROUNDS)))
         if weak.any():
             change = _with_residuals(change, cholesky, weak)
         unsettled = (weak & free).any(axis=1)

@@ -27,6 +27,11 @@ class Solution:
     penalty: Penalty | None = None
     # Where the likelihood ties rows together: the units' score products over the problem's layout, and their number.
     unit_scores: Callable[[], tuple[Array, Array]] | None = None
+    n_absorbed: Array | int = 0  # level effects that were estimated beside the parameters
+
+    @property
+    def n_parameters(self) -> Array:
+        return self.problem.free.sum(axis=1) + self.n_absorbed
 
     @property
     def problem(self) -> Problem:

@@ -28,7 +28,8 @@ class Equations:
     def restrict(self, free: Array, ridge: Array | float, groups: Array) -> None:
         """Choose the unknowns, and the groups to solve for."""
         free, added = free & (self.diagonal > 1e-290), ridge * self.diagonal
-        self._systems = {g: ArrowSystem(self.hessian.matrices[g], added[g], free[g]) for g in np.flatnonzero(groups)}
+        matrices = self.hessian.matrices
+        self._systems = {g: ArrowSystem(matrices[g], added[g], free[g]) for g in np.flatnonzero(groups).tolist()}
 
     def solve(self, vectors: Array, tolerance: float) -> Steps[Array]:
         solvers = {g: system.solve(vectors[g], tolerance) for g, system in self._systems.items()}

@@ -1,10 +1,10 @@
-"""Proving that coefficients and level effects together separate some rows, as solve/separation.py does without levels."""
+"""Proving that coefficients and level effects together separate some rows."""
 
 import numpy as np
 
 from logit_sql.aggregate.aggregates import Cross, Least
 from logit_sql.aggregate.rows import Steps, ask
-from logit_sql.expr.nodes import Array, Expr, Layout, indicator, linear, pick, where
+from logit_sql.expr.nodes import Array, Expr, Layout, indicator, linear, where
 from logit_sql.solve.absorbed.levels import RIDGE, Levels
 from logit_sql.solve.problem import Problem
 
