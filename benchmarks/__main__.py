@@ -4,7 +4,7 @@ import argparse
 import re
 from dataclasses import replace
 
-from benchmarks import accuracy, limits, matrix, penalties, targets, warehouse
+from benchmarks import accuracy, limits, matched, matrix, penalties, targets, warehouse
 from benchmarks.harness import HEADER, Line, run_case
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
         targets.models,
         targets.checks,
         penalties.penalties,
+        matched.matched,
         accuracy.accuracy,
         warehouse.warehouse,
         limits.limits,

@@ -33,11 +33,12 @@ def matched_warnings(model: Model, estimation: Estimation, rows: Rows, sets: Des
 def _separation(model: Model) -> Iterator[Finding]:
     for g in np.flatnonzero(any_of(model.separated)):
         names = [model.design.names[j] for j in np.flatnonzero(model.separated[g])]
-        moving = [model.design.names[j] for j in np.flatnonzero(model.separating_directions[0][g] * model.separated[g])]
-        cause = moving[0] if len(moving) == 1 else f"a combination of {listing(moving or names, 5)}"
+        subject, cause = f"{listing(names, 4)} have", "a combination of them never ranks an event below"
+        if len(names) == 1:
+            rising = sum(direction[g, model.separated[g]].sum() for direction in model.separating_directions) >= 0
+            subject, cause = f"{names[0]} has", f"it is never {'lower' if rising else 'higher'} for an event than for"
         message = (
-            f"{listing(names, 4)} {'has' if len(names) == 1 else 'have'} no finite estimate: in every matched set "
-            f"where it differs between events and non-events, {cause} puts the events on the same side (separation). "
+            f"{subject} no finite estimate: {cause} a non-event of the same matched set (separation). "
             "If it restates the outcome, drop it. Otherwise merge levels, drop a term or add sets."
         )
         yield g, "separation", names[0] if len(names) == 1 else None, message

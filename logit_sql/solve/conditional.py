@@ -163,6 +163,7 @@ def _differences(sets: Sets, problem: Problem) -> tuple[Problem, BlockRows]:
 def _sound_basis(problem: Problem, sizes: Array) -> Steps[Basis]:
     """Columns are also aliased where what is left of them is as small as the rounding of their values' `sizes`."""
     first = basis = yield from find_basis(problem)
+    explained = []
     while True:
         free = basis.problem.free
         left = np.sqrt(Cholesky(basis.gram, free).pivots * diagonal(basis.gram))
@@ -170,7 +171,13 @@ def _sound_basis(problem: Problem, sizes: Array) -> Steps[Basis]:
         noise = free & (left <= _ROUNDING * parts)
         if not noise.any():
             break
-        basis = yield from find_basis(replace(problem, free=free & ~(noise & (noise.cumsum(axis=1) == 1))))
+        noise &= noise.cumsum(axis=1) == 1  # later columns may have leant on this one
+        if basis.change is not None:
+            explained.append((noise[:, None], basis.change))
+        basis = yield from find_basis(replace(problem, free=free & ~noise))
+    for noise, change in explained:  # what explains a column is kept for the warning
+        others = np.eye(free.shape[1]) if basis.change is None else basis.change
+        basis = replace(basis, change=np.where(noise, change, others))
     return (yield from with_ranges(replace(basis, aliased=problem.free & ~free, norms=first.norms)))
 
 
