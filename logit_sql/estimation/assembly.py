@@ -65,6 +65,7 @@ def assembled(
         found.separated & fitted[:, None],
         plain_factor,
         n_clusters=n_units if options.cluster else None,
+        design_df=np.full(len(n), design.spec.survey.df) if design.spec.survey else None,
     )
     estimation = Estimation(observations, problem, found, null, status, n_units, lacking)
     model.tables["coefficients"] = coefficient_table(model, estimation, rows)

@@ -10,7 +10,7 @@ from logit_sql.aggregate.aggregates import Cross, Gram, Total
 from logit_sql.aggregate.rows import Rows, ask
 from logit_sql.design.observations import counts_kept_whole
 from logit_sql.design.spec import Spec
-from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout
+from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, pick
 from logit_sql.solve.solution import Solution
 
 FEWEST_CLUSTERS, ENOUGH_CLUSTERS = 5, 30
@@ -31,23 +31,47 @@ class Meat(NamedTuple):
     """The middle of a sandwich: products of scores, summed over the independent units."""
 
     grams: dict[tuple[int, int], Array]  # for each pair a <= b of scores
-    n_units: Array
+    n_units: Array  # those that have rows here
+
+
+def _pairs(n_scores: int) -> list[tuple[int, int]]:
+    return [(a, b) for b in range(n_scores) for a in range(b + 1)]
+
+
+def _of_clusters(scores: Sequence[Expr], layout: Layout, rows: Rows, of_strata: bool = False) -> Meat:
+    gram, count = rows.cluster_gram([Cross(score, layout) for score in scores], of_strata)
+    blocks = gram.reshape(len(gram), len(scores), layout.width, len(scores), layout.width)
+    return Meat({(a, b): blocks[:, a, :, b] for a, b in _pairs(len(scores))}, np.rint(count))
+
+
+def _of_units(scores: Sequence[Expr], layout: Layout, rows: Rows, spec: Spec, unit_size: Expr) -> Meat:
+    if spec.options.cluster:
+        return _of_clusters(scores, layout, rows)
+    # A count repeats a row, so it enters once; a sampling weight scales the row's score, so twice.
+    pairs = _pairs(len(scores))
+    wanted = [Gram(scores[a] * scores[b] * spec.sampling_weight / unit_size, layout) for a, b in pairs]
+    n_units, *grams = rows.run(ask([Total(1 / (spec.sampling_weight * unit_size)), *wanted]))
+    return Meat(dict(zip(pairs, grams)), np.rint(n_units))
 
 
 def meat_of(scores: Sequence[Expr], layout: Layout, rows: Rows, spec: Spec, unit_size: Expr = ONE) -> Meat:
     """Without clusters, `scores` are those of a unit, which holds `unit_size` observations."""
-    pairs, width = [(a, b) for b in range(len(scores)) for a in range(b + 1)], layout.width
-    if spec.options.cluster:
-        gram, n_units = rows.cluster_gram([Cross(score, layout) for score in scores])
-        grams = [gram[:, a * width : (a + 1) * width, b * width : (b + 1) * width] for a, b in pairs]
-    else:
-        # A count repeats a row, so it enters once; a sampling weight scales the row's score, so twice.
-        wanted = [Gram(scores[a] * scores[b] * spec.sampling_weight / unit_size, layout) for a, b in pairs]
-        n_units, *grams = rows.run(ask([Total(1 / (spec.sampling_weight * unit_size)), *wanted]))
-    return Meat(dict(zip(pairs, grams)), np.rint(n_units))
+    if spec.survey is None or spec.survey.code is None:
+        return _of_units(scores, layout, rows, spec, unit_size)
+    # A stratum of n units with scores s adds n / (n - 1) * sum(s s') - sum(s) sum(s)' / (n - 1).
+    # Units outside the domain have s = 0, so they enter through n alone.
+    stratum, n = spec.survey.code, spec.survey.n_units
+    of_unit, of_stratum = pick(stratum, np.sqrt(n / (n - 1))), pick(stratum, np.sqrt(1 / (n - 1)))
+    units = _of_units([score * of_unit for score in scores], layout, rows, spec, unit_size)
+    strata = _of_clusters([score * of_stratum / unit_size for score in scores], layout, rows, of_strata=True)
+    return Meat({pair: gram - strata.grams[pair] for pair, gram in units.grams.items()}, units.n_units)
 
 
 def small_sample_factor(spec: Spec, n_units: Array, n_parameters: Array) -> Array:
+    if spec.survey and spec.survey.code is not None:
+        return np.ones(len(n_units))  # each stratum has its own, which is in the meat
+    if spec.survey:
+        n_units = np.full(len(n_units), spec.survey.n_units.sum())
     lost = {"HC0": 0, "HC1": n_parameters, None: 1}[spec.options.vcov]
     return np.divide(n_units, n_units - lost, out=np.zeros(len(n_units)), where=n_units > lost)
 
@@ -84,5 +108,6 @@ def covariance_of(solution: Solution, rows: Rows, spec: Spec, n: Array) -> Covar
         return Covariance(factor, lacking, plain_factor)
     # Other terms lend such a term a little variance. Having fewer units than parameters hides directions harmlessly.
     unseen = (by_direction**2 * ~seen[..., None]).sum(axis=1) > MOST_UNSEEN * plain_variance
-    lacking |= unseen & (seen.sum(axis=1) < n_units - 1)[:, None]
+    n_strata = len(spec.survey.n_units) if spec.survey else 1
+    lacking |= unseen & (seen.sum(axis=1) < n_units - n_strata)[:, None]
     return Covariance(factor, lacking, plain_factor, n_units)

@@ -102,6 +102,8 @@ def fit_statistics(model: Model, estimation: Estimation, weight_predicted: Array
         "converged": model.fitted,
         "status": estimation.status,
         "n_clusters": model.n_clusters,
+        "n_strata": len(model.spec.survey.n_units) if model.spec.survey else None,
+        "design_df": model.design_df,
     }
     if options.sampling_weights:
         return columns

@@ -77,6 +77,17 @@ FITS = {
     "separated cloglog": ("split ~ x + kind", {"model": "cloglog"}),
     "multinomial": ("choice ~ x + z + flag", {"model": "multinomial", "sampling_weights": "survey"}),
     "ordinal": ("grade ~ x + kind", {"model": "ordinal", "group_by": ["region", "moment"], "cluster": "many"}),
+    "survey": (
+        "choice ~ x + z",
+        {
+            "model": "multinomial",
+            "sampling_weights": "survey",
+            "strata": "region",
+            "cluster": "many",
+            "subset": "x > -1",
+        },
+    ),
+    "stratified rows": ("y ~ x + kind", {"strata": "many", "weights": "count", "group_by": ["flag"]}),
     "trials": ("y ~ epoch + z", {"trials": "trials", "group_by": ["code"]}),
     "separated": ("split ~ x + kind + I(2 * x)", {}),
     "firth": ("split ~ kind", {"firth": True, "ci": "wald"}),
