@@ -207,7 +207,7 @@ def test_terms_that_sets_explain_are_aliased():
     np.testing.assert_allclose(estimates(fitted)[[1, 4]], estimates(fit(data, "y ~ x + z")))
     said = dict(fitted.frame("warnings").filter(code="aliased")["term", "message"].rows())
     assert "constant within every matched set" in said["effect"] and "constant within" in said["rounded"]
-    assert "exact combination of x" in said["age"]
+    assert "exact combination of 'x'" in said["age"]
     assert fit(data, "y ~ effect").frame("coefficients")["status"].to_list() == ["aliased"]
 
 
