@@ -1,5 +1,7 @@
 """The model without predictors, against which a fit is measured."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from logit_sql.aggregate.rows import Rows, Steps
@@ -15,6 +17,7 @@ def null_log_likelihood(observations: Observations, full: Problem, rows: Rows) -
     if not observations.design.spec.formula.offsets:
         return full.family.null_log_likelihood()
     family = family_of(observations.design, observations.outcome, full.family.counts, n_columns=1)
+    family = replace(family, intercept=full.family.intercept)  # absorbed levels have a constant, and no column for it
     free = family.estimable() & family.constants & any_of(full.free)[:, None]
     null = Problem(family, Layout((TermBlock(ONE),)), np.zeros(1, int), np.ones(1, bool), free, full.offset)
     found = yield from maximum_likelihood(null, rows)

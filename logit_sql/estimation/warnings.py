@@ -177,7 +177,7 @@ def _thin_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
     for variable, has in model.design.present.items():
         if model.design.factors[variable].key.bins or (variable,) not in model.of_term or len(model.of_term) < 2:
             continue
-        n_levels, name = has.sum(axis=1), variable.source
+        n_levels, name = has.sum(axis=1), variable.columns[0]
         for g in np.flatnonzero((n_levels >= _MANY_LEVELS) & (n < _THIN * n_levels)):
             message = (
                 f"{variable.label} has {n_levels[g]:,} levels of about {n[g] / n_levels[g]:.2g} rows each. A "
