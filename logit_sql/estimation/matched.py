@@ -12,9 +12,10 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Rows, ask, together
 from logit_sql.design.observations import Observations
 from logit_sql.design.table import Table
-from logit_sql.errors import LogitError
+from logit_sql.errors import LogitError, plural
 from logit_sql.estimation.assembly import assembled, group_status
 from logit_sql.estimation.closing import closing_pass
+from logit_sql.estimation.covariance import FEWEST_CLUSTERS
 from logit_sql.estimation.describing import Describer
 from logit_sql.estimation.matched_sets import DesignSets, arranging, coding_with_sets
 from logit_sql.estimation.matched_warnings import NO_SETS, matched_warnings
@@ -24,11 +25,25 @@ from logit_sql.estimation.tables import statistics_table
 from logit_sql.expr.nodes import Array
 from logit_sql.io.arranged import Arranged
 from logit_sql.model.model import OK, Model, family_of, problem_of
+from logit_sql.options import Options
 from logit_sql.solve.conditional import ConditionalSolution, conditional_maximum
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 
 _OF_INDEPENDENT_ROWS = ("accuracy", "baseline_accuracy", "r2_cox_snell", "r2_nagelkerke")
+
+
+def _refuse_too_few(options: Options, n_sets: float) -> None:
+    if not n_sets:
+        raise LogitError(
+            f"{NO_SETS.format(options.matched)}, so there is nothing to compare. "
+            "Name the column that a case shares with its controls."
+        )
+    if options.robust and n_sets < FEWEST_CLUSTERS:
+        raise LogitError(
+            f"The data has {plural(n_sets, 'matched set')} with both outcomes, and robust errors need at least "
+            f"{FEWEST_CLUSTERS}. Use plain errors."
+        )
 
 
 def _solved(observations: Observations, arranged: Arranged) -> tuple[Problem, DesignSets, ConditionalSolution]:
@@ -60,11 +75,8 @@ def matched_fit(table: Table, observations: Observations) -> tuple[Model, Estima
     with closing(table.rows(coding_with_sets(observations))) as rows:
         describer = Describer(table, observations, rows)
         with arranging(observations, rows) as arranged:
-            if not arranged.n_rows and not observations.design.groups.keys:
-                raise LogitError(
-                    f"{NO_SETS.format(observations.design.spec.options.matched)}, so there is nothing to compare. "
-                    "Name the column that a case shares with its controls."
-                )
+            if not observations.design.groups.keys:
+                _refuse_too_few(observations.design.spec.options, arranged.n_sets[0])
             problem, sets, found = _solved(observations, arranged)
             if design := with_sound_references(observations.design, found, rows):
                 observations = replace(observations, design=design)
@@ -72,6 +84,7 @@ def matched_fit(table: Table, observations: Observations) -> tuple[Model, Estima
                 problem, sets, found = _solved(observations, arranged)
             null = found.null_log_likelihood
             model, estimation = assembled(observations.design, observations, problem, found, null, rows)
+            model.tables["warnings"] = matched_warnings(model, estimation, rows, sets)
             sets.release()
         logits = problem.logits(model.theta)
         last = [closing_pass(model, logits, {}, rows), ask([Total(problem.family.row(logits).log_likelihood)])]
@@ -79,7 +92,6 @@ def matched_fit(table: Table, observations: Observations) -> tuple[Model, Estima
         found.fingerprint = logits, value
         distributions = describer.distributions(model, sums.compound_sums)
         model = replace(model, signature=sums.signature, summary=sums.summary, distributions=distributions)
-        model.tables["warnings"] = matched_warnings(model, estimation, rows, sets)
         model.tables["statistics"] = _statistics(model, estimation, rows, sets)
     return model, estimation
 

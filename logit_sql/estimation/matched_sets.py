@@ -124,7 +124,7 @@ class DesignSets(Sets):
     def score_products(self, found: ConditionalSolution) -> tuple[Array, Array]:
         """The sum of s s' over sets, or over clusters of sets, in the solution's layout; and their number."""
         problem, coding = found.problem, self.arranged.coding
-        gram, n_units = (self._by_set if coding.cluster is None else self._by_cluster)(found)
+        gram, n_units = (self._by_cluster if coding.cluster is not None and self.n_rows else self._by_set)(found)
         placed = np.zeros((coding.n_groups, problem.layout.width, problem.layout.width))
         placed[:, problem.slots[:, None], problem.slots] = gram
         return placed, n_units

@@ -1,7 +1,6 @@
 """The warnings of a fit with matched sets, in which only comparisons within a set count."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,35 +12,41 @@ from logit_sql.estimation.matched_sets import DesignSets
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.warnings import Finding, findings_of, findings_table
 from logit_sql.model.model import Model
+from logit_sql.solve.conditional import separating_alone
 from logit_sql.solve.linalg import any_of
 
 NO_SETS = "No matched set of {!r} has both an event and a non-event"
+_MOST_CAUSES = 3
 _CONSTANT = 1e-13  # differences within sets this small, beside the values themselves, are rounding
 
 
 def matched_warnings(model: Model, estimation: Estimation, rows: Rows, sets: DesignSets) -> pl.DataFrame:
     names, findings = set(model.design.names), []
-    for group, code, term, message in findings_of(replace(model, separated=model.separated & False), estimation, rows):
+    for group, code, term, message in findings_of(model, estimation, rows):
         if code == "one_outcome":
             message = f"{NO_SETS.format(model.options.matched)}, so no model was fitted."
-        if code != "few_events" and not (code == "aliased" and term in names):
+        if code in ("few_clusters", "too_few_clusters", "no_std_error"):  # without clusters, sets are the units
+            message = message.replace("rows of counts", "matched sets")
+        if code not in ("separation", "few_events") and not (code == "aliased" and term in names):
             findings.append((group, code, term, message))
-    own = [*_separation(model), *_aliasing(model, estimation, sets)]
+    own = [*_separation(model, sets), *_aliasing(model, estimation, sets)]
     return findings_table(model, [*own, *findings, *_set_aside(model, estimation, sets), *_few_events(model, sets)])
 
 
-def _separation(model: Model) -> Iterator[Finding]:
+def _separation(model: Model, sets: DesignSets) -> Iterator[Finding]:
+    if not model.separated.any():
+        return
+    names, sides = model.design.names, separating_alone(sets, model.separated)
     for g in np.flatnonzero(any_of(model.separated)):
-        names = [model.design.names[j] for j in np.flatnonzero(model.separated[g])]
-        subject, cause = f"{listing(names, 4)} have", "a combination of them never ranks an event below"
-        if len(names) == 1:
-            rising = sum(direction[g, model.separated[g]].sum() for direction in model.separating_directions) >= 0
-            subject, cause = f"{names[0]} has", f"it is never {'lower' if rising else 'higher'} for an event than for"
+        lost, alone = [names[j] for j in np.flatnonzero(model.separated[g])], np.flatnonzero(sides[g])
+        causes = [f"{names[j]} is never {'lower' if sides[g, j] > 0 else 'higher'}" for j in alone[:_MOST_CAUSES]]
+        cause = " and ".join(causes) or "a combination of terms is never lower"
+        subject = f"{lost[0]} has" if len(lost) == 1 else f"{listing(lost, 4)} have"
         message = (
-            f"{subject} no finite estimate: {cause} a non-event of the same matched set (separation). "
-            "If it restates the outcome, drop it. Otherwise merge levels, drop a term or add sets."
+            f"{subject} no finite estimate: {cause} for an event than for a non-event of the same matched set "
+            "(separation). If it restates the outcome, drop it. Otherwise merge levels, drop a term or add sets."
         )
-        yield g, "separation", names[0] if len(names) == 1 else None, message
+        yield g, "separation", names[alone[0]] if len(alone) == 1 else None, message
 
 
 def _aliasing(model: Model, estimation: Estimation, sets: DesignSets) -> Iterator[Finding]:

@@ -88,7 +88,8 @@ def certify(objective: ConditionalLikelihood, basis: Basis, candidate: Array, gr
         return direction
 
     def least_margins(batch: SetBatch) -> tuple[Array, Array]:
-        margins = objective.prepared(batch).margins(direction)
+        batch = objective.prepared(batch)
+        margins = batch.margins(batch.linear(direction))
         least = [margins.min(axis=0), margins.min(axis=0, where=margins > _NO_MARGIN, initial=np.inf)]
         return batch.groups, batch.by_group(np.array(least), np.minimum)
 
@@ -97,6 +98,22 @@ def certify(objective: ConditionalLikelihood, basis: Basis, candidate: Array, gr
         least[at] = np.minimum(least[at], own)
     worst, least_gain = least.T
     return direction * ((worst > -_NO_MARGIN) / least_gain)[:, None]
+
+
+def separating_alone(sets: Sets, suspects: Array) -> Array:
+    """(groups, columns): 1 where a suspect is never lower for an event than for its set's others; -1, never higher."""
+    columns = np.flatnonzero(suspects.any(axis=0))
+
+    def least_margins(batch: SetBatch) -> tuple[Array, Array]:
+        least = [[batch.margins(side * batch.x[j]).min(axis=0) for j in columns] for side in (1, -1)]
+        return batch.groups, batch.by_group(np.array(least), np.minimum)
+
+    holds = np.ones((len(suspects), 2, len(columns)), bool)
+    for at, least in sets.each(least_margins, any_of(suspects)):
+        holds[at] &= least >= 0
+    sides = np.zeros(suspects.shape, int)
+    sides[:, columns] = holds[:, 0].astype(int) - holds[:, 1]
+    return sides * suspects
 
 
 class _ConditionalSolver(LikelihoodSolver):

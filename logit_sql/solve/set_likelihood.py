@@ -59,16 +59,17 @@ class SetBatch:
             return np.tensordot(theta[self.group[0]], self.x, 1)
         return np.einsum("jis,js->is", self.x, theta.T[:, self.group])
 
-    def margins(self, direction: Array) -> Array:
-        """How far a direction puts each row on its own side of the set's rows with the other outcome."""
-        moves, present = self.linear(direction), True if self.count is None else self.count > 0
+    def margins(self, moves: Array) -> Array:
+        """How far some moves put each row on its own side of the set's rows with the other outcome."""
+        present = True if self.count is None else self.count > 0
         lowest_event = moves.min(axis=0, where=self.event & present, initial=np.inf)
         highest_other = moves.max(axis=0, where=~self.event & present, initial=-np.inf)
         return np.where(present, np.where(self.event, moves - highest_other, lowest_event - moves), 0)
 
     def at_limit(self, direction: Array) -> "SetBatch":
         """Without the rows whose outcome a separating direction makes certain."""
-        return replace(self, count=(self.margins(direction) < 0.5) * (1.0 if self.count is None else self.count))
+        stays = self.margins(self.linear(direction)) < 0.5
+        return replace(self, count=stays * (1.0 if self.count is None else self.count))
 
 
 class SetTerms(NamedTuple):

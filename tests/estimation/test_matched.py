@@ -228,10 +228,25 @@ def test_separation_within_sets_is_named_and_shows_no_number():
     fitted = fit(data.with_columns(pl.col("rare") + pl.col("site")), "y ~ x + rare")
     found = row(fitted.frame("coefficients"), term="rare")
     assert (found["status"], found["estimate"], found["p_value"]) == ("separated", None, None)
-    assert message(fitted, "separation").startswith("rare has no finite estimate: it is never lower for an event")
+    assert message(fitted, "separation").startswith("rare has no finite estimate: rare is never lower for an event")
     rest = fit(data.filter(rare=0), "y ~ x")
     for name in ("estimate", "std_error"):
         assert estimates(fitted, name)[0] == pytest.approx(estimates(rest, name)[0])
+
+
+def test_a_column_that_separates_alone_is_blamed_for_the_rest():
+    fitted = fit(study().with_columns(y=pl.col("x") < pl.col("effect")))
+    assert set(fitted.frame("coefficients")["status"]) == {"separated"}
+    found = row(fitted.frame("warnings"), code="separation")
+    assert found["term"] == "x" and "x is never higher for an event" in found["message"]
+
+
+def test_robust_errors_count_sets():
+    assert "12 matched sets" in message(fit(study(20), "y ~ x", vcov="HC1"), "few_clusters")
+    with pytest.raises(LogitError, match="3 matched sets"):
+        fit(study(6), "y ~ x", vcov="HC1")
+    unmatched = fit(study().with_columns(s=pl.int_range(pl.len())), group_by="half", cluster="s")
+    assert set(unmatched.frame("statistics")["status"]) == {"one_outcome"}
 
 
 def test_separation_is_found_exactly_where_a_linear_program_finds_it():
