@@ -1,13 +1,14 @@
 """From a table to a model with matched sets: the exact conditional logit."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from logit_sql import execution
 from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Rows, ask, together
 from logit_sql.design.observations import Observations
@@ -30,6 +31,7 @@ from logit_sql.solve.conditional import ConditionalSolution, conditional_maximum
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 
+_WORTH_COMPILING = 30_000_000  # rows times columns
 _OF_INDEPENDENT_ROWS = ("accuracy", "baseline_accuracy", "r2_cox_snell", "r2_nagelkerke")
 
 
@@ -70,9 +72,16 @@ def _statistics(model: Model, estimation: Estimation, rows: Rows, sets: DesignSe
     return table.with_columns(pl.Series(k, v, nan_to_null=True).cast(table.schema[k]) for k, v in columns.items())
 
 
+def _choosing_kernel(observations: Observations) -> AbstractContextManager[None]:
+    """The kernels make only a few of this fit's passes, so it takes more rows to repay loading the compiled one."""
+    n_cells = observations.census.outcome.rows.sum() * len(observations.design.slots)
+    few = execution.current().kernel == "auto" and n_cells < _WORTH_COMPILING
+    return execution.using(kernel="numpy") if few else nullcontext()
+
+
 def matched_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
     table = observations.used(table)
-    with closing(table.rows(coding_with_sets(observations))) as rows:
+    with _choosing_kernel(observations), closing(table.rows(coding_with_sets(observations))) as rows:
         describer = Describer(table, observations, rows)
         with arranging(observations, rows) as arranged:
             if not observations.design.groups.keys:

@@ -15,6 +15,7 @@ import numpy as np
 from logit_sql.expr.nodes import Array
 
 _NEGLIGIBLE = 45.0  # a term below exp(-45) is lost in rounding
+_CACHED_CELLS = 16_000
 _MOST_SHIFTS = 1_100  # enough to bisect any range of doubles
 
 
@@ -155,29 +156,29 @@ def _any_events(batch: SetBatch, logits: Array) -> SetTerms:
 
     angles, weights = _frequencies(np.maximum(n_events, n_rows - n_events), variance)
     chance, curvature = weights[0].copy(), weights[0] * spread
-    # At each angle, how the rows' expected sum of x differs from that at zero; its real and imaginary parts.
-    moves, weighted_moves = np.empty((2, len(x), 2 * len(angles), x.shape[2]))
-    for j, (angle, weight) in enumerate(zip(angles, weights[1:])):
-        turn = np.expm1(1j * angle)
-        factors = 1 + hit * turn
+    terms = weights[1:].astype(complex)
+    moves = np.empty((len(x), *angles.shape), complex)  # of the expected sum of x, from its value at angle zero
+    at_once = _CACHED_CELLS // logits.size + 1
+    for at in (slice(low, low + at_once) for low in range(0, len(angles), at_once)):
+        turn = np.expm1(1j * angles[at, None])
+        factors = 1 + hit * turn  # (angles, rows, sets): each row's characteristic function
         if batch.count is None:
-            term = weight * factors.prod(axis=0) * np.exp(-1j * angle * n_events)
+            terms[at] *= factors.prod(axis=1) * np.exp(-1j * angles[at] * n_events)
         else:
-            log_size = 0.5 * (count * np.log1p(2 * hit * miss * turn.real)).sum(axis=0)
-            term = weight * np.exp(log_size + 1j * ((count * np.angle(factors)).sum(axis=0) - angle * n_events))
-        chance += term.real
+            log_size = 0.5 * (count * np.log1p(2 * hit * miss * turn.real)).sum(axis=1)
+            terms[at] *= np.exp(log_size + 1j * ((count * np.angle(factors)).sum(axis=1) - angles[at] * n_events))
         inverse = 1 / factors
         change = spread * inverse
-        curvature += (change * inverse * (term * (1 + turn))).real
-        move = turn * (np.einsum("jis,is->js", x, change.real) + 1j * np.einsum("jis,is->js", x, change.imag))
-        weighted = term * move
-        moves[:, 2 * j], moves[:, 2 * j + 1] = move.real, move.imag
-        weighted_moves[:, 2 * j], weighted_moves[:, 2 * j + 1] = weighted.real, -weighted.imag
-    weighted_moves /= chance
-    mean = weighted_moves[:, ::2].sum(axis=1)
+        curvature += (change * inverse * (terms[at, None] * (1 + turn))).real.sum(axis=0)
+        real, imaginary = (np.einsum("jis,ais->jas", x, part.copy()) for part in (change.real, change.imag))
+        moves[:, at] = turn[:, 0] * (real + 1j * imaginary)
+    chance += terms.real.sum(axis=0)
+    weighted = moves * (terms / chance)
+    mean = weighted.real.sum(axis=1)
 
     against = np.where(batch.event, -logits, logits)
     independent = -(count * (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))))).sum(axis=0)
     scores = np.einsum("jis,is->js", x, count * np.where(batch.event, miss, -hit)) - mean
     information = batch.gram(x * (curvature / chance), x) - batch.gram(mean[:, None], mean[:, None])
-    return SetTerms(independent - np.log(chance), scores, information + batch.gram(weighted_moves, moves))
+    information += batch.gram(np.hstack([weighted.real, -weighted.imag]), np.hstack([moves.real, moves.imag]))
+    return SetTerms(independent - np.log(chance), scores, information)

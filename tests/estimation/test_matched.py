@@ -9,6 +9,10 @@ from scipy.special import betaln, expit, logsumexp
 
 import logit_sql
 from logit_sql import LogitError, limits
+from logit_sql.engines.polars_table import PolarsTable
+from logit_sql.estimation.fitting import fit_table
+from logit_sql.estimation.matched import matched_refits
+from logit_sql.options import Options
 from logit_sql.solve.set_likelihood import SetBatch, set_terms
 from tests.helpers import assert_same_fit, codes, column, relation, row
 
@@ -267,6 +271,14 @@ def test_a_set_past_the_limit_is_refused(memory, monkeypatch, executing):
     monkeypatch.setattr(limits, "MATCHED_SET_ROWS", 100)
     with pytest.raises(LogitError, match=r"more than 100 rows.*absorb='s'"):
         fit(study(4_000).with_columns(s=0))
+
+
+def test_refits_are_fits_without_the_terms():
+    data = study()
+    table = PolarsTable.of(data)
+    _, estimation = fit_table(table, FORMULA, Options.parse({"matched": "s"}))
+    ((value, size),) = matched_refits(table, estimation, [np.array([False, False, True, True])])
+    assert (value[0], size[0]) == pytest.approx((statistic(fit(data, "y ~ x + z"), "log_likelihood"), 2))
 
 
 def test_intervals_cover():
