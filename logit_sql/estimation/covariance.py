@@ -94,7 +94,7 @@ def covariance_of(solution: Solution, rows: Rows, spec: Spec, n: Array) -> Covar
     if not spec.options.robust:
         return Covariance(plain_factor, np.zeros(problem.free.shape, bool))
     grams, n_units = _meat(solution, rows, spec)
-    correction = small_sample_factor(spec, n_units, problem.free.sum(axis=1)) * solution.converged
+    correction = small_sample_factor(spec, n_units, solution.n_parameters) * solution.converged
     meat = problem.gather_matrix(grams) * correction[:, None, None]
     # Each eigenvalue is a ratio of robust to plain variance, times the mean sampling weight.
     ratios, directions = np.linalg.eigh(np.nan_to_num(bread @ meat @ bread.swapaxes(1, 2)))

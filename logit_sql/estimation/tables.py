@@ -80,7 +80,8 @@ def coefficient_table(model: Model, estimation: Estimation | None = None, rows: 
 def likelihood_ratio(model: Model, estimation: Estimation, rows: Rows) -> dict[str, Array]:
     """The test of the whole model against the null model."""
     solution, slopes = estimation.solution, ~model.family.constants
-    df = np.where(model.fitted, (solution.problem.free & slopes).sum(axis=1), np.nan)
+    levels = np.maximum(solution.n_absorbed - 1, 0)  # the null model keeps one constant
+    df = np.where(model.fitted, (solution.problem.free & slopes).sum(axis=1) + levels, np.nan)
     if solution.penalty:
         groups = any_of(model.sound[:, slopes])
         return chi_square(rows.run(penalised_ratio(solution, np.flatnonzero(slopes), groups)), df)
@@ -121,7 +122,7 @@ def fit_statistics(model: Model, estimation: Estimation, weight_predicted: Array
 def statistics_table(model: Model, estimation: Estimation, rows: Rows, weight_predicted: Array) -> pl.DataFrame:
     solution, options = estimation.solution, model.options
     if_fitted = np.where(model.fitted, 1.0, np.nan)
-    size, value = solution.problem.free.sum(axis=1) * if_fitted, solution.log_likelihood * if_fitted
+    size, value = solution.n_parameters * if_fitted, solution.log_likelihood * if_fitted
     columns = fit_statistics(model, estimation, weight_predicted, value)
     columns |= {"n_parameters": size, "iterations": solution.newton.iterations}
     if not options.sampling_weights:
