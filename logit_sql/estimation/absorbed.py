@@ -29,6 +29,7 @@ from logit_sql.model.model import OK, Model, family_of, problem_of
 from logit_sql.solve.absorbed.fit import Absorbed, absorbed_likelihood
 from logit_sql.solve.absorbed.levels import Levels
 from logit_sql.solve.absorbed.redundancy import connected_sets, n_effects, normalised
+from logit_sql.solve.block_arrow import Unsolved
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
 
@@ -52,7 +53,13 @@ def absorbed_fit(table: Table, observations: Observations) -> tuple[Model, Estim
         with closing(kept_rows(every_row, levels, informative.side)) as rows:
             used = observations if rows is every_row else recounted(observations, rows)
             n_aside = (observations.class_counts - used.class_counts).sum(axis=1)
-            return _fit(table, used, rows, levels, informative, n_aside)
+            try:
+                return _fit(table, used, rows, levels, informative, n_aside)
+            except Unsolved:
+                raise LogitError(
+                    f"The levels of {listing(used.design.spec.options.absorb)} are linked only through very long "
+                    "chains of other levels, so their effects could not be solved for. Absorb fewer or coarser factors."
+                ) from None
 
 
 def _refuse_unfittable(observations: Observations, n_levels: int) -> None:
@@ -105,7 +112,8 @@ def _fit(
 
     model, estimation = assembled(observations.design, observations, problem, solution, null, rows)
     certain = ask([Total((1 - found.remaining) / model.spec.sampling_weight)])
-    sums, (n_certain,) = rows.run(together([closing_pass(model, solution.logits, {}, rows), certain]))
+    last = [closing_pass(model, solution.logits, solution.basis.ranges or {}, rows), certain]
+    sums, (n_certain,) = rows.run(together(last))
     distributions = describer.distributions(model, sums.compound_sums)
     model = replace(model, signature=sums.signature, summary=sums.summary, distributions=distributions)
     findings = [

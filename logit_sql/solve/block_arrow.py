@@ -17,14 +17,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from logit_sql import execution
+from logit_sql.aggregate.passes import in_lanes
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.linalg import Cholesky, diagonal
 
 T = TypeVar("T")
 Products = Generator[Array, Array, T]  # yields a vector, and is sent the matrix times it
 
-_MOST_ITERATIONS = 500
+_MOST_ITERATIONS, _MOST_EXACT_ITERATIONS = 500, 20_000
 _NESTED_SHARE = 0.8
+_CACHED_CELLS, _WORTH_THREADS = 200_000, 2_000_000
+
+
+class Unsolved(Exception):
+    """Conjugate gradients did not reach their tolerance."""
 
 
 class Arm(NamedTuple):
@@ -108,20 +115,19 @@ class _EliminatedArm:
         if places.shape[1] == 1:
             sizes = blocks[:, 0] + added[places]
             self.roots = (free[places] / np.sqrt(np.where(sizes > 0, sizes, np.inf)))[:, :, None]
-            whitened = self.roots * border
         else:
             blocks = blocks.copy()
             diagonal(blocks)[:] += added[places]
             self.roots = Cholesky(blocks, free[places]).inverse_factor()
-            whitened = self.roots @ border
-        self.whitened = whitened.reshape(places.size, len(columns))
-        self.schur_root = _inverse_factor(corner - self.whitened.T @ self.whitened)
+        self._inverses = self.roots**2 if places.shape[1] == 1 else self.roots.swapaxes(1, 2) @ self.roots
+        self.border = border.reshape(places.size, len(columns))
+        self.schur_root = _inverse_factor(corner - _whitened_gram(self.roots, border))
 
     def solve(self, head: Array, vector: Array) -> tuple[Array, Array]:
-        part = _each_times(self.roots, vector[self.places]).ravel()
-        top = self.schur_root.T @ (self.schur_root @ (head - part @ self.whitened))
-        part -= self.whitened @ top
-        return top, _each_times(self.roots.swapaxes(1, 2), part.reshape(self.places.shape))
+        part = vector[self.places]
+        top = self.schur_root.T @ (self.schur_root @ (head - _each_times(self._inverses, part).ravel() @ self.border))
+        part -= (self.border @ top).reshape(part.shape)
+        return top, _each_times(self._inverses, part)
 
 
 class _NestedDirections:
@@ -181,11 +187,12 @@ class ArrowSystem:
             directions.add_solution(vector, result)
         return result
 
-    def solve(self, vector: Array, tolerance: float) -> Products[Array]:
+    def solve(self, vector: Array, tolerance: float, exact: bool = False) -> Products[Array]:
         """The solution, which is zero outside `free`.
 
         Conjugate gradients (Nocedal and Wright, algorithm 5.3) end when the preconditioned residual has shrunk by
-        `tolerance`. Wherever they end, the result lowers the quadratic that the solution minimises.
+        `tolerance`. Wherever they end, the result lowers the quadratic that the solution minimises. If it must be
+        `exact`, they go on much longer, and it is an error to end short.
         """
         residual = vector * self.free
         direction = self.precondition(residual)
@@ -193,7 +200,7 @@ class ArrowSystem:
             return direction
         solution, size = np.zeros(len(vector)), residual @ direction
         target = tolerance**2 * size
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(_MOST_EXACT_ITERATIONS if exact else _MOST_ITERATIONS):
             if not size > max(target, 0):
                 break
             product = ((yield from self.matrix.times(direction)) + self.added * direction) * self.free
@@ -205,7 +212,24 @@ class ArrowSystem:
             preconditioned, previous = self.precondition(residual), size
             size = residual @ preconditioned
             direction = preconditioned + size / previous * direction
+        else:
+            if exact:
+                raise Unsolved
         return solution
+
+
+def _whitened_gram(roots: Array, border: Array) -> Array:
+    """W'W, where W is each level's root times its border. It is taken in pieces that stay in cache."""
+    n_levels, size, width = border.shape
+    step = max(_CACHED_CELLS // max(size * width, 1), width)
+
+    def of_piece(_lane: int, low: int) -> Array:
+        own, rows = roots[low : low + step], border[low : low + step]
+        whitened = (own * rows if size == 1 else own @ rows).reshape(len(rows) * size, width)
+        return whitened.T @ whitened
+
+    lanes = execution.current().cores if border.size > _WORTH_THREADS else 1
+    return sum(in_lanes(of_piece, range(0, n_levels, step), lanes), np.zeros((width, width)))
 
 
 def _each_times(matrices: Array, vectors: Array) -> Array:

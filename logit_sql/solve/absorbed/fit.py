@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logit_sql.aggregate.rows import Steps
-from logit_sql.expr.nodes import Array, Expr, indicator
+from logit_sql.aggregate.rows import Steps, together
+from logit_sql.expr.nodes import ONE, Array, Expr, indicator
 from logit_sql.solve.absorbed.levels import Levels, Projector
 from logit_sql.solve.absorbed.newton import JointNewton, start_of
 from logit_sql.solve.absorbed.separation import needed_length
 from logit_sql.solve.absorbed.within import Within, with_columns, within_levels, written_out
+from logit_sql.solve.basis import ranges_of
 from logit_sql.solve.linalg import Cholesky, any_of
 from logit_sql.solve.newton import NewtonResult, Stopping
 from logit_sql.solve.problem import Problem
@@ -68,14 +69,15 @@ def absorbed_likelihood(
     projector, columns = Projector(levels, curvature), written_out(within.basis.problem)
     residuals = projector.residuals(columns, (yield from projector.effects(columns, _PROJECTION_TOLERANCE)))
     final = with_columns(within.basis.problem, residuals)
-    at_maximum = yield from final.evaluate([logit * left.share])
+    numbers = [block.value for block in problem.design_layout.term_blocks if block.value != ONE]
+    at_maximum, ranges = yield from together([final.evaluate([logit * left.share]), ranges_of(numbers)])
 
     free, working = within.basis.problem.free, within.basis.to_working(theta)
     converged = search.converged & (Cholesky(at_maximum.hessian, free).kept == free).all(axis=1)
     if directions:
         logit = moves(theta, effects) + problem.offset
     final = replace(final, free=first.basis.problem.free, offset=logit - final.predictors(working)[0])
-    basis = replace(within.basis, problem=final, aliased=first.basis.aliased)
+    basis = replace(within.basis, problem=final, aliased=first.basis.aliased, ranges=ranges)
     result = NewtonResult(working, at_maximum, np.zeros(theta.shape), converged, search.iterations)
     information = at_maximum.hessian * free[:, :, None] * free[:, None]
     solution = Solution(basis, result, information, at_maximum.value, converged, _undetermined(first, within))

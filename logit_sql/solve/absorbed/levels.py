@@ -32,7 +32,7 @@ class Equations:
         self._systems = {g: ArrowSystem(matrices[g], added[g], free[g]) for g in np.flatnonzero(groups).tolist()}
 
     def solve(self, vectors: Array, tolerance: float) -> Steps[Array]:
-        solvers = {g: system.solve(vectors[g], tolerance) for g, system in self._systems.items()}
+        solvers = {g: system.solve(vectors[g], tolerance, exact=True) for g, system in self._systems.items()}
         solutions = np.zeros(vectors.shape)
         for g, solution in (yield from self.hessian.run(solvers)).items():
             solutions[g] = solution

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from logit_sql import execution
 from logit_sql.aggregate.aggregates import Cross, Range, Total
 from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.expr.nodes import ZERO, Array, Expr, linear
@@ -13,7 +14,7 @@ from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import any_of
 from logit_sql.solve.newton import Stopping, trace
 
-TOLERANCE = 1e-5  # the last step is taken, and leaves an error of about the square of this
+TOLERANCE, LARGE_TOLERANCE = 1e-5, 1e-4  # the last step is taken, and leaves an error of about the square of these
 _SOLVE_TOLERANCE = 1e-4
 _LONGEST = 4.0  # the most that a step moves the mean linear predictor of a level
 _STRANDED = 1e6  # a level's own Newton step, beyond which its curvature says nothing
@@ -35,7 +36,8 @@ class Search:
 class JointNewton:
     def __init__(self, basis: Basis, levels: Levels, stopping: Stopping) -> None:
         self.basis, self.problem, self.levels = basis, basis.problem, levels
-        self.tolerance, self.max_steps = stopping.tolerance or TOLERANCE, stopping.max_steps
+        usual = LARGE_TOLERANCE if levels.n_rows >= execution.current().sample_from else TOLERANCE
+        self.tolerance, self.max_steps = stopping.tolerance or usual, stopping.max_steps
         self.width = self.problem.layout.width
         self.layout = self.problem.layout.extended(levels.layout.term_blocks)
         self.free = np.ones((levels.n_groups, self.layout.width), bool)
