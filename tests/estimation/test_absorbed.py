@@ -205,7 +205,6 @@ def test_intervals_cover():
     data = pl.DataFrame({"y": y, "x": x, "store": store, "replicate": replicate})
     table = logit_sql.fit(data, "y ~ x", absorb=["store"], group_by=["replicate"]).frame("coefficients")
     covered = ((table["conf_low"] < 0.5) & (table["conf_high"] > 0.5)).mean()
-    print("COVER", covered)
     assert 0.92 < covered < 0.98
 
 
