@@ -23,8 +23,9 @@ def basis_notes(model: Model, group: int) -> Iterator[str]:
         yield f"{variable.label} has {inner}, and is straight below {knots[0]} and above {knots[-1]}."
     if model.spec.bases:
         labels = listing([variable.label for variable in model.spec.bases], 3)
-        table = "odds_ratios() or " * model.options.kind.odds_ratios
-        yield f"The rows of {labels} are parts of a curve, not to be read singly. See {table}plot('curve')."
+        see = "odds_ratios() or " * model.options.kind.odds_ratios + "plot('curve')"
+        see = phrases.where_to_look(model) if model.spec.structure else see
+        yield f"The rows of {labels} are parts of a curve, not to be read singly. See {see}."
 
 
 def _tests(findings: Findings, group: int, variable: Variable, outcome: str | None) -> Iterator[str]:
@@ -57,7 +58,7 @@ def curve_sentence(findings: Findings, group: int, term: Term, outcome: str | No
     """Of any term that has a spline or polynomial in it."""
     model, variable = findings.model, term[0]
     label, at = term_label(term) + phrases.for_class(model, outcome), model.of_term[term]
-    see = "See odds_ratios() at chosen values." if model.options.kind.odds_ratios else "See adjusted_probabilities()."
+    see = "See odds_ratios() at chosen values." if model.options.kind.odds_ratios else f"See {phrases.where_to_look(model)}."
     if model.separated[group, at].any():
         return f"{label} has no estimate: the model predicts some or all rows perfectly (see above)."
     if (model.aliased & model.shown)[group, at].any():

@@ -20,6 +20,7 @@ from logit_sql.postestimation.conditional import ConditionalEffects
 from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.odds import odds_ratios
 from logit_sql.report.largest import rows_at
+from logit_sql.report.structure import has_survey_design
 from logit_sql.report.wording import Row, rows_of
 
 _BETWEEN = re.compile(r"\[(?P<value>[^][]*)\] vs .*\[(?P<against>[^][]*)\]$")
@@ -58,12 +59,15 @@ class Findings:
     def overall_test(self, group: int, statistics: Row) -> tuple[str, Row]:
         """The name and the result of the test of the whole model that suits the fit."""
         options, parts = self.model.options, ("statistic", "df", "p_value")
+        if options.absorb and not options.robust:  # the stored test is of the levels and the predictors together
+            return "Wald test of the predictors", {part: _known(self._wald[part][group]) for part in parts}
         if not options.robust:
             name = "penalised " * options.firth + "likelihood-ratio test"
+            name += " of the predictors" * bool(self.model.spec.structure)
             return name, {part: statistics[f"lr_{part}"] for part in parts}
         stored = statistics["wald_df"] is not None  # not in a model of format version 1
         test = {part: statistics[f"wald_{part}"] if stored else _known(self._wald[part][group]) for part in parts}
-        return "robust Wald test", test
+        return f"{'design-based' if has_survey_design(self.model) else 'robust'} Wald test", test
 
     @cached_property
     def _without_rows(self) -> ModelData:

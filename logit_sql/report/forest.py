@@ -14,6 +14,7 @@ from logit_sql.report import wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.largest import MOST_PENALISED_ROWS, largest, non_zero, rows_at
 from logit_sql.report.phrases import exp
+from logit_sql.report.structure import within
 from logit_sql.report.units import sensible_units, unit_figure
 from logit_sql.report.wording import Figures, shortened
 
@@ -172,6 +173,7 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     axes.set(xlim=(place(-math.inf), place(math.inf)), ylim=(max(len(lines), 1) - 0.5, -0.5))
     scale = model.family.link.scale.capitalize()
     certainty = "shrunken, so no interval" if model.options.penalty else f"with {wording.level_label(model)} interval"
+    certainty += f"\n{shortened(within(model))}" * bool(model.spec.structure)
     axes.set_xlabel(f"{'Odds ratio (log scale)' if odds else scale + ' coefficient'}, {certainty}")
     notes = axes.secondary_yaxis("right")
     axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])

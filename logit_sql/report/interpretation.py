@@ -10,7 +10,7 @@ from logit_sql.errors import listing, plural, printable
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import result_frame
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.report import phrases, wording
+from logit_sql.report import phrases, structure, wording
 from logit_sql.report.findings import Findings
 from logit_sql.report.page import PAGE, Section, as_text
 from logit_sql.report.penalty import penalty_lines
@@ -43,19 +43,25 @@ class _Reader:
     def __init__(self, findings: Findings, group: int, tables: dict[str, list[Row]]) -> None:
         model = self.model = findings.model
         self.findings, self.group, self.tables = findings, group, tables
-        (self.statistics,) = tables["statistics"]
+        self.statistics = structure.of_predictors(model, *tables["statistics"])
         self.label, self.classes = model.outcome.key.label, model.outcome.names
         self.alpha = 1 - model.options.conf_level
 
     def sections(self, most_lines: float = math.inf) -> list[Section]:
         """The effects take the lines that the rest leaves. Only what casts doubt on them comes before them."""
-        warnings, fitted = self.tables["warnings"], self.model.fitted[self.group]
+        model, group = self.model, self.group
+        warnings, fitted = structure.problems(model, group, self.tables["warnings"]), model.fitted[group]
         mild = [warning for warning in warnings if warning["code"] in _MILD and fitted]
         grave = [warning for warning in warnings if warning["code"] not in _MILD or not fitted]
         most = _MOST_WARNINGS if math.isinf(most_lines) or len(warnings) <= _FEW_WARNINGS else 1
         sections = [(FIRST, [*self.unequal_cuts(), *_messages(grave, most)])]
         if fitted:
-            described = [self.what_is_modelled(), *wording.method_lines(self.model, self.group), *self.overall()]
+            described = [
+                self.what_is_modelled(),
+                *structure.structure_lines(model, group, self.statistics, explained=True),
+                *structure.method_lines(model, group, self.statistics),
+                *self.overall(),
+            ]
             sections += [("The model", described), ("How far to trust it", [*_messages(mild, most), *self.cautions()])]
             room = most_lines - len(as_text(sections).splitlines()) - 2  # for a heading and a blank line
             if self.model.options.penalty:
@@ -63,7 +69,8 @@ class _Reader:
             else:
                 effects = Sentences(self.findings, self.group).within(room)
             held = ", with the other predictors held constant" * (len(self.model.of_term) > 1)
-            sections.insert(1, (f"The predictors{held}", list(effects)))
+            where = f", {structure.within(model)}" * bool(model.spec.structure)
+            sections.insert(1, (f"The predictors{where}{held}", list(effects)))
         return [section for section in sections if section[1]]
 
     def unequal_cuts(self) -> Iterator[str]:
@@ -89,13 +96,12 @@ class _Reader:
         measure = "odds" if options.kind.log_odds else "chance"
         other = "" if options.trials else f" rather than {self.classes[0]}"
         text = f"It describes the {measure} of {phrases.target(self.model, self.group)}{other}."
-        if not s["n"]:
+        if not s["n"] or options.matched:  # the share of events in matched sets is the design's choice
             return text
         weights = self.model.class_weights[self.group]
         share = percent(weights[1] / weights.sum()) + " once weighted" * bool(options.sampling_weights)
-        return (
-            f"{text} That happens in {s['n_events']:,} of {plural(s['n'], wording.observation(self.model))} ({share})."
-        )
+        rows = plural(s["n"], wording.observation(self.model)) + " used" * bool(options.absorb)
+        return f"{text} That happens in {s['n_events']:,} of {rows} ({share})."
 
     def overall(self) -> Iterator[str]:
         s, options = self.statistics, self.model.options
@@ -104,7 +110,11 @@ class _Reader:
         test, result = self.findings.overall_test(self.group, s)
         if (p := result["p_value"]) is not None:
             verdict = "do better than" if p < self.alpha else "have not been shown to do better than"
-            yield f"Together, the predictors {verdict} knowing nothing about a row ({test}, {p_clause(p)})."
+            known = "nothing about a row"
+            if self.model.spec.structure:
+                known = f"only a row's {' and '.join(v.label for v in self.model.spec.level_keys) or 'matched set'}"
+            test = test.removesuffix(" of the predictors")
+            yield f"Together, the predictors {verdict} knowing {known} ({test}, {p_clause(p)})."
         if s["accuracy"] is not None:
             own, baseline = percent(s["accuracy"]), percent(s["baseline_accuracy"])
             gain = s["accuracy"] - s["baseline_accuracy"]
@@ -124,11 +134,16 @@ class _Reader:
             yield f"McFadden's pseudo-R2 is {s['r2_mcfadden']:.2f}: a rough guide, not a share of variance explained."
         if s["accuracy"] is not None:
             yield "Accuracy is measured on the rows fitted; cross_validation() estimates it for new rows."
-        if not kind.odds_ratios:
+        if self.model.spec.structure == "random":
+            yield "The levels' effects are assumed to be normal, and unrelated to the predictors."
+        if not kind.odds_ratios and not self.model.spec.structure:
             yield f"marginal_effects() turns {kind.link.scale} coefficients into percentage points."
         if kind.ordered and not any(self.unequal_cuts()):
             yield "Each odds ratio is assumed to be the same at every cut; proportional_odds() tests that."
         if (s["n"] or 0) >= _HUGE_SAMPLE and not self.model.options.penalty:
+            if self.model.spec.structure or structure.has_survey_design(self.model):
+                yield f"With {s['n']:,} rows, even tiny differences can turn significant. Judge each term by its size."
+                return
             yield (
                 f"With {s['n']:,} rows, even tiny differences turn significant, and so does the Hosmer-Lemeshow test. "
                 "Judge each term by its size, and calibration by its plot."

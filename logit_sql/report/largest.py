@@ -5,7 +5,7 @@ import numpy as np
 from logit_sql.errors import plural
 from logit_sql.expr.nodes import Array
 from logit_sql.model.model import Model
-from logit_sql.report import wording
+from logit_sql.report import structure, wording
 from logit_sql.report.units import reach
 from logit_sql.report.wording import Row
 
@@ -60,4 +60,5 @@ def tables_of(model: Model, group: int) -> dict[str, list[Row]]:
     """One group's rows of each result table, with only the listed coefficients."""
     others = {name: table for name, table in model.tables.items() if name != "coefficients"}
     found = {name: wording.rows_of(model, table, group) for name, table in others.items()}
+    found["warnings"] = structure.problems(model, group, found["warnings"])
     return found | {"coefficients": rows_at(model, group, listed(model, group))}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.transforms import ScaledTranslation
 
 from logit_sql.errors import LogitError
 from logit_sql.postestimation.curve import MOST_CURVES, plotted
@@ -36,6 +37,15 @@ class AllGroups:
 def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
     if handles:  # labels are passed outright, since Matplotlib hides any that starts with an underscore
         axes.legend(*zip(*handles), **where)
+
+
+def legend_below(axes: Any, handles: list[tuple[Any, str]], title: str | None = None) -> None:
+    """Several curves and their bands can fill the axes, and leave no place for a legend inside."""
+    n_columns = min(max(64 // (8 + max((len(label) for _, label in handles), default=0)), 1), 4)
+    depth = axes.xaxis.get_tightbbox().height / axes.figure.dpi + 0.08  # of the ticks and the label, in inches
+    lowered = axes.transAxes + ScaledTranslation(0, -depth, axes.figure.dpi_scale_trans)
+    under_label = {"bbox_to_anchor": (0.5, 0), "bbox_transform": lowered}
+    legend(axes, handles, loc="upper center", ncols=n_columns, title=title, borderaxespad=0.2, **under_label)
 
 
 def caption(axes: Any, text: str) -> None:
@@ -85,7 +95,10 @@ def odds_ratio_panel(
         axes.set_ylim(np.exp(bottom), np.exp(top))
         ratio_ticks(axes.yaxis, top - bottom)
         hidden = len(lines) - MOST_CURVES
-        legend(axes, handles, loc="best", title=f"{hidden:,} more are not shown" if hidden > 0 else None)
+        if len(drawn) > 1:
+            legend_below(axes, handles, f"{hidden:,} more are not shown" if hidden > 0 else None)
+        else:
+            legend(axes, handles, loc="best")
         notes = [f"Bands are {wording.level_label(model)} intervals."] * frame["odds_ratio_low"].is_not_null().any()
         if by and len(drawn) > 1 and np.allclose(drawn, drawn[0], equal_nan=True):
             notes.append(f"The curves coincide: the model has no interaction of {name} with {by}.")

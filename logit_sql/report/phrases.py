@@ -34,6 +34,13 @@ def as_sentence(text: str) -> str:
     return text[0].upper() + text[1:] if text.startswith(("where ", "each ", "the ", "a ", "meeting ")) else text
 
 
+def where_to_look(model: Model) -> str:
+    """The check that describes a term at chosen values. Sets and levels leave no one probability to give."""
+    if not model.spec.structure:
+        return "adjusted_probabilities()"
+    return "odds_ratios()" if model.options.kind.odds_ratios else "contrast()"
+
+
 def baseline(model: Model, group: int) -> str:
     return model.outcome.names[model.family.baselines[group]]
 

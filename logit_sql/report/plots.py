@@ -25,6 +25,7 @@ from logit_sql.report import rate_panels, wording
 from logit_sql.report.decision_panels import decision_curve_panel, lift_panel
 from logit_sql.report.findings import Findings
 from logit_sql.report.forest import INK, draw_forest, lines_of
+from logit_sql.report.level_panel import level_effects_panel
 from logit_sql.report.model_panels import AllGroups, Panel, odds_ratio_panel, penalty_path_panel
 from logit_sql.report.performance_panels import compare_auc_panel, performance_panel
 from logit_sql.report.probability_panel import probability_panel
@@ -111,6 +112,7 @@ PANELS = {
         "Odds ratio against a reference value", odds_ratio_panel, _ALONG | {"against": Argument("number", "")}
     ),
     "penalty_path": Kind("Cross-validation of the penalty", penalty_path_panel),
+    "level_effects": Kind("Effects of the levels", level_effects_panel, _VARIABLE),
     "performance": Kind("Discrimination and calibration", performance_panel, _BY, parts=3),
     "lift": Kind("Gains and lift", lift_panel, parts=2),
     "decision_curve": Kind("Decision curve", decision_curve_panel),

@@ -12,7 +12,7 @@ from logit_sql.postestimation.model_data import ModelData
 from logit_sql.postestimation.scenarios import class_labels
 from logit_sql.report import wording
 from logit_sql.report.forest import FAINT
-from logit_sql.report.model_panels import DASHES, Panel, caption, legend
+from logit_sql.report.model_panels import DASHES, Panel, caption, legend_below
 from logit_sql.report.wording import shortened
 
 _MARKERS = "osD^vPX"
@@ -66,7 +66,7 @@ def probability_panel(analysis: ModelData, variable: str | None = None, by: str 
         subject = model.outcome.key.label + (f" = {model.event}" if model.event and not model.options.trials else "")
         axes.set(xlabel=shortened(found.name), ylabel=f"Probability of {shortened(subject, 35)}")
         axes.set_ylim(-0.02 * axes.get_ylim()[1], min(1.02, axes.get_ylim()[1]))
-        legend(axes, handles, loc="best")
+        legend_below(axes, handles)
         caption(axes, " ".join(_notes(model, found, group)))
 
     return panel

@@ -1,6 +1,8 @@
 """What a reader needs to know of a model, under its table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from logit_sql.design.factors import OTHER
 from logit_sql.errors import plural
@@ -9,6 +11,8 @@ from logit_sql.model.model import Model
 from logit_sql.postestimation.conditional import ConditionalEffects
 from logit_sql.postestimation.crude import is_main_effect
 from logit_sql.postestimation.labels import Labels
+from logit_sql.report import structure
+from logit_sql.report.wording import MOST_GROUPS_SHOWN, Row, method_name, p_clause, rows_of
 
 NOT_ESTIMABLE = {
     "separated": "There is no finite estimate, because some outcomes are predicted perfectly (separation).",
@@ -28,18 +32,66 @@ def _outcome(labels: Labels) -> str:
         return f"Proportional-odds regression; odds ratios are for a higher category of {name} ({order})."
     if options.kind.equation_per_class:
         return f"Multinomial logistic regression of {name}; events are observations in the category compared."
+    method = method_name(model, "Logistic regression")
     if options.trials:
-        return f"Logistic regression of {name} out of {labels.column(options.trials)}; n counts trials."
+        return f"{method} of {name} out of {labels.column(options.trials)}; n counts trials."
     event, other = outcome_class(labels, 1), outcome_class(labels, 0)
-    return f"Logistic regression of {name}" + ("." if event in ("1", "true") else f" ({event} vs {other}).")
+    return f"{method} of {name}" + ("." if event in ("1", "true") else f" ({event} vs {other}).")
 
 
-def _errors(labels: Labels) -> Iterator[str]:
+def _span(counts: Iterable[float]) -> str:
+    """A count, or its range over the groups."""
+    ordered = sorted(counts)
+    return " to ".join(f"{count:,.0f}" for count in dict.fromkeys(ordered[:1] + ordered[-1:]))
+
+
+def _variance(labels: Labels, groups: list[int]) -> Iterator[str]:
+    model = labels.model
+    for group in groups[:MOST_GROUPS_SHOWN]:
+        row = structure.variance_of(model, group)
+        facts = [f"standard deviation {structure.stated(model, row, 'std_dev', 'CI')}"]
+        if row["std_dev"]:
+            facts += [f"intraclass correlation {row['icc']:.3f}", f"median odds ratio {row['median_odds_ratio']:.2f}"]
+            facts.append(f"likelihood-ratio test against no random intercept, {p_clause(row['p_value'])}")
+        which = f" ({model.groups.describe(group)})" * (len(groups) > 1)
+        yield f"Random intercept{which}: {'; '.join(facts)}."
+
+
+def _structure(labels: Labels, statistics: dict[int, Row]) -> Iterator[str]:
     model, options = labels.model, labels.model.options
-    if options.cluster:
-        counts = [] if model.n_clusters is None else sorted(set(model.n_clusters[model.fitted].tolist()))
-        how_many = " to ".join(f"{count:,.0f}" for count in dict.fromkeys(counts[:1] + counts[-1:]))
-        how_many = f" ({how_many} clusters)" if counts else ""
+    groups = [group for group in statistics if model.fitted[group]]
+    if not model.spec.structure or not groups:
+        return
+    n_sets, n_aside = (sum(statistics[g][name] or 0 for g in groups) for name in ("n_sets", "n_set_aside"))
+    where, aside = structure.within(model, labels.column), plural(n_aside, "observation")
+    factors = [
+        f"{labels.column(own.variable.label)} ({_span(np.isfinite(own.effects[groups]).sum(axis=1))} levels)"
+        for own in model.spec.intercepts
+    ]
+    if options.matched:
+        yield f"Odds ratios are {where} ({labels.column(options.matched)}; {plural(n_sets, 'set')} with both outcomes)."
+        yield from [f"The counts include {aside} in sets with one outcome, which add no information."] * bool(n_aside)
+    elif options.absorb:
+        yield f"Odds ratios are {where}, with fixed effects for {' and '.join(factors)}."
+        yield from [f"The counts exclude {aside} in levels with one outcome."] * bool(n_aside)
+        warnings = (row for g in groups for row in rows_of(model, model.tables["warnings"], g))
+        if any(row["code"] == "few_rows_per_level" for row in warnings):
+            yield "With so few observations for each level, the odds ratios are biased away from 1."
+    else:
+        yield f"Odds ratios are conditional on the random intercept for {' and '.join(factors)}."
+        yield from _variance(labels, groups)
+
+
+def _errors(labels: Labels, statistics: dict[int, Row]) -> Iterator[str]:
+    model, options = labels.model, labels.model.options
+    if structure.has_survey_design(model):
+        design = structure.survey_design(model, next(iter(statistics.values())), labels.column)
+        yield f"Intervals and p-values allow for the survey design, by linearisation: {design}."
+        if any(structure.domain_line(model, row) for row in statistics.values()):
+            yield "The observations are analysed as a domain of the whole design."
+    elif options.cluster:
+        counts = [] if model.n_clusters is None else model.n_clusters[model.fitted].tolist()
+        how_many = f" ({_span(counts)} clusters)" if counts else ""
         yield f"Intervals and p-values allow for clustering by {labels.column(options.cluster)}{how_many}."
     elif options.robust:
         yield "Intervals and p-values use robust (sandwich) standard errors."
@@ -49,9 +101,12 @@ def _errors(labels: Labels) -> Iterator[str]:
         yield f"Intervals are from the {'penalised ' * options.firth}profile likelihood."
 
 
-def model_notes(labels: Labels, n: int, n_dropped: int) -> Iterator[str]:
+def model_notes(labels: Labels, statistics: dict[int, Row]) -> Iterator[str]:
+    """`statistics` has a row for each group in the table."""
+    n, n_dropped = (sum(row[name] or 0 for row in statistics.values()) for name in ("n", "n_dropped"))
     options, offsets = labels.model.options, labels.model.spec.formula.offsets
     yield _outcome(labels)
+    yield from _structure(labels, statistics)
     if offsets:
         yield f"Every estimate allows for {' and '.join(offset.label for offset in offsets)}."
     if options.weights:
@@ -61,7 +116,7 @@ def model_notes(labels: Labels, n: int, n_dropped: int) -> Iterator[str]:
             f"Odds ratios and percentages are weighted by {labels.column(options.sampling_weights)}; counts are not. "
             f"N (unweighted) = {n:,}."
         )
-    yield from _errors(labels)
+    yield from _errors(labels, statistics)
     if n_dropped:
         yield f"{plural(n_dropped, 'observation')} with missing values {'was' if n_dropped == 1 else 'were'} excluded."
 

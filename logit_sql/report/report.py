@@ -34,6 +34,7 @@ class Check(NamedTuple):
     needs: Capability | None = None
     alarm: str = ""  # what to say at the top of the page where a test fails
     with_penalty: str = ""  # why a penalty rules it out
+    independent_rows: str = ""  # why sets and levels rule it out
 
 
 _TEST = {"statistic": "Statistic", "df": "df", "p_value": "p-value"}
@@ -44,6 +45,7 @@ _CHECKS = [
         assumptions.sample_size,
         {"n": "Rows", "n_parameters": "Parameters", "minimum_n": "Rows needed", "sufficient": "Enough"},
         with_penalty="the rule of thumb counts parameters that are free to take any value",
+        independent_rows="the rule of thumb counts independent rows",
     ),
     Check(
         "Collinearity",
@@ -73,6 +75,7 @@ _CHECKS = [
         {"variable": "Predictor", **_TEST, "flagged": "Flag"},
         alarm="A straight line does not describe every numeric predictor.",
         with_penalty=_NO_TESTS,
+        independent_rows="the test refits the model as if its rows were independent",
     ),
     Check(
         "Calibration",
@@ -83,6 +86,7 @@ _CHECKS = [
         "binary",
         "Predicted and observed rates differ.",
         "shrunken predictions are less spread than the observed rates in the rows fitted, on purpose",
+        "the test needs a probability for each of many independent rows",
     ),
     Check(
         "Proportional odds",
@@ -155,7 +159,6 @@ def _page(template: str, model: Model, views: list[dict[str, Any]]) -> str:
     described = {
         "title": wording.title(model),
         "formula": model.spec.formula.text,
-        "penalised": bool(model.options.penalty),
         "has_odds": model.options.kind.odds_ratios,
     }
     return render(template, groups=views, first=FIRST, left_out=wording.groups_left_out(model), **described)
@@ -173,11 +176,32 @@ def _crude(analysis: ModelData) -> Any:
     return attempt(partial(publication_table, analysis)) if model.options.kind.odds_ratios and model.of_term else None
 
 
+def _why_no_rate_plots(model: Model) -> list[str]:
+    if model.options.matched:
+        return ["A matched fit gives no probabilities, so it has no probability curve, ROC curve or calibration."]
+    flattering = (
+        "The levels' effects were fitted to these same rows, so an ROC curve, calibration and accuracy would flatter "
+        "the model. Judge it on held-out rows."
+    )
+    return [flattering] * bool(model.spec.structure)
+
+
+def _ruled_out(model: Model, check: Check) -> str:
+    if model.options.penalty and check.with_penalty:
+        return f"Left out under a penalty: {check.with_penalty}."
+    if model.spec.structure and check.independent_rows:
+        kinds = {"matched": "matched sets", "absorbed": "absorbed effects", "random": "a random intercept"}
+        return f"Left out with {kinds[model.spec.structure]}: {check.independent_rows}."
+    return ""
+
+
 def _wanted_plots(model: Model) -> list[tuple[str, list[str]]]:
     """Each plot's kind, and the predictor that it runs along if it has one."""
     curved = curved_predictors(model)[:_MOST_CURVES] if model.options.kind.odds_ratios else []
     path = ["penalty_path"] * bool(model.options.penalty and model.options.strength is None)
     usual = [(kind, list[str]()) for kind in (*path, "curve", "roc", "calibration", "thresholds")]
+    if model.spec.structure:
+        usual = [("level_effects", [own.variable.label]) for own in model.spec.intercepts[:_MOST_CURVES]]
     return [*(("odds_ratio_curve", [predictor.name]) for predictor in curved), *usual]
 
 
@@ -185,8 +209,8 @@ def report(analysis: ModelData) -> str:
     from logit_sql.report import plots
 
     def result(check: Check) -> pl.DataFrame | str:
-        if model.options.penalty and check.with_penalty:
-            return f"Left out under a penalty: {check.with_penalty}."
+        if reason := _ruled_out(model, check):
+            return reason
         found = findings.brant if check.compute is brant.proportional_odds else None
         return attempt(partial(check.compute, analysis)) if found is None else found
 
@@ -213,10 +237,11 @@ def report(analysis: ModelData) -> str:
                     ).as_address()
                     for title, panel in drawn.items()
                 },
-                "no_plots": list(dict.fromkeys(panel for panel in panels.values() if isinstance(panel, str))),
+                "no_plots": [*dict.fromkeys(p for p in panels.values() if isinstance(p, str)), *_why_no_rate_plots(model)],
                 "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,
                 "checks": [
-                    (c, found if isinstance(found, str) else _check_grid(c, rows(found))) for c, found in checks
+                    (c, _ruled_out(model, c), found if isinstance(found, str) else _check_grid(c, rows(found)))
+                    for c, found in checks
                 ],
             }
         views.append(view)

@@ -18,6 +18,7 @@ from logit_sql.report.curves import curve_sentence
 from logit_sql.report.findings import Findings
 from logit_sql.report.largest import listed, not_listed
 from logit_sql.report.page import n_fitting
+from logit_sql.report.structure import within
 from logit_sql.report.units import sensible_units
 from logit_sql.report.wording import Row, figure, interval, p_clause, ratio_figure
 
@@ -35,6 +36,7 @@ class Sentences:
     def __init__(self, findings: Findings, group: int) -> None:
         self.findings, self.model, self.group = findings, findings.model, group
         self.alpha = 1 - self.model.options.conf_level
+        self.see = phrases.where_to_look(self.model)
         self.listed = listed(self.model, group)
         self.rows = findings.terms(group, self.listed)
 
@@ -84,12 +86,15 @@ class Sentences:
             if row["status"] != OK:
                 # Separation leaves every term that it involves without an estimate, whichever one is its cause.
                 perfect = "the model predicts some or all rows perfectly"
-                reason = perfect if row["status"] == "separated" else "it repeats other terms"
+                repeats = "it repeats other terms"
+                if self.model.spec.structure in ("matched", "absorbed"):
+                    repeats = f"{within(self.model)}, it is constant or repeats other terms"
+                reason = perfect if row["status"] == "separated" else repeats
                 yield f"{row['term']}{self._for_class(row)} has no estimate: {reason} (see above).", column.term, row
             elif not tangled and row["estimate"] is None:
                 text = (
                     f"The effect of {row['term']}{self._for_class(row)} depends on other values. "
-                    "See adjusted_probabilities() at chosen ones."
+                    f"See {self.see} at chosen ones."
                 )
                 yield text, column.term, row
             elif not tangled:
@@ -121,7 +126,7 @@ class Sentences:
         others = " and ".join(v.label for v in kin if v != variable)
         return (
             f"{variable.label}{self._for_class(row)} moves with {others}, so it has no figure of its own. "
-            "See adjusted_probabilities() at chosen values."
+            f"See {self.see} at chosen values."
         )
 
     def curve(self, variable: Variable, variables: list[Variable], row: Row) -> str:
@@ -140,7 +145,7 @@ class Sentences:
             and all(r["coefficient"] for r in parts)
         ):
             text += self._bend(variables[0], *parts)
-        return f"{text} See adjusted_probabilities() at chosen values."
+        return f"{text} See {self.see} at chosen values."
 
     def _bend(self, variable: Variable, straight: Row, square: Row) -> str:
         """A parabola's turning point is told only where there are rows on both sides of it."""

@@ -5,9 +5,10 @@ import textwrap
 from logit_sql.design.design import term_label
 from logit_sql.design.factors import OTHER
 from logit_sql.errors import listing, plural, printable
+from logit_sql.model.intervals import covariance_df
 from logit_sql.model.model import OK, Model
 from logit_sql.options import Argument
-from logit_sql.report import wording
+from logit_sql.report import structure, wording
 from logit_sql.report.curves import basis_notes
 from logit_sql.report.findings import Findings
 from logit_sql.report.largest import not_listed, tables_of
@@ -25,7 +26,7 @@ def wrapped(text: str, indent: str = "") -> list[str]:
 def coefficient_cells(model: Model, rows: list[Row], odds: bool) -> list[list[str]]:
     """A header, then a row of text for each coefficient."""
     by_class = model.options.kind.equation_per_class
-    measure = ["odds ratio"] if odds else ["estimate", "std. error", "z" if model.n_clusters is None else "t"]
+    measure = ["odds ratio"] if odds else ["estimate", "std. error", "z" if covariance_df(model) is None else "t"]
     table = [["outcome"] * by_class + ["term", *measure, f"{wording.level_label(model)} interval", "p-value"]]
     n_kept = by_class + 2 if model.options.penalty else None  # it has only estimates
     names = ("odds_ratio", "odds_ratio_low", "odds_ratio_high") if odds else ("estimate", "conf_low", "conf_high")
@@ -84,14 +85,17 @@ def fit_lines(findings: Findings, group: int, s: Row) -> list[str]:
     references = [f"{v.label} = {design.factors[v].names[design.references[v][group]]}" for v in contrasted]
     lines = [f"Reference levels: {', '.join(references)}"] if references else []
     lines += penalty_lines(model, group, s) if model.options.penalty else []
-    if s["aic"] is not None:
-        lines.append(f"Log-likelihood {s['log_likelihood']:,.2f}, AIC {s['aic']:,.2f}, BIC {s['bic']:,.2f}")
+    lines += structure.structure_lines(model, group, s)
+    if s["aic"] is not None and not structure.has_survey_design(model):
+        kind = {"matched": "Conditional log", "random": "Marginal log"}.get(model.spec.structure or "", "Log")
+        lines.append(f"{kind}-likelihood {s['log_likelihood']:,.2f}, AIC {s['aic']:,.2f}, BIC {s['bic']:,.2f}")
     name, test = findings.overall_test(group, s)
     if test["p_value"] is not None:
         result = f"{test['statistic']:,.2f} on {test['df']:.0f} df, {p_clause(test['p_value'])}"
         lines.append(f"{name[0].upper()}{name[1:]} {result}")
     elif model.options.robust and test["df"] is None:
         lines.append("The robust covariance has too few degrees of freedom to test the whole model.")
+    s = structure.of_predictors(model, s)
     if s["r2_mcfadden"] is not None and s["r2_nagelkerke"] is not None:
         lines.append(f"Pseudo-R2: McFadden {s['r2_mcfadden']:.3f}, Nagelkerke {s['r2_nagelkerke']:.3f}")
     if s["accuracy"] is not None:
@@ -99,7 +103,7 @@ def fit_lines(findings: Findings, group: int, s: Row) -> list[str]:
         lines.append(
             f"{name} {percent(s['accuracy'])} (always guessing the majority: {percent(s['baseline_accuracy'])})"
         )
-    return lines + wording.method_lines(model, group)
+    return [*lines, *structure.method_lines(model, group, s)]
 
 
 def summary(model: Model, scale: str, with_warnings: bool = True) -> str:

@@ -97,10 +97,16 @@ def penalty_name(model: Model) -> str:
     return (model.options.penalty or "").replace("_", "-")
 
 
+def method_name(model: Model, plain: str) -> str:
+    kinds = {"matched": "Conditional", "absorbed": "Fixed-effects", "random": "Random-intercept"}
+    return f"{kinds[model.spec.structure]} {plain.lower()}" if model.spec.structure else plain
+
+
 def title(model: Model) -> str:
     name, label, classes = model.options.kind.title, model.outcome.key.label, model.outcome.names
     name += " with Firth's penalty" if model.options.firth else ""
     name = f"{penalty_name(model).capitalize()} {name.lower()}" if model.options.penalty else name
+    name = method_name(model, name)
     if model.options.trials:
         return f"{name} of {label} out of {model.options.trials}"
     if model.options.kind.binary:
@@ -113,29 +119,6 @@ def title(model: Model) -> str:
 def tests_apart(model: Model) -> bool:
     """Whether a term's interval is a profile's and its p-value Wald's, so that the two can disagree."""
     return model.options.profiled and not model.options.firth
-
-
-def method_lines(model: Model, group: int) -> list[str]:
-    """How the rows are weighted, and how the intervals are found."""
-    options, lines = model.options, []
-    if options.weights:
-        lines.append(f"Each row of the source is counted {options.weights} times.")
-    if options.sampling_weights:
-        lines.append(f"Estimates and shares are weighted by {options.sampling_weights}; counts of rows are not.")
-    if options.penalty:
-        return lines
-    if options.cluster and model.n_clusters is not None:
-        count = model.n_clusters[group]
-        lines.append(
-            f"Standard errors are clustered by {options.cluster} ({count:,.0f} clusters; t on {count - 1:,.0f} df)."
-        )
-    elif options.cluster:
-        lines.append(f"Standard errors are clustered by {options.cluster}. Fit the model again for t intervals.")
-    elif options.robust:
-        lines.append(f"Standard errors are robust ({options.vcov or 'for sampling weights'}).")
-    elif options.profiled:
-        lines.append(f"Intervals are from the {'penalised ' * options.firth}profile likelihood.")
-    return lines
 
 
 def reference_level(model: Model, variable: Variable, group: int) -> str:
