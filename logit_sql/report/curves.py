@@ -58,7 +58,11 @@ def curve_sentence(findings: Findings, group: int, term: Term, outcome: str | No
     """Of any term that has a spline or polynomial in it."""
     model, variable = findings.model, term[0]
     label, at = term_label(term) + phrases.for_class(model, outcome), model.of_term[term]
-    see = "See odds_ratios() at chosen values." if model.options.kind.odds_ratios else f"See {phrases.where_to_look(model)}."
+    see = (
+        "See odds_ratios() at chosen values."
+        if model.options.kind.odds_ratios
+        else f"See {phrases.where_to_look(model)}."
+    )
     if model.separated[group, at].any():
         return f"{label} has no estimate: the model predicts some or all rows perfectly (see above)."
     if (model.aliased & model.shown)[group, at].any():

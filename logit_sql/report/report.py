@@ -237,7 +237,10 @@ def report(analysis: ModelData) -> str:
                     ).as_address()
                     for title, panel in drawn.items()
                 },
-                "no_plots": [*dict.fromkeys(p for p in panels.values() if isinstance(p, str)), *_why_no_rate_plots(model)],
+                "no_plots": [
+                    *dict.fromkeys(p for p in panels.values() if isinstance(p, str)),
+                    *_why_no_rate_plots(model),
+                ],
                 "crude": publication.grid(model, rows(crude)) if isinstance(crude, pl.DataFrame) else crude,
                 "checks": [
                     (c, _ruled_out(model, c), found if isinstance(found, str) else _check_grid(c, rows(found)))
