@@ -155,16 +155,17 @@ def _with_ties_counted(units: Units, design: Design) -> Units:
 
 def _clusters(table: Table, design: Design, cluster: Expr, n: Array) -> Units:
     group = [] if design.groups.code is None else [design.groups.code]
-    (found,) = table.aggregate([Grouping([*group, cluster], [("sum", ONE)])], _MOST_LISTED)
+    stratum = [] if design.spec.stratum is None else [design.spec.stratum]  # clusters are nested in it
+    (found,) = table.aggregate([Grouping([*group, *stratum, cluster], [("sum", ONE)])], _MOST_LISTED)
     n_units = n
     if listed := found.height < _MOST_LISTED:
         found = found.drop_nulls()
         n_units = np.bincount(found[:, 0].cast(int).to_numpy(), minlength=len(n)) if group else np.array([len(found)])
     if cluster.op != "text":
-        return Units(table, [finite(Expr("number", cluster))], [], n, n_units)
+        return Units(table, [finite(Expr("number", cluster))], stratum, n, n_units)
     if listed:
-        return Units(table, [], [code(cluster, sorted(set(found[:, -2])))], n, n_units)
-    return Units(table, [uniform(cluster)], [], n, n_units)
+        return Units(table, [], [*stratum, code(cluster, sorted(set(found[:, -2])))], n, n_units)
+    return Units(table, [uniform(cluster)], stratum, n, n_units)
 
 
 def units_of(table: Table, observations: Observations) -> Units:

@@ -24,10 +24,10 @@ from logit_sql.postestimation.scenarios import class_labels, reported_classes
 from logit_sql.postestimation.scored_rows import ScoredRows, scored_rows
 
 
-def _interval(scored: ScoredRows, estimate: Array, variance: Array, n_clusters: Array | None) -> tuple[Array, ...]:
-    """The standard error and the interval's ends, on Student's t where there are clusters."""
+def _interval(scored: ScoredRows, estimate: Array, variance: Array, df: Array | None) -> tuple[Array, ...]:
+    """The standard error and the interval's ends, on Student's t with clusters or a survey design."""
     level = scored.spec.options.conf_level
-    critical = normal_critical_value(level) if n_clusters is None else -stdtrit(n_clusters - 1, (1 - level) / 2)
+    critical = normal_critical_value(level) if df is None else -stdtrit(df, (1 - level) / 2)
     error = np.where(np.isnan(estimate) | scored.lacks_clusters, np.nan, np.sqrt(variance))
     return error, estimate - critical * error, estimate + critical * error
 
@@ -61,10 +61,10 @@ def _measures(scored: ScoredRows, forecast: Forecast) -> dict[str, Array]:
     procedures = [discrimination(forecast, coding, placements=robust), recalibration(forecast, coding)]
     ranked, fits, counts, sums = scored.run(together([*procedures, _class_counts(scored, forecast), _losses(forecast)]))
     estimates = [ranked.auc, *(fit.estimate for fit in fits)]
-    variances, n_clusters = [ranked.variance, *(fit.variance for fit in fits)], None
+    variances, df = [ranked.variance, *(fit.variance for fit in fits)], None
     if robust:
         influences = [_auc_influence(scored, forecast, ranked, counts), *(fit.influence for fit in fits)]
-        variances, n_clusters = scored.variances(influences)
+        variances, df = scored.variances(influences)
         variances[0] = np.where(np.min(counts, axis=0) > 1.5, variances[0], np.nan)
 
     weight, events, expected, squares, loss = sums
@@ -72,7 +72,7 @@ def _measures(scored: ScoredRows, forecast: Forecast) -> dict[str, Array]:
     columns |= {"brier": ratio(squares, weight), "log_loss": mean_loss(loss, weight)}
     columns |= {"gini": 2 * ranked.auc - 1, "ks": ranked.ks, "average_precision": ranked.average_precision}
     for name, estimate, variance in zip(("auc", "calibration_intercept", "calibration_slope"), estimates, variances):
-        error, low, high = _interval(scored, estimate, variance, n_clusters)
+        error, low, high = _interval(scored, estimate, variance, df)
         columns |= {name: estimate, f"{name}_low": low, f"{name}_high": high}
         if name == "auc":
             columns |= {"auc_std_error": error, "auc_low": np.maximum(low, 0), "auc_high": np.minimum(high, 1)}
@@ -97,12 +97,12 @@ def _paired_test(scored: ScoredRows, forecasts: Sequence[Forecast]) -> dict[str,
     ]
     counts, *ranked = scored.run(together([_class_counts(scored, forecasts[0]), *procedures]))
     own, other = (_auc_influence(scored, forecast, found, counts) for forecast, found in zip(forecasts, ranked))
-    (variance,), n_clusters = scored.variances([own - other])
+    (variance,), df = scored.variances([own - other])
     difference = ranked[0].auc - ranked[1].auc
-    error, low, high = _interval(scored, difference, np.where(np.min(counts, 0) > 1.5, variance, np.nan), n_clusters)
+    error, low, high = _interval(scored, difference, np.where(np.min(counts, 0) > 1.5, variance, np.nan), df)
     # Models that rank the rows alike differ by rounding alone.
     statistic = np.where((error < 1e-12) & (np.abs(difference) < 1e-12), 0, ratio(difference, error))
-    tail = ndtr(-np.abs(statistic)) if n_clusters is None else stdtr(n_clusters - 1, -np.abs(statistic))
+    tail = ndtr(-np.abs(statistic)) if df is None else stdtr(df, -np.abs(statistic))
     columns = {"auc": ranked[0].auc, "other_auc": ranked[1].auc, "difference": difference, "std_error": error}
     columns |= {"statistic": statistic, "p_value": 2 * tail, "conf_low": low, "conf_high": high}
     return {name: np.where(scored.fitted, x, np.nan) for name, x in columns.items()} | {"n": counts[0] + counts[1]}

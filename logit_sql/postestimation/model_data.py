@@ -1,7 +1,7 @@
 """A model together with rows to check it on: those of its fit, or others that the user gave."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from logit_sql.design.factors import Groups
 from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.segments import segment_formula
 from logit_sql.design.spec import Spec
+from logit_sql.design.survey import LoneUnit, surveyed
 from logit_sql.design.table import Grouping, Table
 from logit_sql.design.timeline import TimeIsText, Timeline, as_days
 from logit_sql.design.units import Units, units_of
@@ -40,7 +41,7 @@ _MOST_NAMED = 100
 
 def robust_option(options: Options) -> str | None:
     """The option that makes the errors robust."""
-    return next((name for name in ("cluster", "sampling_weights", "vcov") if getattr(options, name)), None)
+    return next((name for name in ("strata", "cluster", "sampling_weights", "vcov") if getattr(options, name)), None)
 
 
 def design_option(options: Options) -> str | None:
@@ -175,7 +176,7 @@ class ModelData:
     def open_table(self, also: Needs | None = None, other: Model | None = None, clustered: bool = False) -> OpenTable:
         """With the columns that `also` names, and those of another model, which must then score each row too.
 
-        Held-out rows keep their clusters only if `clustered`, since a gap there loses the row.
+        Held-out rows keep their clusters and strata only if `clustered`, since a gap there loses the row.
         """
         if self._source is None:
             raise LogitError(NEEDS_DATA)
@@ -224,14 +225,18 @@ class ModelData:
 
     def _held_out(self, table: Table, extra: Sequence[str], clustered: bool) -> OpenTable:
         model, options = self.model, self.model.options
-        design = {name: getattr(options, name) for name in ("weights", "sampling_weights", *["cluster"] * clustered)}
+        kept = ("weights", "sampling_weights", *("cluster", "strata") * clustered)
+        design = {name: getattr(options, name) for name in kept}
         design = {name: value if value and table.schema.find(value) else None for name, value in design.items()}
         with with_hints(table):
             check_columns(
                 model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
             )
-        plain = replace(options, subset=None, cluster=design.pop("cluster", None), **design)
-        spec = self._spec = Spec(model.spec.formula, plain, table.schema)
+        plain = replace(options, subset=None, cluster=None, strata=None)
+        spec = Spec(model.spec.formula, replace(plain, **design), table.schema)
+        with suppress(LoneUnit):  # the measures still hold, without their errors
+            spec = surveyed(table, spec) if clustered else spec
+        self._spec = spec
         table, counted, _ = chosen_rows(table, _carrying(spec, table, extra))
         return OpenTable(table, spec, counted, usable(spec, counted) & ~is_null(model.outcome.code) & _scores(model))
 
@@ -269,9 +274,9 @@ class ModelData:
         n_rows, total = sums.fill_null(0).row(0)
         if self._estimation is None:
             report_unscored(n_rows, self._n_unscored)
-        others = [weight, spec.sampling_weight, *counts_kept_whole(spec), *extra]
+        others = [weight, spec.sampling_weight, spec.stratum or ONE, *counts_kept_whole(spec), *extra]
         inputs = inputs_of(self.model.design, self.model.outcome, others)
-        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster)
+        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster, spec.stratum)
 
     def run(self, steps: Steps[T]) -> T:
         """The first pass over a fit's own source also shows that its rows are still the same."""

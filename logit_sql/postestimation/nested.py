@@ -132,7 +132,7 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
     for name, (a, b) in facts.items():
         if a != b:
             raise LogitError(f"The models are not nested: they differ in {name} ({a} and {b}).")
-    for name in ("cluster", "vcov", "sampling_weights"):
+    for name in ("strata", "cluster", "vcov", "sampling_weights"):
         own, other = (getattr(model.options, name) for model in (small, large))
         if own != other:
             raise LogitError(f"The models differ in {name} ({own!r} and {other!r}). Fit both with the same.")

@@ -20,7 +20,7 @@ from logit_sql.design.segments import segment_formula, segment_key, segments_bes
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping
 from logit_sql.errors import LogitError, warn_caller
-from logit_sql.estimation.covariance import meat_of
+from logit_sql.estimation.covariance import meat_of, small_sample_factor
 from logit_sql.estimation.distributions import ratio
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, greatest, indicator, log, total, walk, where
 from logit_sql.expr.rewrite import substitute
@@ -46,12 +46,13 @@ class ScoredRows:
 
     @property
     def lacks_clusters(self) -> bool:
-        return bool(self.analysis.model.options.cluster) and self.spec.cluster is None
+        options = self.analysis.model.options
+        return bool(options.cluster and self.spec.cluster is None) or bool(options.strata and self.spec.stratum is None)
 
     @property
     def rows_are_grouped(self) -> bool:
-        """Whether the independent units hold several observations: clusters, or rows of counts with robust errors."""
-        return self.spec.cluster is not None or bool(counts_kept_whole(self.spec))
+        """Whether the independent units are clusters, lie in strata, or are rows of counts with robust errors."""
+        return self.spec.stratum is not None or self.spec.cluster is not None or bool(counts_kept_whole(self.spec))
 
     def run(self, steps: Steps[T]) -> T:
         if not self.analysis.has_own_rows:
@@ -72,7 +73,7 @@ class ScoredRows:
         return bool(((np.abs(found - expected) <= slack) | ~model.fitted).all())
 
     def variances(self, influences: Sequence[Expr]) -> tuple[list[Array], Array | None]:
-        """Of the sums of rows' influences; and the number of any clusters."""
+        """Of the sums of rows' influences; and their degrees of freedom, unless the normal distribution applies."""
         size, scores, outcome = ONE, list(influences), self.analysis.model.outcome.code
         if counts := counts_kept_whole(self.spec):
             events, size = counts
@@ -81,8 +82,12 @@ class ScoredRows:
             scores = [events * hit + (size - events) * miss for hit, miss in zip(hits, misses)]
         grams, n_units = meat_of([ONE], Layout(tuple(map(TermBlock, scores))), self.rows, self.spec, size)
         scale = ratio(n_units, n_units - 1) if self.rows_are_grouped else 1
+        df = n_units - 1 if self.spec.cluster else None
+        if survey := self.spec.survey:
+            scale = small_sample_factor(self.spec, n_units, n_units) if self.rows_are_grouped else 1
+            df = np.full(len(n_units), survey.df)
         found = np.diagonal(grams[0, 0], axis1=1, axis2=2).T * scale
-        return list(found), n_units if self.spec.cluster else None
+        return list(found), df
 
     def frame(self, table: str, shown: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
         frame = grid_frame(table, self.segments, shown, {**columns, "n_unscored": self.unscored[:, None]})
@@ -146,10 +151,15 @@ def scored_rows(analysis: ModelData, by: Sequence[str] = (), other: Model | None
         report_unscored(n_rows, n_lost)
 
     inputs = [*_inputs(model), *(_inputs(other) if other else ()), segments.code, opened.weight, spec.sampling_weight]
-    distinct = tuple(x for x in dict.fromkeys([*inputs, *counts_kept_whole(spec)]) if x and x.op != "const")
-    coding = Coding(distinct, opened.weight, segments.code, len(segments), int(n_rows), weight, None, spec.cluster)
+    distinct = tuple(x for x in dict.fromkeys([*inputs, spec.stratum, *counts_kept_whole(spec)]) if x and x.op != "const")
+    coding = Coding(distinct, opened.weight, segments.code, len(segments), int(n_rows), weight, None, spec.cluster, spec.stratum)
     rows = analysis.closed_later(opened.scored_table.rows(coding))
     scored = ScoredRows(analysis, rows, spec, segments, owners, unscored)
-    if scored.lacks_clusters:
+    if scored.lacks_clusters and model.options.strata:
+        warn_caller(
+            f"The data lacks a column of the survey's design, or one of its strata ({model.options.strata!r}) has a "
+            "single unit, so standard errors are null."
+        )
+    elif scored.lacks_clusters:
         warn_caller(f"The data lacks the fit's cluster column {model.options.cluster!r}, so standard errors are null.")
     return scored

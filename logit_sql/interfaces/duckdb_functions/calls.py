@@ -13,6 +13,7 @@ from logit_sql.api.checks import CHECKS
 from logit_sql.model.schemas import SCHEMAS
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.model.storage import STORED_TABLES
+from logit_sql.design.survey import is_survey
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Options
 
 
@@ -75,6 +76,11 @@ class Call:
     @classmethod
     def from_json(cls, text: str) -> "Call":
         return cls(**json.loads(text))
+
+    @property
+    def marks_domain(self) -> bool:
+        """A survey's design takes in every row, so the statement sends them all and marks those in the subset."""
+        return self.options.subset is not None and is_survey(self.options)
 
     def only(self, names: Any) -> dict[str, Any]:
         return {name: value for name, value in self.arguments.items() if name in names}

@@ -39,6 +39,7 @@ from logit_sql.options import FILE_OPTIONS, Options
 
 Column = Any  # an Arrow array
 _TRUES = pa.repeat(True, 4_096)
+_MARKED = pl.selectors.by_name(FILLER).as_expr()  # a selector, as no formula may see the column
 
 
 def plan(connection: Column, result: Column, arguments: Column, settings: Column) -> pa.Array:
@@ -69,9 +70,10 @@ def _stored_text(call: Call, models: list[str | None] | None) -> str:
 def _received(call: Call, inbox: Inbox, fed: int, names: list[str]) -> PolarsTable:
     if inbox.n_rows != fed:
         raise LogitError(f"DuckDB sent {inbox.n_rows:,} rows but counted {fed:,}. Copy the source to a table first.")
-    if not fed:
+    frame = inbox.frame(call.in_order) if fed else None
+    if frame is None or (call.marks_domain and frame.lazy().filter(FILLER).head(1).collect().is_empty()):
         return PolarsTable.of(pl.DataFrame(schema=dict.fromkeys(names, pl.Null)))
-    table = PolarsTable.of(inbox.frame(call.in_order).drop(FILLER), names).declaring(inbox.orders)
+    table = PolarsTable.of(frame if call.marks_domain else frame.drop(FILLER), names).declaring(inbox.orders)
     if call.copy is not None:
         types = REGISTRATIONS[call.connection].copies.named(call.copy).types
         table = table.describing({name: types[name] for name in table.lazy.collect_schema() if name in types})
@@ -91,7 +93,8 @@ def _result(call: Call, data: Any, models: list[str | None] | None) -> pl.DataFr
         fit = Fit(_with_options(model, replace(model.options, **given)) if given else model)
     else:
         # Rows from the statement have been read and chosen already, but the model records how.
-        left = options if call.file else replace(options, subset=None, null_values=None)
+        marked = _MARKED if call.marks_domain and data.height != 0 else None
+        left = options if call.file else replace(options, subset=marked, null_values=None)
         fit, data = quiet_fit(data, formula, None, left), None
         model = _with_options(fit.model, options)
         if call.result != "warnings":

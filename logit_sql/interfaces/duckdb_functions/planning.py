@@ -231,6 +231,10 @@ def _feed(call: Call, rows: str, function: str) -> str:
         beside = [*call.by, *filter(None, [Argument("text", "").checked("time", call.arguments.get("time", ""))])]
         names = (*needs.names, *Needs.of(segment_formula(beside), Options()).names)
         wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in names)
+    subset = checked_condition(call.options.subset or "true")
+    filling = "row_number() OVER () > 0" if call.in_order else "true"  # numbering rows keeps them in one thread
+    if call.marks_domain:
+        subset, filling = "true", f"{filling} AND (\n{subset}\n)"
     return template(
         "feed",
         feed=function,
@@ -238,8 +242,8 @@ def _feed(call: Call, rows: str, function: str) -> str:
         source=rows,
         wanted=wanted,
         filler=FILLER,
-        filling="row_number() OVER () > 0" if call.in_order else "true",  # numbering rows keeps them in one thread
-        subset=checked_condition(call.options.subset or "true"),
+        filling=filling,
+        subset=subset,
     )
 
 
