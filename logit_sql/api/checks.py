@@ -9,6 +9,7 @@ from logit_sql.errors import LogitError
 from logit_sql.estimation import collinearity
 from logit_sql.model.level_effects import level_effects
 from logit_sql.model.points import SCALE_ARGUMENTS, scorecard
+from logit_sql.model.scope import EVERY_STRUCTURE, WITH_PROBABILITIES
 from logit_sql.options import Argument
 from logit_sql.postestimation import (
     assumptions,
@@ -42,6 +43,7 @@ class Check(NamedTuple):
     compute: Callable[..., pl.DataFrame]
     arguments: dict[str, Argument] = {}  # noqa: RUF012
     other_rows: bool = False  # whether data= may be rows that the model has not seen
+    structures: frozenset[str] = frozenset()  # those of `Spec.structure` under which it is known to hold
 
 
 def _collinearity(analysis: ModelData) -> pl.DataFrame:
@@ -60,49 +62,69 @@ def _scorecard(analysis: ModelData, base: float = 600, odds: float = 50, double:
 
 
 CHECKS = {
-    "term_tests": Check(nested.term_tests, _TEST),
-    "nonlinearity": Check(bends.nonlinearity, _TEST),
-    "compare": Check(nested.compare_with, {"smaller": Argument("text", "the formula of a nested model")}),
-    "omnibus_tests": Check(nested.omnibus_tests),
-    "covariance": Check(hypotheses.covariance, {}, True),
-    "contrast": Check(hypotheses.contrast, {"terms": Argument("mapping", "terms, in a contrast each with its weight")}),
-    "pairwise": Check(hypotheses.pairwise, _VARIABLE | _AT),
+    "term_tests": Check(nested.term_tests, _TEST, structures=EVERY_STRUCTURE),
+    "nonlinearity": Check(bends.nonlinearity, _TEST, structures=EVERY_STRUCTURE),
+    "compare": Check(
+        nested.compare_with, {"smaller": Argument("text", "the formula of a nested model")}, structures=EVERY_STRUCTURE
+    ),
+    "omnibus_tests": Check(nested.omnibus_tests, structures=EVERY_STRUCTURE),
+    "covariance": Check(hypotheses.covariance, {}, True, EVERY_STRUCTURE),
+    "contrast": Check(
+        hypotheses.contrast,
+        {"terms": Argument("mapping", "terms, in a contrast each with its weight")},
+        structures=EVERY_STRUCTURE,
+    ),
+    "pairwise": Check(hypotheses.pairwise, _VARIABLE | _AT, structures=EVERY_STRUCTURE),
     "joint_test": Check(
-        hypotheses.joint_test, {"terms": Argument("names", "terms, in a contrast each with its weight")}, True
+        hypotheses.joint_test,
+        {"terms": Argument("names", "terms, in a contrast each with its weight")},
+        True,
+        EVERY_STRUCTURE,
     ),
     "marginal_effects": Check(effects.marginal_effects, _AT, True),
     "adjusted_probabilities": Check(effects.adjusted_probabilities, _AT, True),
     "risk_contrasts": Check(effects.risk_contrasts, _AT, True),
     "odds_ratios": Check(
-        odds.odds_ratios, _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT | _AGAINST, True
+        odds.odds_ratios,
+        _VARIABLE | {"per": Argument("mapping", "each predictor's unit")} | _AT | _AGAINST,
+        True,
+        EVERY_STRUCTURE,
     ),
-    "odds_ratio_curve": Check(odds_curve.odds_ratio_curve, _VARIABLE | _AGAINST | _AT | _POINTS, True),
-    "learned": Check(learned.learned, {}, True),
+    "odds_ratio_curve": Check(odds_curve.odds_ratio_curve, _VARIABLE | _AGAINST | _AT | _POINTS, True, EVERY_STRUCTURE),
+    "learned": Check(learned.learned, {}, True, EVERY_STRUCTURE),
     "effective_level": Check(
         effects.effective_level,
         _VARIABLE | {"probability": Argument("fraction", "the probability to reach")} | _AT,
         True,
     ),
     "performance": Check(
-        measures.performance, {"by": Argument("names", "columns or expressions, for a row with each value")}, True
+        measures.performance,
+        {"by": Argument("names", "columns or expressions, for a row with each value")},
+        True,
+        WITH_PROBABILITIES,
     ),
-    "lift": Check(decisions.lift, _BINS, True),
+    "lift": Check(decisions.lift, _BINS, True, WITH_PROBABILITIES),
     "decision_curve": Check(
-        decisions.decision_curve, {"thresholds": Argument("list", "the probabilities above which to act")}, True
+        decisions.decision_curve,
+        {"thresholds": Argument("list", "the probabilities above which to act")},
+        True,
+        WITH_PROBABILITIES,
     ),
     "compare_auc": Check(measures.compare_auc, {"other": Argument("text", "another model's formula or JSON")}, True),
     "hosmer_lemeshow": Check(performance.hosmer_lemeshow, _BINS, True),
-    "calibration": Check(performance.calibration, _BINS, True),
-    "roc": Check(performance.roc, _POINTS, True),
+    "calibration": Check(performance.calibration, _BINS, True, WITH_PROBABILITIES),
+    "roc": Check(performance.roc, _POINTS, True, WITH_PROBABILITIES),
     "classification": Check(
         performance.classification,
         {"threshold": Argument("share", "the probability above which an event is predicted")},
         True,
+        WITH_PROBABILITIES,
     ),
     "best_threshold": Check(
         performance.best_threshold,
         {f"false_{side}_cost": Argument("number", f"the cost of a false {side}") for side in ("positive", "negative")},
         True,
+        WITH_PROBABILITIES,
     ),
     "cross_validation": Check(
         validation.cross_validation,
@@ -111,18 +133,18 @@ CHECKS = {
             "time": Argument("text", "a column by which to train on the past and test on what follows"),
         },
     ),
-    "penalty_path": Check(validation.penalty_path, {}, True),
-    "variance_components": Check(_variance_components, {}, True),
-    "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True),
-    "collinearity": Check(_collinearity, {}, True),
-    "correlations": Check(assumptions.correlations, {}, True),
-    "outliers": Check(assumptions.outliers, {}, True),
+    "penalty_path": Check(validation.penalty_path, {}, True, EVERY_STRUCTURE),
+    "variance_components": Check(_variance_components, {}, True, EVERY_STRUCTURE),
+    "level_effects": Check(lambda analysis: level_effects(analysis.model), {}, True, EVERY_STRUCTURE),
+    "collinearity": Check(_collinearity, {}, True, EVERY_STRUCTURE),
+    "correlations": Check(assumptions.correlations, {}, True, EVERY_STRUCTURE),
+    "outliers": Check(assumptions.outliers, {}, True, EVERY_STRUCTURE),
     "linearity": Check(assumptions.linearity),
     "proportional_odds": Check(brant.proportional_odds),
     "sample_size": Check(assumptions.sample_size),
-    "stability": Check(stability.stability, {}, True),
-    "stability_bins": Check(stability.stability_bins, {}, True),
-    "scorecard": Check(_scorecard, SCALE_ARGUMENTS, True),
+    "stability": Check(stability.stability, {}, True, EVERY_STRUCTURE),
+    "stability_bins": Check(stability.stability_bins, {}, True, EVERY_STRUCTURE),
+    "scorecard": Check(_scorecard, SCALE_ARGUMENTS, True, WITH_PROBABILITIES),
     "publication_table": Check(
         publication.publication_table,
         {
@@ -131,6 +153,7 @@ CHECKS = {
             "per": Argument("mapping", "each predictor's unit"),
         }
         | _TEST,
+        structures=EVERY_STRUCTURE,
     ),
-    "interpret": Check(interpretation.interpretation_table, {}, True),
+    "interpret": Check(interpretation.interpretation_table, {}, True, EVERY_STRUCTURE),
 }

@@ -75,7 +75,7 @@ class LogitNamespace(Generic[Frame]):
         self,
         fit: Fit,
         *,
-        kind: PredictionKind = "probability",
+        kind: PredictionKind | None = None,
         threshold: float | None = None,
         interval: bool = False,
         outcome: Value | None = None,

@@ -6,8 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logit_sql.design.design import term_label
+from logit_sql.design.intercepts import LevelIntercepts
 from logit_sql.errors import LogitError, listing
-from logit_sql.expr.nodes import NULL, Array, Expr, clipped, floor, highest, integer, is_finite, pick, total, where
+from logit_sql.expr.nodes import (
+    NULL,
+    ZERO,
+    Array,
+    Expr,
+    clipped,
+    floor,
+    highest,
+    integer,
+    is_finite,
+    pick,
+    total,
+    where,
+)
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 
@@ -40,7 +54,8 @@ def _variables(model: Model) -> dict[str, list[Term]]:
 
 def variable_names(model: Model) -> list[str]:
     """What each contribution is of, in the order of their columns."""
-    return [*_variables(model), *["offset"] * bool(model.spec.formula.offsets), "baseline"]
+    shares = dict.fromkeys([*_variables(model), *(own.variable.label for own in model.spec.intercepts)])
+    return [*shares, *["offset"] * bool(model.spec.formula.offsets), "baseline"]
 
 
 def _equation(model: Model, arguments: Mapping[str, Any]) -> tuple[int, int, Array]:
@@ -59,6 +74,11 @@ def _equation(model: Model, arguments: Mapping[str, Any]) -> tuple[int, int, Arr
     return others.index(chosen), -1 if family.ordered else 1, model.fitted & family.present[:, chosen] & compared
 
 
+def _mean_effect(own: LevelIntercepts) -> Array:
+    n = own.n * np.isfinite(own.effects)
+    return (np.where(n > 0, own.effects, 0) * n).sum(axis=1) / np.maximum(n.sum(axis=1), 1e-300)
+
+
 def _parts(model: Model, arguments: Mapping[str, Any]) -> _Parts:
     design, group = model.design, model.groups.code
     k, sign, has = _equation(model, arguments)
@@ -69,14 +89,19 @@ def _parts(model: Model, arguments: Mapping[str, Any]) -> _Parts:
         own = np.hstack([coefficients[:, design.starts[term] :][:, : design.widths[term]] for term in terms])
         mean = means[:, [position[term] for term in terms]].sum(axis=1)
         shares[name] = model.linear(design.layout_of(terms), own) - pick(group, mean)
-    baseline = pick(group, np.where(has, means.sum(axis=1), np.nan))
+    overall = means.sum(axis=1)
+    for levels in model.spec.intercepts:
+        name, mean = levels.variable.label, _mean_effect(levels)
+        shares[name] = shares.get(name, ZERO) + levels.value - pick(group, mean)
+        overall = overall + mean
+    baseline = pick(group, np.where(has, overall, np.nan))
     return _Parts(shares, baseline, is_finite(total([*shares.values(), model.spec.offset, baseline])))
 
 
 def contributions(model: Model, arguments: Mapping[str, Any]) -> list[Expr]:
     """In the order of `variable_names`. They add up to the linear predictor, and are null where it is."""
     shares, baseline, scored = _parts(model, arguments)
-    offset = [model.spec.offset] if model.spec.formula.offsets else []
+    offset = [total(own.expr for own in model.spec.formula.offsets)] if model.spec.formula.offsets else []
     return [where(scored, part, NULL) for part in (*shares.values(), *offset, baseline)]
 
 

@@ -8,9 +8,11 @@ import polars as pl
 
 from logit_sql.design.design import term_label
 from logit_sql.design.factors import Factor
+from logit_sql.design.intercepts import LevelIntercepts
 from logit_sql.expr.nodes import Array
 from logit_sql.formula.terms import Term
-from logit_sql.model.model import Model
+from logit_sql.model.intervals import critical_values
+from logit_sql.model.model import OK, Model
 from logit_sql.model.schemas import grid_frame
 
 
@@ -19,7 +21,7 @@ class LevelEffects(NamedTuple):
 
     term: Term
     factor: Factor
-    block: int  # its place in the layout
+    block: int | None  # its place in the layout, which absorbed and random levels are no part of
     present: Array  # (groups, levels)
     estimates: dict[str | None, Array]  # (groups, levels) for each equation's outcome; NaN where separated
 
@@ -41,6 +43,24 @@ def terms_by_level(model: Model) -> Iterator[LevelEffects]:
             yield LevelEffects(term, factor, design.layout.starts.index(start), present, estimates)
 
 
+def intercepts_by_level(model: Model) -> Iterator[LevelEffects]:
+    """The levels that have a finite effect."""
+    for own in model.spec.intercepts:
+        yield LevelEffects((own.variable,), own.factor, None, np.isfinite(own.effects), {None: own.effects})
+
+
+def _intercept_rows(model: Model, own: LevelIntercepts) -> pl.DataFrame:
+    shown = (own.n > 0) & model.fitted[:, None]
+    effects = np.where(np.isfinite(own.effects), own.effects, np.nan)
+    places = np.select([np.isfinite(own.effects), own.effects > 0, own.effects < 0], [0, 1, 2], 3)
+    columns = {"variable": term_label((own.variable,)), "level": own.factor.names, "estimate": effects, "n": own.n}
+    columns["status"] = pl.Series([OK, "all_events", "no_events", "set_aside"]).gather(places[shown])
+    if own.std_errors is not None:
+        margin = critical_values(model)[:, None] * own.std_errors
+        columns |= {"std_error": own.std_errors, "conf_low": effects - margin, "conf_high": effects + margin}
+    return grid_frame("level_effects", model.groups, shown, columns)
+
+
 def level_effects(model: Model) -> pl.DataFrame:
     parts = [
         grid_frame(
@@ -52,5 +72,6 @@ def level_effects(model: Model) -> pl.DataFrame:
         for own in terms_by_level(model)
         for outcome, estimates in own.estimates.items()
     ]
+    parts += [_intercept_rows(model, own) for own in model.spec.intercepts]
     no_rows = np.zeros((len(model.groups), 0), bool)
     return pl.concat(parts) if parts else grid_frame("level_effects", model.groups, no_rows, {})

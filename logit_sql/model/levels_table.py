@@ -23,7 +23,8 @@ from logit_sql.expr.nodes import (
 )
 from logit_sql.expr.rewrite import substitute, transformed
 from logit_sql.expr.to_sql import to_one_sql, to_sql
-from logit_sql.model.level_effects import LevelEffects, terms_by_level
+from logit_sql.model.level_effects import LevelEffects, intercepts_by_level, terms_by_level
+from logit_sql.model.level_scores import known_effect
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import key_names
 
@@ -52,7 +53,7 @@ class LevelsTable:
         if not all(name.split(".")):
             raise LogitError(f"levels_table must name a table, as in 'effects' or 'models.effects', not {name!r}.")
         self._table = ".".join(map(dialect.identifier, name.split(".")))
-        readable = list(filter(_can_be_read, terms_by_level(model)))
+        readable = list(filter(_can_be_read, (*terms_by_level(model), *intercepts_by_level(model))))
         if not readable:
             raise LogitError(
                 "levels_table needs a factor of text or whole numbers whose levels all have finite effects, and this "
@@ -66,14 +67,18 @@ class LevelsTable:
     def reading(self, expr: Expr) -> Expr:
         """The prediction, with subqueries in place of the largest factors' levels and coefficients."""
         model, replacements = self._model, {}
-        outcomes = list(self._terms[0].estimates)
-        for k, predictor in enumerate(model.guarded_predictors):
+        outcomes, terms = list(self._terms[0].estimates), [own for own in self._terms if own.block is not None]
+        for intercepts in model.spec.intercepts:
+            for own in self._terms:
+                if own.factor is intercepts.factor:
+                    replacements[known_effect(intercepts)] = self._looked_up(own, None)
+        for k, predictor in enumerate(model.guarded_predictors if terms else ()):
             *_, product = (node for node in walk([predictor]) if node.op == "linear")
-            layout, read = product.value.layout, [own.block for own in self._terms]
+            layout, read = product.value.layout, [own.block for own in terms]
             kept = ~np.isin(np.arange(len(layout.term_blocks)), read)
             others = Layout(tuple(block for block, keep in zip(layout.term_blocks, kept) if keep))
             rest = model.linear(others, product.value.array[:, kept.repeat(np.diff(layout.starts))])
-            effects = [self._effect(own, outcomes[k if model.family.equation_per_class else 0]) for own in self._terms]
+            effects = [self._effect(own, outcomes[k if model.family.equation_per_class else 0]) for own in terms]
             replacements[product] = rest + total(effects) * model.family.predictor_sign
         return transformed([expr], lambda node, _: replacements.get(node))[0]
 
@@ -92,7 +97,7 @@ class LevelsTable:
             estimates = np.concatenate([values[own.present] for values in own.estimates.values()])
             size = float(np.abs(estimates).sum())
             same = (
-                f"count(*) = {len(estimates)} AND "
+                f"count(estimate) = {len(estimates)} AND "
                 f"abs(sum(abs(estimate)) - {dialect.double(size)}) <= {dialect.double(1e-9 * size)}"
             )
             failure = _FAILURES[dialect.name].format(dialect.text(message))
@@ -102,11 +107,14 @@ class LevelsTable:
     def _rows_of(self, effects: LevelEffects) -> str:
         return f"FROM {self._table} WHERE variable = {self._dialect.text(term_label(effects.term))}"
 
-    def _effect(self, effects: LevelEffects, outcome: str | None) -> Expr:
-        model, factor = self._model, effects.factor
+    def _looked_up(self, effects: LevelEffects, outcome: str | None) -> Expr:
         subquery = self._subquery(effects, outcome)
         if self._dialect.name != "Spark":
             subquery = f"{self._record}.{self._subqueries.setdefault(subquery, f'e{len(self._subqueries)}')}"
+        return Expr("bound", value=subquery)
+
+    def _effect(self, effects: LevelEffects, outcome: str | None) -> Expr:
+        model, factor = self._model, effects.factor
 
         def at(level: int | None, otherwise: Array) -> Array:
             if level is None:
@@ -116,7 +124,7 @@ class LevelsTable:
         unscored = np.full(len(model.groups), np.nan)
         of_unseen = at(factor.other, np.where(model.fitted, 0, np.nan) if model.options.penalty else unscored)
         of_gap = at(factor.missing, of_unseen) if factor.missing is not None or factor.keeps_gaps else unscored
-        found = coalesce(Expr("bound", value=subquery), pick(model.groups.code, of_unseen))
+        found = coalesce(self._looked_up(effects, outcome), pick(model.groups.code, of_unseen))
         (value,) = model.design.values(effects.term)
         return where(factor.key.gap, pick(model.groups.code, of_gap), found) * value
 

@@ -34,6 +34,7 @@ from logit_sql.options import Options
 from logit_sql.solve.problem import Problem
 
 OK, ALIASED, SEPARATED = "ok", "aliased", "separated"
+_CERTAIN = 25  # an absorbed fit keeps no direction: it moves the rows that separation predicts past this logit
 _MOVED = 0.01  # a separating direction moves a fitted row by at least 1, or by rounding noise
 
 
@@ -112,6 +113,11 @@ class Model:
     def problem(self) -> Problem:
         return problem_of(self.design, self.family, self.fitted)
 
+    @property
+    def factors(self) -> list[Factor]:
+        """Those of the formula's terms, and then those with an intercept for each level."""
+        return [*self.design.factors.values(), *(own.factor for own in self.spec.intercepts)]
+
     @cached_property
     def column_types(self) -> dict[str, ColumnType]:
         """The columns as the fit read them. A text column declares the levels that the model knows."""
@@ -120,7 +126,7 @@ class Model:
             types[name] = replace(types[name], spelling=replace(types[name].spelling, code_decimals=None))
         if self.options.decimal == ",":  # all that a model of format version 1 knows of its file
             types = {n: replace(t, spelling=replace(t.spelling, decimal_comma=True)) for n, t in types.items()}
-        known = [(factor.key, factor.values) for factor in (self.outcome, *self.design.factors.values())]
+        known = [(factor.key, factor.values) for factor in (self.outcome, *self.factors)]
         for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
             for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
                 types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
@@ -236,6 +242,8 @@ class Model:
     @cached_property
     def at_limit(self) -> Expr | None:
         """Whether separation gives the row a class with no chance at all; None for a fit without separation."""
+        if self.spec.structure == "absorbed" and (has_separation := self.separated.any(axis=1)).any():
+            return (pick(self.groups.code, has_separation * 1.0) > 0) & (abs(self.logits[0]) > _CERTAIN)
         moves = [abs(eta) > _MOVED for direction in self._own_predictors[1] for eta in direction]
         if moves and not (in_force := self.family.predictors_in_force()).all():
             moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cycle(in_force.T))]

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,17 @@ def unpacked_array(stored: Any, dtype: type, *shape: int) -> Array:
     if not np.isfinite(array).all():
         raise ValueError("it holds a number that is not finite")
     return array
+
+
+def packed_values(values: Sequence[Any]) -> Any:
+    """Texts or numbers, all of one type."""
+    if len(values) <= _MOST_LISTED or (isinstance(values[0], int) and max(map(abs, values)) >= 2**63):
+        return values
+    return {"arrow": _to_arrow_text(pl.DataFrame({"values": list(values)}))}
+
+
+def unpacked_values(stored: Any) -> tuple[Any, ...]:
+    return tuple(_from_arrow_text(stored["arrow"])["values"].to_list() if isinstance(stored, Mapping) else stored)
 
 
 def packed_table(frame: pl.DataFrame) -> dict[str, Any]:

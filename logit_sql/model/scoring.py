@@ -16,6 +16,7 @@ from logit_sql.expr.nodes import (
     Expr,
     columns_in,
     integer,
+    is_null,
     number,
     pick,
     sqrt,
@@ -29,9 +30,11 @@ from logit_sql.formula.inputs import texts_compared
 from logit_sql.model.contributions import N_REASONS, contributions, reasons, variable_names
 from logit_sql.model.influence import influence, variance
 from logit_sql.model.intervals import critical_values
+from logit_sql.model.level_scores import LEVEL_STATUS, level_status, predictors_at_limit
 from logit_sql.model.levels_table import LevelsTable
 from logit_sql.model.model import Model
 from logit_sql.model.points import SCALE_ARGUMENTS, points
+from logit_sql.model.scope import refuse_structure
 from logit_sql.model.unscored import reason
 from logit_sql.options import Argument, Options, checked_arguments
 
@@ -68,7 +71,7 @@ _TEXT_OR_ERROR = {
 }
 
 
-def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None) -> list[str]:
+def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None, random: bool = False) -> list[str]:
     """The new columns. `classes` are those of a multinomial or ordinal model, or what the contributions are of."""
     kind = arguments.get("kind", "probability")
     name = arguments.get("name", _DEFAULT_NAMES[kind])
@@ -78,7 +81,8 @@ def output_names(arguments: Mapping[str, Any], classes: list[str] | None = None)
     elif kind == "contributions" and classes:
         names = [f"{name}_{variable}" for variable in _distinct(classes, ["reason"] * ("name" in arguments))]
     endings = ("", "_low", "_high") if arguments.get("interval") else ("",)
-    others = [*(_RESIDUALS if kind == "residuals" else ()), *(["reason"] if arguments.get("reason") else ())]
+    others = [*(_RESIDUALS if kind == "residuals" else ()), *[LEVEL_STATUS] * random]
+    others += ["reason"] if arguments.get("reason") else []
     prefix = f"{name}_" if "name" in arguments else ""
     return [*(n + ending for n in names for ending in endings), *(prefix + other for other in others)]
 
@@ -99,14 +103,17 @@ def keeps_limit(arguments: Mapping[str, Any]) -> bool:
     return (arguments.get("separated") or ("limit" if arguments.get("kind") == "residuals" else "null")) == "limit"
 
 
-def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
+def predictions(model: Model, given: Mapping[str, Any], with_level_status: bool = True) -> dict[str, Expr]:
     arguments = checked_request(model.options, given)
     kind, binary = arguments.get("kind", "probability"), model.options.kind.binary
+    if kind == "residuals" or arguments.get("interval"):
+        refuse_structure(model, "residuals" if kind == "residuals" else "interval")
     if model.covariance_factor is None and (kind == "residuals" or arguments.get("interval")):
         lacking = "a fit with a penalty" if model.options.penalty else "a published model"
         raise LogitError(f"Intervals and residuals need a covariance matrix, which {lacking} lacks.")
     separating = [model.predictors(direction) for direction in model.separating_directions]
-    probabilities = model.family.probabilities(model.guarded_predictors, separating, ZERO)
+    predictors = predictors_at_limit(model) if keeps_limit(arguments) else model.guarded_predictors
+    probabilities = model.family.probabilities(predictors, separating, ZERO)
     if kind in EXPLAINING:
         results = (contributions if kind == "contributions" else reasons)(model, arguments)
     elif kind == "points":
@@ -115,20 +122,24 @@ def predictions(model: Model, given: Mapping[str, Any]) -> dict[str, Expr]:
         results = [model.guarded(result) for result in (probabilities[1], *influence(model, separating))]
     elif kind == "class":
         chosen = predicted_class(probabilities, arguments.get("threshold"))
-        results = [Expr("label", integer(model.guarded(chosen)), value=tuple(model.outcome.names))]
+        results = [
+            Expr("label", integer(where(is_null(predictors[0]), NULL, chosen)), value=tuple(model.outcome.names))
+        ]
     else:
         wanted = [1] if binary else list(range(len(probabilities)))
         wanted = [model.outcome.position(arguments["outcome"], "outcome")] if "outcome" in arguments else wanted
         results = [probabilities[k] for k in wanted]
         if kind == "log_odds" or arguments.get("interval"):
-            results = _on_link_scale(model, separating, kind, arguments.get("interval", False))
+            results = _on_link_scale(model, predictors[0], separating, kind, arguments.get("interval", False))
         if model.separating_directions or not model.family.present.all():
-            results = [model.guarded(result) for result in results]
+            results = [where(is_null(predictors[0]), NULL, result) for result in results]
+    if random := with_level_status and model.spec.structure == "random":
+        results.append(level_status(model))
     if model.at_limit is not None and not keeps_limit(arguments):
         results = [_null_where(model.at_limit, result) for result in results]
     if arguments.get("reason"):
         results.append(reason(model, keeps_limit(arguments)))
-    return dict(zip(output_names(arguments, column_endings(model, arguments)), results))
+    return dict(zip(output_names(arguments, column_endings(model, arguments), random), results))
 
 
 def column_endings(model: Model, arguments: Mapping[str, Any]) -> list[str] | None:
@@ -144,9 +155,23 @@ def _null_where(condition: Expr, result: Expr) -> Expr:
     return where(condition, NULL, result)
 
 
+def _within_sets(arguments: dict[str, Any]) -> dict[str, Any]:
+    kind = arguments.get("kind", "log_odds")
+    asked = {f"kind={kind!r}": kind not in ("log_odds", *EXPLAINING), "interval": arguments.get("interval")}
+    asked["separated='limit'"] = keeps_limit(arguments)
+    if refused := next((name for name, is_asked in asked.items() if is_asked), None):
+        raise LogitError(
+            f"{refused} does not apply to a fit with matched, whose rows have no probabilities of their own. Use "
+            "kind='log_odds': the difference between two rows of a set is the log of their odds ratio."
+        )
+    return arguments | {"kind": kind}
+
+
 def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a prediction, once they are known to suit the kind of model."""
     arguments = checked_arguments(given, PREDICT_ARGUMENTS)
+    if options.matched:
+        arguments = _within_sets(arguments)
     kind = arguments.get("kind", "probability")
     if "threshold" in arguments and kind != "class":
         raise LogitError("threshold applies only to kind='class'.")
@@ -171,9 +196,8 @@ def checked_request(options: Options, given: Mapping[str, Any]) -> dict[str, Any
     return arguments
 
 
-def _on_link_scale(model: Model, separating: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
-    family, (eta,) = model.family, model.guarded_predictors
-    etas = [eta]
+def _on_link_scale(model: Model, eta: Expr, separating: list[list[Expr]], kind: str, interval: bool) -> list[Expr]:
+    family, etas = model.family, [eta]
     if interval and model.covariance_factor is not None:
         margin = pick(model.groups.code, critical_values(model)) * sqrt(variance(model, model.covariance_factor))
         etas += [eta - margin, eta + margin]
@@ -181,7 +205,8 @@ def _on_link_scale(model: Model, separating: list[list[Expr]], kind: str, interv
     if kind == "probability":
         results = [family.link.probability(logit) for logit in logits]
     else:
-        results = [where(abs(z) < FAR, z, z * float("inf")) if separating else z for z in logits]
+        has_limits = separating or eta != model.guarded_predictors[0]
+        results = [where(abs(z) < FAR, z, z * float("inf")) if has_limits else z for z in logits]
     # A row that is predicted perfectly has no interval.
     return results[:1] + [where(abs(logits[0]) < FAR, r, NULL) if separating else r for r in results[1:]]
 
@@ -214,7 +239,7 @@ def _needs_text(level: str) -> bool:
 
 def _refuse_too_many_levels(model: Model, expr: Expr, has_table: bool) -> None:
     used = {node.args[0]: len(node.value) for node in walk([expr]) if node.op == "code"}
-    for factor in model.design.factors.values():
+    for factor in model.factors:
         if used.get(factor.key.expr, 0) > limits.SQL_LEVELS:
             remedy = (
                 "levels_table serves only text or whole numbers, in terms with no other factor or spline. Use predict()"

@@ -28,6 +28,7 @@ from logit_sql.model.migrations import VERSION, migrated
 from logit_sql.model.model import ColumnSummary, Model, family_of
 from logit_sql.model.packing import packed_array, packed_table, unpacked_array, unpacked_table
 from logit_sql.model.schemas import POLARS_TYPES, SCHEMAS, result_frame
+from logit_sql.model.stored_intercepts import restored_intercepts, stored_intercepts
 from logit_sql.options import Options
 
 FORMAT = "logit_sql model"
@@ -156,6 +157,7 @@ def _body(model: Model) -> dict[str, Any]:
         "spellings": {name: asdict(own) for name in spec.columns if (own := spec.schema[name].spelling) != Spelling()},
         "groups": model.groups.values,
         "factors": factors,
+        "intercepts": list(map(stored_intercepts, spec.intercepts)),
         "outcome": {"levels": model.outcome.levels, "reference": model.outcome.reference},
         "learned": [_stored_learning(spec.learned, variable) for variable in spec.learning] if spec.learned else [],
         "parameters": model.labels["term"] if model.theta.shape[1] <= limits.PARAMETERS else None,  # for readers
@@ -264,6 +266,7 @@ def _restored(body: Mapping[str, Any]) -> Model:
             raise ValueError(f"the groups of {key.label!r} are not {key.kind} values")
     if spec.learning:
         spec = replace(spec, learned=_restored_learning(body["learned"], spec, groups))
+    spec = replace(spec, intercepts=restored_intercepts(body.get("intercepts", []), spec, groups))
     stored = {entry["variable"]: entry for entry in body["factors"]}
     factors = {variable: _factor(key, stored[variable.source]) for variable, key in spec.keys.items()}
     present = {

@@ -17,13 +17,14 @@ from logit_sql.expr.nodes import (
     pick_by_group,
     where,
 )
+from logit_sql.model.level_scores import level_causes, predictors_at_limit
 from logit_sql.model.model import Model
 
 _MOST_CAUSES_SHOWN = 5
 _REMEDIES = {
     r"is missing \(": "A fit with missing='keep' scores rows whose predictors have gaps.",
-    "has a level|never was": "A fit with min_level_rows or a penalty scores levels that it did not see.",
-    "separation predicts": "separated='limit' scores perfectly predicted rows as 0 or 1.",
+    "has a level that|never was": "A fit with min_level_rows or a penalty scores levels that it did not see.",
+    "separation predicts|set aside": "separated='limit' scores perfectly predicted rows as 0 or 1.",
 }
 
 
@@ -51,7 +52,9 @@ def _causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
                 yield f"{variable.label!r} has a level that the row's group lacks", lacks
     if not model.fitted.all():
         yield "its group has no fit" if group is not None else "the fit failed", pick(group, model.fitted) < 0.5
-    yield "the linear predictor is too large for a double", is_null(model.guarded_predictors[0])
+    yield from level_causes(model, limit)
+    predictors = predictors_at_limit(model) if limit else model.guarded_predictors
+    yield "the linear predictor is too large for a double", is_null(predictors[0])
     if model.at_limit is not None and not limit:
         yield "separation predicts it perfectly", model.at_limit
 

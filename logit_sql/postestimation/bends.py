@@ -13,6 +13,7 @@ from logit_sql.expr.nodes import Array, pick
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame
+from logit_sql.model.scope import NAMES
 from logit_sql.postestimation.model_data import ModelData, refuse_penalty, robust_option
 from logit_sql.solve.maximum_likelihood import maximum_likelihood
 
@@ -68,7 +69,7 @@ def _likelihood_ratio(analysis: ModelData, variable: Variable) -> Steps[dict[str
 def nonlinearity(analysis: ModelData, test: str | None = None) -> pl.DataFrame:
     model, variables = analysis.model, list(analysis.model.spec.bases)
     refuse_penalty(model, "nonlinearity")
-    option = robust_option(model.options) or ("firth" if model.options.firth else None)
+    option = robust_option(model.options) or ("firth" if model.options.firth else NAMES.get(model.spec.structure or ""))
     test = test or ("likelihood_ratio" if analysis.has_own_rows and not option else "wald")
     if test == "wald":
         results = [_wald(model, variable) for variable in variables]

@@ -173,7 +173,7 @@ class ConditionalEffects:
     @cached_property
     def as_intercepts(self) -> Term | None:
         """Without an intercept, the factors that have a constant for each level. Those are odds, and no ratios."""
-        for term, at in self.model.of_term.items() if not self.model.spec.formula.intercept else ():
+        for term, at in self.model.of_term.items() if not self.model.spec.spans_constant else ():
             if len(at) and len(choices := self.model.parameters[at[0]].column.choices) == len(term):
                 return None if any(choice.contrast for choice in choices) else term
         return None

@@ -24,7 +24,14 @@ def is_one_coefficient(measure: Measure) -> bool:
 
 
 def refuse_unprofiled(analysis: ModelData, measures: Sequence[Measure], check: str) -> None:
-    if analysis.model.options.profiled and not analysis.has_own_rows and not all(map(is_one_coefficient, measures)):
+    if not analysis.model.options.profiled or all(map(is_one_coefficient, measures)):
+        return
+    if analysis.model.spec.structure:
+        raise LogitError(
+            f"With matched, ci='profile' does not reach a ratio that combines coefficients, as {check} needs here. "
+            "Fit with ci='wald'."
+        )
+    if not analysis.has_own_rows:
         raise LogitError(
             "This fit has profile intervals, and a ratio that combines coefficients needs the fit's own rows "
             f"to find them. Fit the model again, and call {check} without data=."
@@ -65,7 +72,7 @@ def inferred(model: Model, measures: Sequence[Measure], analysis: ModelData | No
     for result, measure in zip(results, measures):
         if is_one_coefficient(measure):
             result |= _rescaled(grids, measure)
-        elif analysis is not None and analysis.has_own_rows:
+        elif analysis is not None and analysis.has_own_rows and not model.spec.structure:
             sums.append((result, _profile_of(model, analysis.estimation.solution, measure)))
         else:
             result |= dict.fromkeys(_FROM_PROFILE, np.full(len(model.groups), np.nan))

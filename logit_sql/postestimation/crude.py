@@ -18,7 +18,7 @@ from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model, family_of, problem_of
 from logit_sql.postestimation.conditional import ConditionalEffects
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.nested import tests_of
+from logit_sql.postestimation.nested import default_test, tests_of
 
 Refit = tuple[Model, Estimation]
 
@@ -53,11 +53,9 @@ def is_main_effect(effects: ConditionalEffects, term: Term) -> bool:
 def crude_fits(analysis: ModelData, effects: ConditionalEffects) -> dict[Term, Refit]:
     """Each main effect on its own."""
     terms = [term for term in analysis.model.of_term if is_main_effect(effects, term)]
+    if analysis.model.spec.structure:
+        return {term: analysis.fit_of_term(term) for term in terms}
     return dict(zip(terms, _refits(analysis, [(term,) for term in terms])))
-
-
-def default_test(model: Model) -> str:
-    return "wald" if model.options.robust else "likelihood_ratio"
 
 
 def _with_intercept(analysis: ModelData) -> ModelData:

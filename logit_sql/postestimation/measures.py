@@ -15,6 +15,7 @@ from logit_sql.families.links.logit import Logit
 from logit_sql.model import storage
 from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.model import Model
+from logit_sql.model.scope import refuse_structure
 from logit_sql.postestimation.discrimination import Discrimination, discrimination
 from logit_sql.postestimation.forecasts import Forecast
 from logit_sql.postestimation.model_data import ModelData
@@ -28,7 +29,9 @@ def _interval(scored: ScoredRows, estimate: Array, variance: Array, df: Array | 
     """The standard error and the interval's ends, on Student's t with clusters or a survey design."""
     level = scored.spec.options.conf_level
     critical = normal_critical_value(level) if df is None else -stdtrit(df, (1 - level) / 2)
-    error = np.where(np.isnan(estimate) | scored.lacks_clusters, np.nan, np.sqrt(variance))
+    # Level effects tie rows together through their scores, which no variance here allows for.
+    unknown = scored.lacks_clusters or bool(scored.analysis.model.spec.structure)
+    error = np.where(np.isnan(estimate) | unknown, np.nan, np.sqrt(variance))
     return error, estimate - critical * error, estimate + critical * error
 
 
@@ -123,6 +126,8 @@ def _refuse_unless_comparable(model: Model, other: Model) -> None:
 def compare_auc_of(analysis: ModelData, other: Model) -> pl.DataFrame:
     """The first model's groups, weights and clusters apply."""
     model = analysis.model
+    for own in (model, other):
+        refuse_structure(own, "compare_auc")
     _refuse_unless_comparable(model, other)
     scored = scored_rows(analysis, other=other)
 

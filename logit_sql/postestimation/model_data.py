@@ -23,6 +23,7 @@ from logit_sql.errors import LogitError, SourceChanged, first_line, listing, plu
 from logit_sql.estimation.fitting import chosen_rows, fit_table, with_hints
 from logit_sql.estimation.record import Estimation
 from logit_sql.expr.nodes import ONE, Expr, is_null, where
+from logit_sql.formula.terms import Term
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
 from logit_sql.model.model import Model
@@ -204,6 +205,8 @@ class ModelData:
             self._count_unscored(opened)
         # Effects need the columns that transforms are made of.
         extra = model_inputs(self.model)
+        if intercepts := self.model.spec.intercepts:  # the fit read the levels, and its scores need their effects
+            extra = [*extra, *(own.factor.code for own in intercepts), self.model.spec.offset]
         if self._time:
             self._timeline = Timeline.of(table, self._time, opened.spec.count(counted), self.groups)
             extra = [*extra, self._timeline.time]
@@ -276,7 +279,9 @@ class ModelData:
             report_unscored(n_rows, self._n_unscored)
         others = [weight, spec.sampling_weight, spec.stratum or ONE, *counts_kept_whole(spec), *extra]
         inputs = inputs_of(self.model.design, self.model.outcome, others)
-        return Coding(inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster, spec.stratum)
+        return Coding(
+            inputs, weight, self.groups.code, len(self.groups), int(n_rows), total, None, spec.cluster, spec.stratum
+        )
 
     def run(self, steps: Steps[T]) -> T:
         """The first pass over a fit's own source also shows that its rows are still the same."""
@@ -294,6 +299,21 @@ class ModelData:
         same_value = np.isclose(value, expected, rtol=1e-10, atol=1e-7) | ~fitted
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
             raise SourceChanged
+
+    def fit_of_term(self, term: Term) -> tuple[Model, Estimation]:
+        """A whole new fit of one term, on the same rows and with the same sets or levels."""
+        self.verify()
+        assert self._source is not None
+        spec = self.model.spec
+        formula = replace(spec.formula, terms=(term,), intercept=True).expanded
+        references = {v.label: level for v in term if (level := spec.reference(v)) is not None}
+        with self._source.open(Needs.of(spec.formula.expanded, spec.options)) as table:
+            chosen = table if spec.options.subset is None else table.subset(spec.options.subset)
+            options = replace(spec.options, reference=references, subset=None)
+            model, estimation = fit_table(chosen.where(~spec.incomplete), formula, options)
+        if model.groups.values != self.groups.values:
+            raise LogitError("A group has no complete rows, so it has no crude fit. Leave it out with subset.")
+        return model, estimation
 
     def other_model(self, formula: str) -> Model:
         """Another formula on the same source, with the same options."""

@@ -1,6 +1,6 @@
 """Tests of a model against smaller ones."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,14 @@ from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.design.design import term_label
 from logit_sql.errors import LogitError
 from logit_sql.estimation.distributions import chi_square, stacked
+from logit_sql.estimation.matched import matched_refits
 from logit_sql.estimation.tables import penalised_ratio
 from logit_sql.estimation.wald import wald_test, whole_model_wald
 from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import grid_frame, group_frame
+from logit_sql.model.scope import NAMES
 from logit_sql.postestimation.model_data import ModelData, refuse_penalty, robust_option
 from logit_sql.postestimation.nesting import spans
 from logit_sql.solve.linalg import Cholesky, any_of
@@ -29,9 +31,13 @@ def term_tests(analysis: ModelData, test: str | None = None) -> pl.DataFrame:
     return tests_of(analysis, list(analysis.model.of_term), test)
 
 
+def default_test(model: Model) -> str:
+    return "wald" if model.options.robust or model.spec.intercepts else "likelihood_ratio"
+
+
 def tests_of(analysis: ModelData, terms: list[Term], test: str | None) -> pl.DataFrame:
     model = analysis.model
-    test = test or ("wald" if model.options.robust else "likelihood_ratio")
+    test = test or default_test(model)
     # Type II: a term is tested in the model without the interactions that contain it.
     above = [frozenset(other for other in model.of_term if set(term) < set(other)) for term in terms]
     if test == "wald":
@@ -42,10 +48,14 @@ def tests_of(analysis: ModelData, terms: list[Term], test: str | None) -> pl.Dat
                 f"A likelihood-ratio test does not apply with {option}, since it ignores robust errors. "
                 "Use test='wald'."
             )
+        if model.spec.structure and model.spec.intercepts:
+            raise LogitError(
+                f"test='likelihood_ratio' does not apply to a fit with {NAMES[model.spec.structure]}. "
+                "Use test='wald', or compare() with a fit that lacks the term."
+            )
         pairs = [(larger, larger | {term}) for term, larger in zip(terms, above)]
         wanted = list(dict.fromkeys(dropped for pair in pairs for dropped in pair))
-        refits = together([_without(analysis, dropped) for dropped in wanted], analysis.estimation.refits_at_once)
-        found = dict(zip(wanted, analysis.run(refits)))
+        found = dict(zip(wanted, _refits(analysis, wanted)))
         results = [
             chi_square(2 * (found[a][0] - found[b][0]), (found[a][1] - found[b][1]) * model.fitted) for a, b in pairs
         ]
@@ -55,6 +65,15 @@ def tests_of(analysis: ModelData, terms: list[Term], test: str | None) -> pl.Dat
 
 def _parameters_of(model: Model, terms: Collection[Term]) -> Array:
     return np.flatnonzero([parameter.column.term in terms for parameter in model.parameters])
+
+
+def _refits(analysis: ModelData, wanted: list[frozenset[Term]]) -> Sequence[tuple[Array, Array]]:
+    model, estimation = analysis.model, analysis.estimation
+    if not model.options.matched:
+        return analysis.run(together([_without(analysis, dropped) for dropped in wanted], estimation.refits_at_once))
+    analysis.verify()
+    masks = [np.isin(np.arange(model.theta.shape[1]), _parameters_of(model, dropped)) for dropped in wanted]
+    return matched_refits(analysis.open_table().table, estimation, masks)
 
 
 def _without(analysis: ModelData, terms: frozenset[Term]) -> Steps[tuple[Array, Array]]:
@@ -97,9 +116,12 @@ def omnibus_tests(analysis: ModelData) -> pl.DataFrame:
     refuse_penalty(analysis.model, "omnibus_tests")
     model, statistics = analysis.model, analysis.model.tables["statistics"]
     tests = {"wald": whole_model_wald(model)}
-    if not model.options.robust:
+    # With absorb, the likelihood ratio of `statistics` tests the levels as well as the terms.
+    if not model.options.robust and model.spec.structure != "absorbed":
         likelihood_ratio = {name: statistics[f"lr_{name}"].to_numpy() for name in ("statistic", "df", "p_value")}
-        tests = {"likelihood_ratio": likelihood_ratio, **tests, "score": analysis.run(_score_test(analysis))}
+        tests = {"likelihood_ratio": likelihood_ratio, **tests}
+        if not model.spec.structure:
+            tests["score"] = analysis.run(_score_test(analysis))
     shown = np.ones((len(model.groups), len(tests)), bool)
     return grid_frame("omnibus_tests", model.groups, shown, stacked(list(tests.values())) | {"test": list(tests)})
 
@@ -129,6 +151,14 @@ def _refuse_unless_nested(small: Model, large: Model) -> None:
         "offset": [sorted(offset.source for offset in m.spec.formula.offsets) for m in (small, large)],
         "group_by": [m.options.group_by for m in (small, large)],
     }
+    facts["matched"] = [m.options.matched and m.spec.schema.resolve(m.options.matched) for m in (small, large)]
+    facts["absorb"] = [sorted(map(m.spec.schema.resolve, m.options.absorb)) for m in (small, large)]
+    randoms = [m.spec.formula.random and m.spec.formula.random.label for m in (small, large)]
+    if randoms[0] != randoms[1]:
+        raise LogitError(
+            f"compare needs the same random intercept in both models, and they have {randoms[0]!r} and {randoms[1]!r}. "
+            "variance_components() tests a random intercept against the model without it."
+        )
     for name, (a, b) in facts.items():
         if a != b:
             raise LogitError(f"The models are not nested: they differ in {name} ({a} and {b}).")

@@ -89,7 +89,7 @@ def calibration(analysis: ModelData, bins: int = 10) -> pl.DataFrame:
         group, p = (ranked.entries.group[firsts], ranked.entries.sums[:, EXPECTED] / ranked.entries.sums[:, WEIGHT])
         columns = {"bin": 1 + np.arange(len(group)) - np.searchsorted(group, group), "low": p[firsts], "high": p[lasts]}
         columns |= {"n": n, "predicted": expected / weight, "observed": events / weight}
-        if not design_option(analysis.model.options):
+        if not design_option(analysis.model.options) and not analysis.model.spec.structure:
             ends = wilson_interval(events / weight, n, analysis.model.options.conf_level)
             columns |= dict(zip(("observed_low", "observed_high"), ends))
         parts.append((group, columns))

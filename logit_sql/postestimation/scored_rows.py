@@ -57,6 +57,9 @@ class ScoredRows:
     def run(self, steps: Steps[T]) -> T:
         if not self.analysis.has_own_rows:
             return self.rows.run(steps)
+        if self.spec.structure == "random":  # its last pass was that of the plain model
+            self.analysis.verify()
+            return self.rows.run(steps)
         same, result = self.rows.run(together([self._gives_the_fits_likelihood(), steps]))
         if not same:  # rounding can do that, as where a column lies far from zero, so repeat the fit's own arithmetic
             self.analysis.verify()
@@ -151,8 +154,12 @@ def scored_rows(analysis: ModelData, by: Sequence[str] = (), other: Model | None
         report_unscored(n_rows, n_lost)
 
     inputs = [*_inputs(model), *(_inputs(other) if other else ()), segments.code, opened.weight, spec.sampling_weight]
-    distinct = tuple(x for x in dict.fromkeys([*inputs, spec.stratum, *counts_kept_whole(spec)]) if x and x.op != "const")
-    coding = Coding(distinct, opened.weight, segments.code, len(segments), int(n_rows), weight, None, spec.cluster, spec.stratum)
+    distinct = tuple(
+        x for x in dict.fromkeys([*inputs, spec.stratum, *counts_kept_whole(spec)]) if x and x.op != "const"
+    )
+    coding = Coding(
+        distinct, opened.weight, segments.code, len(segments), int(n_rows), weight, None, spec.cluster, spec.stratum
+    )
     rows = analysis.closed_later(opened.scored_table.rows(coding))
     scored = ScoredRows(analysis, rows, spec, segments, owners, unscored)
     if scored.lacks_clusters and model.options.strata:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import logit
 
 from logit_sql.design.bases import bin_number
 from logit_sql.design.factors import Factor, Groups, spelled
@@ -32,6 +33,7 @@ from logit_sql.expr.nodes import (
 )
 from logit_sql.io.needs import Needs, subset_columns
 from logit_sql.model.distributions import MOST_GROUPS, Distribution
+from logit_sql.model.level_scores import in_level_set_aside
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import key_names, result_frame
 from logit_sql.model.scoring import check_columns, predictions
@@ -69,11 +71,17 @@ def _is_pooled(model: Model) -> bool:
     return len(model.groups) > MOST_GROUPS
 
 
+def _scores(model: Model) -> list[Expr]:
+    if model.options.matched:  # its log-odds are binned on the scale of a probability, though they give none
+        return [model.guarded(model.probabilities()[1])]
+    return list(predictions(model, {"separated": "limit"}, with_level_status=False).values())
+
+
 def _variables(model: Model) -> Iterator[_Binned]:
     found, spec = model.described("stability"), model.spec
     group = None if _is_pooled(model) else model.groups.code
     classes = [None] if model.options.kind.binary else model.outcome.names
-    for fitted, score, outcome in zip(found.scores, predictions(model, {"separated": "limit"}).values(), classes):
+    for fitted, score, outcome in zip(found.scores, _scores(model), classes):
         yield _Binned(SCORE, fitted, bin_number(score, fitted.cuts or [], group), [is_null(score)], outcome=outcome)
     for variable, fitted in zip(spec.formula.predictors, found.predictors):
         gaps = list(spec.gaps([variable], as_scored=True).values())
@@ -98,7 +106,9 @@ def _opened(analysis: ModelData, variables: list[_Binned]) -> Table:
     table = analysis._cleanup.enter_context(analysis._source.open(needs))
     with with_hints(table):
         check_columns(model, [*used, *(number(name) for name in weights if table.schema.find(name))], table.schema)
-    return table if subset is None else table.subset(subset)
+    table = table if subset is None else table.subset(subset)
+    aside = in_level_set_aside(model)  # the fit's distributions are without those rows too
+    return table if aside is None else table.where(~aside)
 
 
 def _weights(spec: Spec, table: Table) -> tuple[Expr, Expr, list[Expr]]:
@@ -205,7 +215,7 @@ def stability(analysis: ModelData) -> pl.DataFrame:
     return _frame(model, "stability", np.arange(len(n)).repeat(len(compared)).tolist(), columns)
 
 
-def _bins(variable: _Binned, group: int) -> dict[int, tuple[str, float | None, float | None]]:
+def _bins(model: Model, variable: _Binned, group: int) -> dict[int, tuple[str, float | None, float | None]]:
     """The label and the two ends of each bin, by its position."""
     fitted, n_bins = variable.fitted, variable.fitted.shares.shape[1]
     bins: list[tuple[str, float | None, float | None]]
@@ -213,7 +223,9 @@ def _bins(variable: _Binned, group: int) -> dict[int, tuple[str, float | None, f
         names = [*(variable.factor.names[i] for i in fitted.levels), "(rarer levels)"]
         bins = [(name, None, None) for name in names]
     else:
-        ends = pairwise([-np.inf, *(fitted.cuts or [])[group].tolist(), np.inf])
+        cuts = (fitted.cuts or [])[group]
+        cuts = logit(cuts) if model.options.matched and variable.name == SCORE else cuts
+        ends = pairwise([-np.inf, *cuts.tolist(), np.inf])
         bins = [(f"({spelled(a)}, {spelled(b)}{']' if b < np.inf else ')'}", a, b) for a, b in ends]
     new = "(unseen)" if variable.factor else "(not finite)"
     gap = "(unscored)" if variable.name == SCORE else "(missing)"
@@ -225,7 +237,9 @@ def stability_bins(analysis: ModelData) -> pl.DataFrame:
     rows, parts = [], [own.parts for own in compared]
     for group in range(len(n)):
         for (variable, expected, actual), part in zip(compared, parts):
-            shown = [(i, b) for i, b in _bins(variable, group).items() if expected[group, i] or actual[group, i] > 0]
+            shown = [
+                (i, b) for i, b in _bins(model, variable, group).items() if expected[group, i] or actual[group, i] > 0
+            ]
             for position, (i, described) in enumerate(shown, 1):
                 shares = (None if np.isnan(x[group, i]) else float(x[group, i]) for x in (expected, actual, part))
                 rows.append((group, variable.name, position, *described, *shares, variable.outcome))

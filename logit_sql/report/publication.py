@@ -11,8 +11,9 @@ from logit_sql.design.design import term_label
 from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model
 from logit_sql.postestimation.conditional import ConditionalEffects
-from logit_sql.postestimation.crude import default_test, is_main_effect
+from logit_sql.postestimation.crude import is_main_effect
 from logit_sql.postestimation.labels import Labels
+from logit_sql.postestimation.nested import default_test
 from logit_sql.report import wording
 from logit_sql.report.layout import Cell, Footnotes, Line, PrintedTable
 from logit_sql.report.publication_notes import NOT_ESTIMABLE, model_notes, outcome_class, term_notes, whole_test_note

@@ -48,7 +48,11 @@ def test_folds_are_made_of_nested_units(data):
 def test_what_takes_rows_as_independent_is_refused(data):
     fit = logit_sql.fit(data, "y ~ x", strata="stratum")
     plain = logit_sql.fit(data, "y ~ x + z")
-    for check in (fit.hosmer_lemeshow, lambda: fit.term_tests("likelihood_ratio"), lambda: logit_sql.compare(fit, plain)):
+    for check in (
+        fit.hosmer_lemeshow,
+        lambda: fit.term_tests("likelihood_ratio"),
+        lambda: logit_sql.compare(fit, plain),
+    ):
         with pytest.raises(LogitError, match="strata"):
             check()
 
@@ -59,7 +63,9 @@ def test_a_subset_in_sql_is_a_domain(data):
         logit_sql.register(con)
         put_duckdb(con, "t", data)
         for formula in ("y ~ x", "y ~ . - flag"):
-            found = con.sql("FROM " + call("logit_coefficients", "t", formula, subset="nullif(flag, false)", **DESIGN)).pl()
+            found = con.sql(
+                "FROM " + call("logit_coefficients", "t", formula, subset="nullif(flag, false)", **DESIGN)
+            ).pl()
             assert_same(found, logit_sql.fit(data, formula, subset="flag", **DESIGN).coefficients)
         with pytest.raises(duckdb.Error, match="no rows to fit"):
             con.sql("FROM " + call("logit_coefficients", "t", "y ~ x", subset="x > 99", **DESIGN)).pl()

@@ -17,6 +17,7 @@ from logit_sql.io.needs import Needs
 from logit_sql.io.registry import library
 from logit_sql.io.source import Source
 from logit_sql.model.model import Model
+from logit_sql.model.scope import refuse_structure
 from logit_sql.options import Argument, checked_arguments
 from logit_sql.postestimation.model_data import CHANGED, ModelData
 
@@ -85,6 +86,7 @@ class FitBase:
             checked_arguments(arguments, {})
             return self.model.tables[name]
         arguments = checked_arguments(arguments, CHECKS[name].arguments)
+        refuse_structure(self.model, name, CHECKS[name].structures)
         with self._analysis(data, con, CHECKS[name].other_rows) as analysis:
             return CHECKS[name].compute(analysis, **arguments)
 

@@ -13,6 +13,7 @@ from logit_sql.api.typedefs import At, Connection, Data, FilePath, Value
 from logit_sql.errors import DatabaseError, LogitError
 from logit_sql.io.source import Source
 from logit_sql.model import storage
+from logit_sql.model.scope import refuse_structure
 from logit_sql.report.summary import summary
 
 if TYPE_CHECKING:
@@ -118,7 +119,8 @@ class ExplainingMethods(FitBase):
         >>> fit.plot("curve", "curve.svg", variable="hours").figure.axes[0].get_xlabel()
         'hours'
         """
-        from logit_sql.report.plots import draw
+        from logit_sql.api.checks import CHECKS
+        from logit_sql.report.plots import PANELS, draw
 
         if other is not None and not isinstance(other, FitBase | str):
             raise LogitError(f"The option other takes a fit or a formula, not {type(other).__name__}.")
@@ -126,6 +128,9 @@ class ExplainingMethods(FitBase):
         # A kind that has no use for one of these refuses it by name.
         given = {"variable": variable, "against": against, "by": by, "at": at, "other": second}
         arguments = {name: value for name, value in given.items() if value is not None}
+        if isinstance(kind, str) and kind in PANELS:
+            check = CHECKS.get({"thresholds": "roc"}.get(kind, kind))
+            refuse_structure(self.model, f"The plot {kind!r}", check.structures if check else ())
         with self._analysis(data, con, other_rows=True) as analysis:
             plot = draw(analysis, kind, group, **arguments)
         if path is not None:

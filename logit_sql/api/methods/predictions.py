@@ -58,7 +58,7 @@ class PredictionMethods(FitBase):
         data: Data,
         *,
         con: Connection | None = None,
-        kind: PredictionKind = "probability",
+        kind: PredictionKind | None = None,
         threshold: float | None = None,
         interval: bool = False,
         outcome: Value | None = None,
@@ -87,6 +87,7 @@ class PredictionMethods(FitBase):
         kind : {"probability", "log_odds", "class", "residuals", "contributions", "reasons", "points"}
             What to predict; by default the probability. Log-odds and points need a logit model, and residuals a binary
             one. A contribution is a variable's share of the linear predictor, less its mean over the fitted rows.
+            A fit with `matched` has no probabilities, and gives log-odds that compare only rows of the same set.
         threshold : float, optional
             With kind="class" and a binary model, the event is predicted above this probability, or above 0.5.
         interval : bool, default False
@@ -113,6 +114,7 @@ class PredictionMethods(FitBase):
 
             - `probability`, `log_odds`, `predicted`: one of these, by `kind`
             - `probability_low`, `probability_high`, `log_odds_low`, `log_odds_high`: with `interval`
+            - `level_status`: with a random intercept, "known" if the level's effect was used, and "new" if zero was
             - `reason`: with `reason`
 
             A model with several classes gives `probability_<class>` for each. The method `residuals` lists the
@@ -138,7 +140,7 @@ class PredictionMethods(FitBase):
     def expr(
         self,
         *,
-        kind: PredictionKind = "probability",
+        kind: PredictionKind | None = None,
         threshold: float | None = None,
         interval: bool = False,
         outcome: Value | None = None,
@@ -159,7 +161,7 @@ class PredictionMethods(FitBase):
         Returns
         -------
         polars.Expr
-            The column that `predict` would add, or a struct where it would add several.
+            The column that `predict` would add, or a struct where it would add several. `level_status` is left out.
 
         Examples
         --------
@@ -167,7 +169,7 @@ class PredictionMethods(FitBase):
         >>> pl.read_csv("examples/students.csv").filter(fit.expr() > 0.6).height
         7
         """
-        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
+        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS), with_level_status=False)
         alias = next(iter(columns)) if len(columns) == 1 else name or (kind if kind in EXPLAINING else "probability")
         return polars_expression(self.model, columns).alias(alias)
 
@@ -176,7 +178,7 @@ class PredictionMethods(FitBase):
         self,
         dialect: Literal["duckdb", "postgres", "postgresql", "spark"] = "duckdb",
         *,
-        kind: PredictionKind = "probability",
+        kind: PredictionKind | None = None,
         threshold: float | None = None,
         interval: bool = False,
         outcome: Value | None = None,
@@ -216,7 +218,7 @@ class PredictionMethods(FitBase):
         [(0.67,)]
         """
         Argument("text", "", tuple(SCORING_DIALECTS)).checked("dialect", dialect)
-        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS))
+        columns = predictions(self.model, given(locals(), PREDICT_ARGUMENTS), with_level_status=column is not None)
         if column is not None:
             columns = {column: columns[Argument("text", "", tuple(columns)).checked("column", column)]}
         if len(columns) > 1:
@@ -242,11 +244,15 @@ class PredictionMethods(FitBase):
         Returns
         -------
         pyarrow.Table
-            A row for each level of each term that has one factor and no spline or polynomial.
+            A row for each level of each term that has one factor and no spline or polynomial, and then of each
+            absorbed factor or random intercept.
 
             - `variable`, `level`: the term, and the level as text
             - `estimate`: the level's coefficient: 0 for a reference or aliased level, and null for a separated one
             - `outcome`: the class whose equation it is in, for a multinomial model
+            - `n`, `status`: an absorbed or random level's observations, and "ok" or why it has no estimate:
+              "all_events", "no_events", or "set_aside" if its rows went with other factors' levels
+            - `std_error`, `conf_low`, `conf_high`: of a random level's effect, given the other parameters
 
         Examples
         --------

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import logit_sql
 from logit_sql import convert
 from logit_sql.api.checks import CHECKS
+from logit_sql.design.survey import is_survey
 from logit_sql.model.schemas import SCHEMAS
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.model.storage import STORED_TABLES
-from logit_sql.design.survey import is_survey
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Options
 
 

@@ -143,6 +143,8 @@ def load(token: Column, calls: Column, columns: Column, models: Column) -> pa.Ar
         model, foreseen = storage.from_json(text, "The stored model"), digest(text) == call.foreseen
         exprs = predictions(model, call.only(PREDICT_ARGUMENTS))
         if set(call.keys) - exprs.keys():
+            if model.options.matched and "kind" not in call.arguments:
+                raise LogitError("A fit with matched has no probabilities. Give kind := 'log_odds'.")
             endings = column_endings(model, call.arguments)
             remedy = f"Name them: levels := {endings!r}." if endings else "Leave out levels."
             unseen = "variables" if call.arguments.get("kind") == "contributions" else "classes"

@@ -147,10 +147,12 @@ class Planner:
         if model is None:
             classes = [spelled(level) for level in Argument("list", "").checked("levels", given.get("levels", []))]
             names = output_names(arguments, classes)
+            texts = [_is_text(arguments, i, len(names)) for i in range(len(names))]
             needs, options = Needs(carry_others=True, scoring=True), call.only_options(FILE_OPTIONS)
         else:
             columns = predictions(model, arguments)
             names = list(columns)
+            texts = [expr.op == "label" for expr in columns.values()]
             needs, options = needs_of(model, columns), reading_options(model, given)
         source, handed = relation(given["source"]), "logit_row"
         types: dict[str, ColumnType] = {}
@@ -173,7 +175,7 @@ class Planner:
         replaced = ", ".join(f"{twin} AS {identifier(name)}" for name, twin in written.items())
         selection = []
         for i, name in enumerate(names):
-            by_python = f"logit_by_python.{'texts' if _is_text(arguments, i, len(names)) else 'numbers'}[{i + 1}]"
+            by_python = f"logit_by_python.{'texts' if texts[i] else 'numbers'}[{i + 1}]"
             selection.append(f"if(logit_foreseen, logit_in_sql.c{i}, {by_python}) AS {identifier(name)}")
         return template(
             "predict",

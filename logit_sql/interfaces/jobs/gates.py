@@ -99,6 +99,8 @@ def unscored(fit: Fit, scores: Scores, limit: float | None) -> Verdict:
         passed, rule = float(share) <= limit, f"the limit is {100 * limit:g}%"
     else:
         n, n_dropped = (int(fit.frame("statistics")[column].sum()) for column in ("n", "n_dropped"))
+        if fit.model.spec.structure == "absorbed":  # the rows of levels that were set aside get no score either
+            n_dropped += int(fit.frame("statistics")["n_set_aside"].sum())
         dropped = Fraction(n_dropped, n + n_dropped)
         passed, limit = share <= dropped + _UNSCORED_MARGIN and scores.n_scored > 0, float(dropped + _UNSCORED_MARGIN)
         rule = f"the fit dropped {float(dropped):.1%}" + ("" if passed else "; set this gate to allow more")

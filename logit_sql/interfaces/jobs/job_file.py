@@ -123,6 +123,8 @@ def _fit(entry: Mapping[str, Any], kind: str, folder: Path) -> FitStep:
     holdout = gates.pop("holdout", given.get("holdout"))
     if holdout is not None and "min_auc" not in gates:
         raise LogitError("holdout names the rows for the gate min_auc. Add that gate, or remove holdout.")
+    if options.matched and "min_auc" in gates:
+        raise LogitError("The gate min_auc does not apply with matched, whose rows have no probabilities. Remove it.")
     relearned = [v.label for v in formula.predictors if v.transform and v.transform.name in ("ns", "poly", "qcut")]
     if "max_coefficient_shift" in gates and relearned:
         raise LogitError(
