@@ -74,7 +74,7 @@ class LevelsTable:
                     replacements[known_effect(intercepts)] = self._looked_up(own, None)
         for k, predictor in enumerate(model.guarded_predictors if terms else ()):
             *_, product = (node for node in walk([predictor]) if node.op == "linear")
-            layout, read = product.value.layout, [own.block for own in terms]
+            layout, read = product.value.layout, [own.block for own in terms if own.block is not None]
             kept = ~np.isin(np.arange(len(layout.term_blocks)), read)
             others = Layout(tuple(block for block, keep in zip(layout.term_blocks, kept) if keep))
             rest = model.linear(others, product.value.array[:, kept.repeat(np.diff(layout.starts))])

@@ -242,8 +242,8 @@ class Model:
     @cached_property
     def at_limit(self) -> Expr | None:
         """Whether separation gives the row a class with no chance at all; None for a fit without separation."""
-        if self.spec.structure == "absorbed" and (has_separation := self.separated.any(axis=1)).any():
-            return (pick(self.groups.code, has_separation * 1.0) > 0) & (abs(self.logits[0]) > _CERTAIN)
+        if self.spec.structure == "absorbed" and "separation" in self.tables["warnings"]["code"]:
+            return abs(self.logits[0]) > _CERTAIN
         moves = [abs(eta) > _MOVED for direction in self._own_predictors[1] for eta in direction]
         if moves and not (in_force := self.family.predictors_in_force()).all():
             moves = [move & (pick(self.groups.code, has) > 0) for move, has in zip(moves, cycle(in_force.T))]

@@ -56,9 +56,9 @@ def scorecard(model: Model, base: float, odds: float, double: float) -> pl.DataF
         own = slice(design.starts[term], design.starts[term] + design.widths[term])
         shown = everywhere & ~design.unseen[:, own]
         parts.append(rows(term_label(term), shown, each[:, own], len(names) < len(term), levels))
-    for levels in model.spec.intercepts:
-        shown = everywhere & np.isfinite(levels.effects)
-        parts.append(rows(levels.variable.label, shown, slope * levels.effects + 0.0, False, levels.factor.names))
+    for fitted in model.spec.intercepts:
+        shown = everywhere & np.isfinite(fitted.effects)
+        parts.append(rows(fitted.variable.label, shown, slope * fitted.effects + 0.0, False, fitted.factor.names))
     parts += [rows(offset.source, everywhere, slope, True) for offset in model.spec.formula.offsets]
     table = pl.concat(parts)
     if not model.groups.keys:

@@ -30,7 +30,8 @@ SCHEMAS = {
         "warnings": "code:text term:text message:text",
         "variance_components": """variable:text std_dev std_dev_low std_dev_high variance icc icc_low icc_high
             median_odds_ratio median_odds_ratio_low median_odds_ratio_high statistic p_value n_levels:count""",
-        "level_effects": "variable:text level:text estimate outcome:text n:count status:text std_error conf_low conf_high",
+        "level_effects": """variable:text level:text estimate outcome:text n:count status:text std_error conf_low
+            conf_high""",
         "penalty_path": "strength n_nonzero:count log_loss log_loss_std_error chosen:flag",
         "term_tests": "variable:text statistic df:count p_value test:text",
         "omnibus_tests": "test:text statistic df:count p_value",

@@ -63,7 +63,7 @@ def known_names(model: Model) -> dict[str, set[str]]:
     variables, options, outcome = _variables(model), model.options, model.outcome
     names = {key for variable in variables for key in _keys(variable)}
     labels = {*names, *map(term_label, model.of_term), *model.spec.formula.columns, outcome.key.label}
-    labels |= {name for name in options.required_columns}
+    labels |= set(options.required_columns)
     labels |= {f"{outcome.key.label}[{name}]" for name in outcome.names}
     for key, values in zip(model.groups.keys, zip(*model.groups.values)):
         labels |= {key.label, *(f"{key.label}[{key.name(value)}]" for value in set(values))}

@@ -238,7 +238,9 @@ def stability_bins(analysis: ModelData) -> pl.DataFrame:
     for group in range(len(n)):
         for (variable, expected, actual), part in zip(compared, parts):
             shown = [
-                (i, b) for i, b in _bins(model, variable, group).items() if expected[group, i] or actual[group, i] > 0
+                (i, b)
+                for i, b in _bins(analysis.model, variable, group).items()
+                if expected[group, i] or actual[group, i] > 0
             ]
             for position, (i, described) in enumerate(shown, 1):
                 shares = (None if np.isnan(x[group, i]) else float(x[group, i]) for x in (expected, actual, part))

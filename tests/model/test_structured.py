@@ -158,10 +158,10 @@ def test_every_check_runs_or_is_refused_by_name(rows, structure, group_by):
 @pytest.mark.parametrize("name", ["odds_ratios", "pairwise", "odds_ratio_curve", "contrast", "nonlinearity"])
 def test_absorbed_checks_equal_those_with_dummies(rows, name):
     used, terms = rows.filter(pl.col("site") > "001"), "x * g + ns(z, 3)"
-    asked = ARGUMENTS | {"odds_ratios": {"variable": "g"}, "pairwise": {"variable": "g"}}
+    asked = ARGUMENTS | dict.fromkeys(("odds_ratios", "pairwise"), {"variable": "g", "at": {"x": 1}})
     asked = (asked | {"nonlinearity": {"test": "wald"}})[name]
     dummies = logit_sql.fit(used, f"y ~ {terms} + C(site)")
-    assert_frame_equal(fitted(rows, "absorbed", terms).frame(name, **asked), dummies.frame(name, **asked), rel_tol=1e-4)
+    assert_frame_equal(fitted(used, "absorbed", terms).frame(name, **asked), dummies.frame(name, **asked), rel_tol=1e-4)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
