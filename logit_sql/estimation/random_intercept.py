@@ -19,8 +19,8 @@ from logit_sql.estimation.describing import Describer
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.tables import statistics_table
-from logit_sql.estimation.variance_components import obstacles, variance_table, with_variance_warnings
-from logit_sql.estimation.warnings import warning_table
+from logit_sql.estimation.variance_components import obstacles, variance_table, with_variance_findings
+from logit_sql.estimation.warnings import findings_of, findings_table
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, indicator, integer, pick_by_group
 from logit_sql.families.base import FAR
 from logit_sql.model.model import OK, Model, family_of, problem_of
@@ -39,6 +39,10 @@ class MixedSolution(Solution):
     """The coefficients alone, with the standard deviation profiled out."""
 
     plain: Solution = field(kw_only=True)
+
+    @property
+    def n_parameters(self) -> Array:
+        return super().n_parameters + 1
 
     @property
     def last_pass(self) -> tuple[list[Expr], Array]:
@@ -138,12 +142,9 @@ def random_fit(table: Table, observations: Observations) -> tuple[Model, Estimat
         sums = rows.run(closing_pass(model, model.logits, plain.basis.ranges or {}, rows))
         model = replace(model, signature=sums.signature, summary=sums.summary, variance_components=components)
         model = replace(model, distributions=describer.distributions(model, sums.compound_sums))
-        warnings = warning_table(model, estimation, rows)
-        model.tables["warnings"] = with_variance_warnings(warnings, model, fit, active, n_levels, failures)
-        model.tables["statistics"] = statistics_table(model, estimation, rows, sums.weight_predicted).with_columns(
-            pl.col("n_parameters") + 1,  # the variance
-            pl.col("aic") + 2,
-            pl.col("bic") + pl.col("n").log(),
-            n_sets=pl.Series(n_levels, dtype=pl.Int64),
-        )
+        usual = findings_of(model, estimation, rows)
+        findings = with_variance_findings(usual, variable.label, fit, active, n_levels, failures)
+        model.tables["warnings"] = findings_table(model, findings)
+        statistics = statistics_table(model, estimation, rows, sums.weight_predicted)
+        model.tables["statistics"] = statistics.with_columns(n_sets=pl.Series(n_levels, dtype=pl.Int64))
     return model, estimation

@@ -8,13 +8,13 @@ from logit_sql.design.design import Design
 from logit_sql.design.observations import Observations
 from logit_sql.errors import LogitError
 from logit_sql.estimation.distributions import exponentiated
+from logit_sql.estimation.warnings import Finding
 from logit_sql.expr.nodes import Array
 from logit_sql.model.intervals import normal_critical_value
-from logit_sql.model.model import Model
-from logit_sql.model.schemas import group_frame, result_frame
+from logit_sql.model.schemas import group_frame
 from logit_sql.solve.linalg import any_of
 from logit_sql.solve.mixed.interval import std_dev_interval
-from logit_sql.solve.mixed.maximum import LARGEST_STD_DEV, MixedFit
+from logit_sql.solve.mixed.maximum import MixedFit
 from logit_sql.solve.mixed.quadrature import MarginalLikelihood
 
 ENOUGH_LEVELS = 10
@@ -71,10 +71,9 @@ def variance_table(
     return group_frame("variance_components", design.groups, columns)
 
 
-def with_variance_warnings(
-    table: pl.DataFrame, model: Model, fit: MixedFit, estimated: Array, n_levels: Array, failures: dict[int, str]
-) -> pl.DataFrame:
-    name = model.spec.intercepts[0].variable.label
+def with_variance_findings(
+    usual: list[Finding], name: str, fit: MixedFit, estimated: Array, n_levels: Array, failures: dict[int, str]
+) -> list[Finding]:
     notes = {
         "zero_variance": (
             estimated & fit.at_zero,
@@ -88,19 +87,16 @@ def with_variance_warnings(
         ),
         "inexact_integral": (
             estimated & ~fit.exact,
-            f"The variance of {name} is so large that the estimates still moved with the finest quadrature, so trust "
-            f"only their first digits. For effects within its levels, use matched={name!r}.",
+            f"The estimates still moved with the finest quadrature, as they do when the variance of {name} is huge, so "
+            f"trust only their first digits. For effects within its levels, use matched={name!r}.",
         ),
         "no_variance": (
             fit.unbounded,
-            f"The standard deviation of {name} grew past {LARGEST_STD_DEV:g}: inside nearly every level, the outcome "
+            f"The standard deviation of {name} grew too large to estimate: inside nearly every level, the outcome "
             f"is constant or the terms separate it. Use fewer terms, or cluster={name!r} in its place.",
         ),
     }
-    found = [(g, "no_variance", message) for g, message in failures.items()]
-    found += [(g, code, message) for code, (groups, message) in notes.items() for g in np.flatnonzero(groups).tolist()]
-    if not found:
-        return table
-    group, code, message = map(list, zip(*found))
-    own = result_frame("warnings", model.groups, np.array(group), {"code": code, "term": name, "message": message})
-    return pl.concat([own, table])
+    found: list[Finding] = [(g, "no_variance", name, message) for g, message in failures.items()]
+    found += [(g, code, name, message) for code, (groups, message) in notes.items() for g in np.flatnonzero(groups)]
+    explained = {g for g, code, _, _ in found if code == "no_variance"}
+    return found + [finding for finding in usual if finding[0] not in explained]

@@ -18,7 +18,7 @@ def std_dev_interval(likelihood: MarginalLikelihood, fit: MixedFit, critical: fl
 
 def _limit(likelihood: MarginalLikelihood, fit: MixedFit, target: float, active: Array) -> Array:
     """Where the signed root of the likelihood ratio is `target`, by Newton's method inside a bracket."""
-    best, basis, limit = fit.std_dev, likelihood.plain.basis, np.full(len(active), np.nan)
+    best, limit = fit.std_dev, np.full(len(active), np.nan)
     at = profiled(likelihood, fit.newton.point, active)
     error = 1 / np.sqrt(np.maximum(at.curvature, 1e-2))
     sd = np.where(error < best / 2, best * np.exp(target * error / np.maximum(best, 2 * error)), best + target * error)
@@ -39,10 +39,10 @@ def _limit(likelihood: MarginalLikelihood, fit: MixedFit, target: float, active:
             newton = sd + (root - target) * root / at.slope
         inside = (newton >= low) & (newton <= np.minimum(high, 2 * sd))
         following = np.minimum(np.where(inside, newton, np.minimum((low + high) / 2, 2 * sd)), LARGEST_STD_DEV)
-        done = trusted & inside & (np.abs(root - target) < _CLOSE)
-        limit[done], limit[low >= LARGEST_STD_DEV] = newton[done], np.inf
+        done = trusted & ((inside & (np.abs(root - target) < _CLOSE)) | (high - low < 1e-3 * sd))
+        limit[done], limit[low >= LARGEST_STD_DEV] = following[done], np.inf
         active = active & np.isnan(limit)
         change = np.where(trusted & active, following - sd, 0)
-        damping = np.maximum(basis.size(at.step) / (2 + sd), 1)
-        coefficients, sd = coefficients + at.step / damping[:, None] + at.tangent * change[:, None], sd + change
+        coefficients = coefficients + at.step * likelihood.share_to_take(at.step, sd) + at.tangent * change[:, None]
+        sd = sd + change
     return limit

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.linalg import Cholesky
+from logit_sql.solve.linalg import Cholesky, times
 from logit_sql.solve.mixed.quadrature import MarginalLikelihood
 from logit_sql.solve.newton import NewtonResult, NewtonSolver, Stopping, trace
 from logit_sql.solve.problem import Point
@@ -14,11 +14,11 @@ from logit_sql.solve.separation import singularity
 
 LARGEST_STD_DEV = 30.0  # past this, nearly every level's outcome is certain and the variance is taken to be infinite
 # Numbers of nodes, each with the typical spread of an effect up to which it is worth trying.
-_RULES = {5: 0.35, 9: 0.7, 15: 1.0, 25: np.inf, 51: np.inf, 101: np.inf, 201: np.inf}
+_RULES = {5: 0.35, 9: 0.7, 15: 1.0, 25: np.inf, 61: np.inf, 121: np.inf, 241: np.inf, 481: np.inf}
 # Changes in a row's linear predictor: by the last step with the first rule and with later ones, and between rules.
+# Rules also agree if the estimates move by that share of a standard error.
 _ROUGH, _TOLERANCE, _AGREED = 1e-2, 2e-5, 3e-4
 _STEPS_FOR_A_RULE = 25
-_LONGEST_STEP = 10.0
 _NO_GAIN = 1e-9  # in the log-likelihood, over the plain fit's
 
 
@@ -51,23 +51,27 @@ class _Solver(NewtonSolver):
 
     patience = 6
 
-    def __init__(self, likelihood: MarginalLikelihood, tolerance: float, peak_at_zero: Array) -> None:
+    def __init__(self, likelihood: MarginalLikelihood, tolerance: float) -> None:
         super().__init__(likelihood, likelihood.plain.basis, tolerance)
-        self._likelihood, self._peak_at_zero = likelihood, peak_at_zero
+        self._likelihood = likelihood
+        self.largest = np.clip(likelihood.n_nodes / 8, 6, LARGEST_STD_DEV)  # the standard deviation its nodes resolve
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         at, sd = profiled(self._likelihood, point, groups), theta[:, -1]
         change = np.divide(at.slope, at.curvature, out=np.sign(at.slope) * sd, where=at.curvature > 0)
         # Zero is always stationary, so a step may land there only if it is a maximum.
-        fall = np.where(self._peak_at_zero & (at.curvature > 0), sd, 0.6 * sd)
-        change = np.clip(change, -fall, np.minimum(sd, LARGEST_STD_DEV - sd))
+        fall = np.where(self._likelihood.peak_at_zero & (at.curvature > 0), sd, 0.6 * sd)
+        change = np.clip(change, -fall, np.minimum(sd, self.largest - sd))
         step = np.column_stack([at.step + at.tangent * change[:, None], change])
-        longest = _LONGEST_STEP * (1 + sd)
-        return (step * (longest / np.maximum(self.basis.size(step[:, :-1]), longest))[:, None])[groups]
+        return (step * self._likelihood.share_to_take(step[:, :-1], sd))[groups]
+
+    def settled(self, point: Point, step: Array, reach: Array) -> Array:
+        """With trillions of observations, rounding in a level's sum moves the nodes' weights."""
+        return (reach <= self.tolerance) | (np.abs(np.vecdot(point.gradient, step)) < (1e-16 * point.value) ** 2)
 
     def floor(self, point: Point) -> Array:
         """The nodes move between points, and the quadrature's error with them."""
-        return super().floor(point) - 1e-3
+        return point.value - 0.05 - 4e-15 * np.abs(point.value)
 
     def reach(self, step: Array, theta: Array) -> Array:
         return self.basis.reach(step[:, :-1], theta[:, :-1]) + np.abs(step[:, -1])
@@ -104,25 +108,25 @@ def _start(likelihood: MarginalLikelihood, active: Array) -> tuple[Array, Array]
 
 def maximum_marginal_likelihood(likelihood: MarginalLikelihood, active: Array, stopping: Stopping) -> MixedFit:
     plain, rows = likelihood.plain, likelihood.levels.rows
-    terms = plain.problem.family.row(plain.logits)
-    score, curvature = likelihood.levels.sums([terms.scores[0], terms.curvatures[0, 0]])
-    peak_at_zero = (score**2 - curvature).sum(axis=1) <= 0
     theta, spread = _start(likelihood, active)
     rules = [n_nodes for n_nodes, widest in _RULES.items() if not spread.max() > widest]
     found, open_, exact, unbounded = None, active, np.zeros_like(active), np.zeros_like(active)
     for likelihood.n_nodes in rules:
         trace.debug("Quadrature with %d nodes.", likelihood.n_nodes)
-        solver = _Solver(likelihood, (stopping.tolerance or _TOLERANCE) if found else _ROUGH, peak_at_zero)
+        solver = _Solver(likelihood, (stopping.tolerance or _TOLERANCE) if found else _ROUGH)
         new = rows.run(solver.run(theta, open_, min(stopping.max_steps, _STEPS_FOR_A_RULE)))
         if found is None:
             found = new
         else:
-            exact |= open_ & new.converged & found.converged & (solver.reach(new.theta - theta, theta) <= _AGREED)
+            moved = new.theta - theta
+            in_errors = np.sqrt(np.abs(np.vecdot(moved, times(new.point.hessian, moved))))
+            close = np.minimum(solver.reach(moved, theta), in_errors) <= _AGREED
+            exact |= open_ & new.converged & found.converged & close & (new.theta[:, -1] < 0.99 * solver.largest)
             new.iterations += found.iterations
             found.update(new, open_)
         theta = found.theta.copy()
         unbounded = active & (theta[:, -1] > 0.99 * LARGEST_STD_DEV)
-        if not (open_ := open_ & ~exact).any():
+        if not (open_ := open_ & ~exact & ~unbounded).any():
             break
     assert found is not None
     with np.errstate(invalid="ignore"):
@@ -130,6 +134,7 @@ def maximum_marginal_likelihood(likelihood: MarginalLikelihood, active: Array, s
     no_gain = (gain <= _NO_GAIN + 1e-14 * np.abs(plain.log_likelihood)) | (theta[:, -1] < 1e-8)
     at_zero = ~active | (found.converged & no_gain)
     found.converged &= ~unbounded & (at_zero | (profiled(likelihood, found.point, found.converged).curvature > 0))
+    unbounded |= active & ~found.converged & (theta[:, -1] > LARGEST_STD_DEV / 4)
     return MixedFit(found, np.where(at_zero, plain.log_likelihood, found.value), at_zero, unbounded, exact | ~active)
 
 

@@ -15,17 +15,24 @@ from logit_sql.aggregate.level_parts import LevelPart
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, TermBlock, cell, pick_by_group, total
 from logit_sql.families.links.base import BinaryTerms
+from logit_sql.solve.linalg import times
 from logit_sql.solve.mixed.levels import Levels, Modes, find_modes, level_sums, terms_at
 from logit_sql.solve.objective import Objective
 from logit_sql.solve.problem import Point
 from logit_sql.solve.solution import Solution
 
 _CENTRED = 0.2  # the last step towards a mode, as a share of the spread; it leaves far less than that
+# With a large variance, a level with one outcome has the prior cut off by a cliff, which evenly spaced nodes resolve
+# far better. No level's tails are longer than the prior's, but they may be some times longer than its mode suggests.
+_MOST_HERMITE, _HALF_RANGE, _LONGER_TAILS = 25, 7.0, 3.5
 
 
 @cache
 def _rule(n_nodes: int) -> tuple[Array, Array]:
     """Nodes, and the logs of their weights for an integrand that includes exp(-z^2/2)."""
+    if n_nodes > _MOST_HERMITE:
+        nodes, gap = np.linspace(-_HALF_RANGE, _HALF_RANGE, n_nodes, retstep=True)
+        return nodes, np.full(n_nodes, np.log(gap / np.sqrt(2 * np.pi)))
     nodes, weights = hermegauss(n_nodes)
     return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
 
@@ -42,9 +49,18 @@ class MarginalLikelihood(Objective):
         self.plain, self.levels, self.problem = plain, levels, plain.problem
         self.n_nodes = 1
         self._effects = np.zeros((len(plain.theta), levels.size))  # the last modes, from which the next are sought
+        terms = self.problem.family.row(plain.logits)
+        score, curvature = levels.sums([terms.scores[0], terms.curvatures[0, 0]])
+        self.peak_at_zero = (score**2 - curvature).sum(axis=1) <= 0  # whether the plain fit is a local maximum
+        self._curvature = np.maximum(curvature.sum(axis=1), 1e-300)
         layout = self.problem.layout
         self._layout = layout if TermBlock(ONE) in layout.term_blocks else layout.extended([TermBlock(ONE)])
         self._constant = self._layout.starts[self._layout.term_blocks.index(TermBlock(ONE))]
+
+    def share_to_take(self, step: Array, std_dev: Array) -> Array:
+        """Of a step in the coefficients, so that it does not carry a typical uncertain row out of all range."""
+        size = np.sqrt(np.abs(np.vecdot(step, times(self.plain.information, step))) / self._curvature)
+        return 1 / np.maximum(size / (2 + std_dev), 1)[:, None]
 
     def _parts(self) -> list[LevelPart]:
         return self.levels.parts((self.n_nodes + 8) * (self._layout.width + 4))
@@ -75,7 +91,7 @@ class MarginalLikelihood(Objective):
     def _add(self, point: Point, logit: Expr, part: LevelPart, std_dev: Array, active: Array) -> None:
         nodes, log_weights = _rule(self.n_nodes)
         modes, sd = self._modes(logit, part, std_dev, active, _CENTRED), std_dev[:, None]
-        spread = modes.spread(std_dev)
+        spread = np.minimum(modes.spread(std_dev) * (_LONGER_TAILS if self.n_nodes > _MOST_HERMITE else 1), 1)
         z = modes.z + spread * nodes[:, None, None]
         terms = [terms_at(self.problem.family, logit, part, sd * own) for own in z]
         logs = np.array(level_sums(part, [own.log_likelihood for own in terms], active))
