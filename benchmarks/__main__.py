@@ -4,7 +4,7 @@ import argparse
 import re
 from dataclasses import replace
 
-from benchmarks import accuracy, limits, matched, matrix, penalties, targets, warehouse
+from benchmarks import absorbed, accuracy, limits, matched, matrix, penalties, targets, warehouse
 from benchmarks.harness import HEADER, Line, run_case
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
         targets.checks,
         penalties.penalties,
         matched.matched,
+        absorbed.absorbed,
         accuracy.accuracy,
         warehouse.warehouse,
         limits.limits,
