@@ -41,7 +41,7 @@ def legend(axes: Any, handles: list[tuple[Any, str]], **where: Any) -> None:
 
 def legend_below(axes: Any, handles: list[tuple[Any, str]], title: str | None = None) -> None:
     """Several curves and their bands can fill the axes, and leave no place for a legend inside."""
-    n_columns = min(max(64 // (8 + max((len(label) for _, label in handles), default=0)), 1), 4)
+    n_columns = min(max(58 // (8 + max((len(label) for _, label in handles), default=0)), 1), 4)
     depth = axes.xaxis.get_tightbbox().height / axes.figure.dpi + 0.08  # of the ticks and the label, in inches
     lowered = axes.transAxes + ScaledTranslation(0, -depth, axes.figure.dpi_scale_trans)
     under_label = {"bbox_to_anchor": (0.5, 0), "bbox_transform": lowered}

@@ -89,10 +89,6 @@ class ModelTable:
                 section.terms.setdefault(row["variable"], {})[row["level"]] = row
         return found
 
-    @property
-    def has_crude(self) -> bool:
-        return not self.model.spec.structure or any(row["crude_odds_ratio"] is not None for row in self.rows)
-
     def has_counts(self, row: Row) -> bool:
         """A slope, a curve or an interaction has no rows of its own."""
         first, *others = self.terms[row["variable"]]
@@ -102,8 +98,7 @@ class ModelTable:
 class _Layout:
     def __init__(self, tables: Sequence[ModelTable], show: Collection[str], digits: int | None) -> None:
         self.tables, self.show, self.notes = tables, show, Footnotes()
-        self.has_crude = "crude" in show and any(table.has_crude for table in tables)
-        self.ratios: list[tuple[str, ...]] = [_CRUDE, _ADJUSTED] if self.has_crude else [_ADJUSTED]
+        self.ratios: list[tuple[str, ...]] = [_CRUDE, _ADJUSTED] if "crude" in show else [_ADJUSTED]
         self.digits = digits
         self._has_dash = False
         self.has_events = any(not table.model.options.kind.ordered for table in tables)
@@ -247,7 +242,7 @@ class _Layout:
             paragraphs.setdefault("" if len(names) == len(self.tables) else f"{', '.join(names)}: ", []).append(note)
         common = paragraphs[""]
         if any(len(table.terms) > 1 for table in self.tables):
-            subject = "Adjusted odds ratios" if self.has_crude else "Odds ratios"
+            subject = "Adjusted odds ratios" if "crude" in self.show else "Odds ratios"
             where = "their model" if len(self.tables) > 1 else "the table"
             common.append(f"{subject} allow for the other variables in {where}.")
         if any(row["per"] == 1 for table in self.tables for row in table.rows):

@@ -69,16 +69,16 @@ def _structure(labels: Labels, statistics: dict[int, Row]) -> Iterator[str]:
         for own in model.spec.intercepts
     ]
     if options.matched:
-        yield f"Odds ratios are {where} ({labels.column(options.matched)}; {plural(n_sets, 'set')} with both outcomes)."
+        yield f"All odds ratios are {where} ({labels.column(options.matched)}; {plural(n_sets, 'set')} with both outcomes)."
         yield from [f"The counts include {aside} in sets with one outcome, which add no information."] * bool(n_aside)
     elif options.absorb:
-        yield f"Odds ratios are {where}, with fixed effects for {' and '.join(factors)}."
+        yield f"All odds ratios are {where}, with fixed effects for {' and '.join(factors)}."
         yield from [f"The counts exclude {aside} in levels with one outcome."] * bool(n_aside)
         warnings = (row for g in groups for row in rows_of(model, model.tables["warnings"], g))
         if any(row["code"] == "few_rows_per_level" for row in warnings):
             yield "With so few observations for each level, the odds ratios are biased away from 1."
     else:
-        yield f"Odds ratios are conditional on the random intercept for {' and '.join(factors)}."
+        yield f"All odds ratios are conditional on the random intercept for {' and '.join(factors)}."
         yield from _variance(labels, groups)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from logit_sql.errors import LogitError, plural
 from logit_sql.model.model import Model
+from logit_sql.model.scope import WITH_PROBABILITIES, refuse_structure
 from logit_sql.postestimation.decisions import lift
 from logit_sql.postestimation.measures import performance
 from logit_sql.postestimation.model_data import ModelData
@@ -122,6 +123,8 @@ def _introduction(analysis: ModelData, counts: dict[str | None, int]) -> str:
         lines.append(f"Rates and measures are weighted by {analysis.sampling_weights}; counts are not.")
     elif options.sampling_weights:
         lines.append(f"They lack the fit's weights, {options.sampling_weights}, so they count equally.")
+    if analysis.model.spec.structure == "random":
+        lines.append("A row of a known level is scored with that level's effect, and one of a new level with none.")
     if options.subset is not None:
         lines.append("The fit's subset is not applied to them.")
     return " ".join(lines)
@@ -129,6 +132,7 @@ def _introduction(analysis: ModelData, counts: dict[str | None, int]) -> str:
 
 def validation_report(analysis: ModelData, own: ModelData, counts: dict[str | None, int]) -> str:
     """`own` has the fitted rows, if they are at hand. `counts` are the new rows, by why they are left out."""
+    refuse_structure(analysis.model, "A report on rows other than the fitted ones", WITH_PROBABILITIES)
     model, measured, tenths = analysis.model, performance(analysis), lift(analysis)
     fitted, drift = _on_fitted_rows(own), attempt(partial(stability, analysis))
     kinds = ("roc", "calibration", "lift", "decision_curve", "stability")
@@ -149,12 +153,14 @@ def validation_report(analysis: ModelData, own: ModelData, counts: dict[str | No
             why = "None of the rows could be scored in this group." if model.fitted[group] else "There is no fit."
             return named | {"sections": [(FIRST, [why])], "parts": []}
         shifts = [] if isinstance(drift, str) else own_rows(model, drift, group)
-        level = wording.level_label(model)
+        certainty = f"With {wording.level_label(model)} intervals."
+        if model.spec.structure:
+            certainty = "There are no intervals, since rows that share a level are not independent."
         parts = [
             part(
                 group,
                 "Performance",
-                f"With {level} intervals. An AUC of 0.5 is chance; lower losses are better; "
+                f"{certainty} An AUC of 0.5 is chance; lower losses are better; "
                 "perfect calibration has an intercept of 0 and a slope of 1.",
                 grid=_performance_grid(rows(measured), fitted(group)),
             ),

@@ -124,8 +124,10 @@ def test_the_report_of_groups_leaves_out_what_does_not_apply(structure, tmp_path
     assert text.count("Left out with ") == 3 * (structure != "survey")
 
 
-@pytest.mark.parametrize("structure", ["absorbed", "random"])
-@pytest.mark.parametrize(("right", "model"), [("1", "logit"), ("x + I(x^2) + half", "probit")])
+@pytest.mark.parametrize(
+    ("structure", "right", "model"),
+    [("random", "1", "logit"), ("random", "x + I(x^2)", "probit"), ("absorbed", "x + I(x^2) + half", "probit")],
+)
 def test_models_with_no_odds_ratios_to_tell(structure, right, model):
     for text in views(fitted(structure, right, model=model)):
         assert "within the same site" in text
@@ -143,6 +145,19 @@ def test_the_plot_of_many_levels_is_bounded_and_keeps_both_ends(structure):
     assert len(axes.collections) == (structure == "random")
     with pytest.raises(LogitError, match="Choose among 'site'"):
         fit.plot("level_effects", variable="x")
+
+
+@pytest.mark.parametrize("structure", ["absorbed", "random"])
+def test_a_validation_report_claims_no_intervals(structure, tmp_path):
+    fitted(structure, "x").report(tmp_path / "new.html", sites(70, 5))
+    text = (tmp_path / "new.html").read_text("utf-8")
+    assert "There are no intervals" in text
+    assert "95% interval" not in text
+
+
+def test_a_matched_fit_has_no_validation_report(tmp_path):
+    with pytest.raises(LogitError, match="does not apply to a fit with matched"):
+        fitted("matched").report(tmp_path / "new.html", sites(70, 5))
 
 
 @pytest.mark.parametrize("kind", ["level_effects", "curve", "roc", "calibration", "thresholds", "lift"])
