@@ -119,15 +119,18 @@ class _EliminatedArm:
             blocks = blocks.copy()
             diagonal(blocks)[:] += added[places]
             self.roots = Cholesky(blocks, free[places]).inverse_factor()
-        self._inverses = self.roots**2 if places.shape[1] == 1 else self.roots.swapaxes(1, 2) @ self.roots
         self.border = border.reshape(places.size, len(columns))
         self.schur_root = _inverse_factor(corner - _whitened_gram(self.roots, border))
 
     def solve(self, head: Array, vector: Array) -> tuple[Array, Array]:
         part = vector[self.places]
-        top = self.schur_root.T @ (self.schur_root @ (head - _each_times(self._inverses, part).ravel() @ self.border))
+        top = self.schur_root.T @ (self.schur_root @ (head - self._within(part).ravel() @ self.border))
         part -= (self.border @ top).reshape(part.shape)
-        return top, _each_times(self._inverses, part)
+        return top, self._within(part)
+
+    def _within(self, part: Array) -> Array:
+        """Each level's own solution. An explicit inverse would lose digits where a block is nearly singular."""
+        return _each_times(self.roots.swapaxes(1, 2), _each_times(self.roots, part))
 
 
 class _NestedDirections:
