@@ -28,6 +28,7 @@ from logit_sql.api.typedefs import (
 from logit_sql.design.census import take_census, usable
 from logit_sql.design.observations import design_of
 from logit_sql.design.spec import Spec
+from logit_sql.errors import LogitError
 from logit_sql.estimation.fitting import with_hints
 from logit_sql.expr.nodes import column
 from logit_sql.io.needs import Needs
@@ -100,6 +101,8 @@ def design_matrix(
     with Source(data, con, parsed).open(Needs.of(formula, parsed)) as table:
         with with_hints(table):
             spec = Spec.bind(formula, parsed, table.schema)
+        if spec.formula.random:
+            raise LogitError("A random intercept has no columns in a design matrix. Leave it out, or enter it as C().")
         table = table if parsed.subset is None else table.subset(parsed.subset)
         census = take_census(table, spec, counted=False, careful=True)
         design, _ = design_of(table, spec, census, counted=False, careful=True)

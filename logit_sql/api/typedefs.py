@@ -66,7 +66,7 @@ class FileKeywords(TypedDict, total=False):
 
 
 class PredictKeywords(FileKeywords, total=False):
-    kind: PredictionKind
+    kind: PredictionKind | None
     threshold: float | None
     interval: bool
     outcome: Value | None

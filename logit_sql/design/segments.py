@@ -21,7 +21,15 @@ def _expression(text: str, schema: Schema | None) -> Formula | None:
     """None for text that can only be a column's name."""
     if "(" not in text or (schema and schema.find(text)):
         return None
-    return parse(f"{_NO_OUTCOME} ~ {text}", (), schema)
+    prefix = f"{_NO_OUTCOME} ~ "
+    try:
+        return parse(prefix + text, (), schema)
+    except LogitError as error:
+        message, pointed, rest = str(error).partition(f"\n  {prefix}")
+        if not pointed:
+            raise
+        excerpt, _, caret = rest.partition("\n")
+        raise LogitError(f"{message}\n  {excerpt}\n{caret[len(prefix) :]}") from None
 
 
 def segments_beside(by: Sequence[str], group_keys: Sequence[str]) -> list[str]:

@@ -53,8 +53,8 @@ def is_main_effect(effects: ConditionalEffects, term: Term) -> bool:
 def crude_fits(analysis: ModelData, effects: ConditionalEffects) -> dict[Term, Refit]:
     """Each main effect on its own."""
     terms = [term for term in analysis.model.of_term if is_main_effect(effects, term)]
-    if analysis.model.spec.structure:
-        return {term: analysis.fit_of_term(term) for term in terms}
+    if analysis.model.spec.structure:  # these are fitted from formulas, which cannot name a gap's marker alone
+        return {term: analysis.fit_of_term(term) for term in terms if term[0].role != "gap"}
     return dict(zip(terms, _refits(analysis, [(term,) for term in terms])))
 
 

@@ -235,7 +235,7 @@ class ModelData:
             check_columns(
                 model, [*model.design.inputs, *([] if options.trials else [model.outcome.code])], table.schema
             )
-        plain = replace(options, subset=None, cluster=None, strata=None)
+        plain = replace(options, subset=None, cluster=None, strata=None, matched=None)
         spec = Spec(model.spec.formula, replace(plain, **design), table.schema)
         with suppress(LoneUnit):  # the measures still hold, without their errors
             spec = surveyed(table, spec) if clustered else spec

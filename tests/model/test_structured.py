@@ -1,5 +1,7 @@
 """Matched sets, absorbed effects and random intercepts: saving, scoring and checks."""
 
+import json
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ from scipy.special import expit
 import logit_sql
 from logit_sql import LogitError
 from logit_sql.api.checks import CHECKS
+from logit_sql.interfaces.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::logit_sql.LogitWarning")
 
@@ -158,7 +161,7 @@ def test_every_check_runs_or_is_refused_by_name(rows, structure, group_by):
 @pytest.mark.parametrize("name", ["odds_ratios", "pairwise", "odds_ratio_curve", "contrast", "nonlinearity"])
 def test_absorbed_checks_equal_those_with_dummies(rows, name):
     used, terms = rows.filter(pl.col("site") > "001"), "x * g + ns(z, 3)"
-    asked = ARGUMENTS | dict.fromkeys(("odds_ratios", "pairwise"), {"variable": "g", "at": {"x": 1}})
+    asked = ARGUMENTS | {check: {"variable": "g", "at": {"x": 1}} for check in ("odds_ratios", "pairwise")}
     asked = (asked | {"nonlinearity": {"test": "wald"}})[name]
     dummies = logit_sql.fit(used, f"y ~ {terms} + C(site)")
     assert_frame_equal(fitted(used, "absorbed", terms).frame(name, **asked), dummies.frame(name, **asked), rel_tol=1e-4)
@@ -194,3 +197,47 @@ def test_performance_has_no_errors_that_take_rows_as_independent(rows, structure
     assert (
         found["auc_std_error"] is found["calibration_slope_low"] is fit.frame("calibration")["observed_low"][0] is None
     )
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_kept_gap_has_no_crude_ratio(rows, structure):
+    fit = fitted(rows.with_columns(x=pl.when(pl.col("z") < 1).then("x")), structure, "x", missing="keep")
+    table = fit.frame("publication_table").filter(~pl.col("is_reference"))
+    assert table["crude_odds_ratio"].to_list() == [pytest.approx(table["odds_ratio"][0]), None]
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_command_line_jobs_and_sql_agree_with_python(rows, structure, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows.write_csv("rows.csv")
+    fit, (extra, options) = fitted(rows, structure), STRUCTURES[structure]
+    formula, expected = f"y ~ x + g{extra}", fit.predict(rows).drop(rows.columns)
+    flags = [part for name in options for part in (f"--{name}", "site")]
+    assert not main(["fit", "rows.csv", formula, *flags, "--save", "model.json"])
+    assert not main(["predict", "model.json", "rows.csv", "--output", "scores.parquet"])
+    assert_frame_equal(pl.read_parquet("scores.parquet").drop(rows.columns), expected)
+
+    entry = {"name": "m", "source": "rows.csv", "formula": formula, **options}
+    lines = ['database = "jobs.duckdb"', "[[fit]]", *(f"{key} = {json.dumps(value)}" for key, value in entry.items())]
+    gates = "max_psi = 0.01, max_coefficient_shift = 0.01" + ", min_auc = 0.6" * (structure != "matched")
+    (tmp_path / "job.toml").write_text("\n".join([*lines, "score = {}", f"gates = {{ {gates} }}"]))
+    assert not main(["run", "job.toml"])
+    assert not main(["run", "job.toml", "--score-only"])
+    with duckdb.connect("jobs.duckdb") as con:
+        scores = con.sql("FROM m_scores").pl().tail(720)
+        assert_frame_equal(scores.select(expected.columns), expected, check_row_order=False, check_exact=False)
+        logit_sql.register(con)
+        given = "".join(f", {name} := {value!r}" for name, value in options.items())
+        effects = con.sql(f"FROM logit_level_effects('rows.csv', '{formula}'{given})").pl()
+        assert_frame_equal(effects, fit.frame("level_effects"))
+
+
+def test_a_bad_segment_is_shown_as_it_was_written(rows):
+    with pytest.raises(LogitError) as refusal:
+        logit_sql.fit(rows, "y ~ x").performance(by="month(x)")
+    assert str(refusal.value).endswith("\n  month(x)\n        ^")
+
+
+def test_a_design_matrix_refuses_a_random_intercept(rows):
+    with pytest.raises(LogitError, match="random intercept"):
+        logit_sql.design_matrix(rows, "y ~ x + (1 | site)")

@@ -61,6 +61,7 @@ class ExplainingMethods(FitBase):
             "curve",
             "odds_ratio_curve",
             "penalty_path",
+            "level_effects",
             "roc",
             "calibration",
             "thresholds",
@@ -88,12 +89,13 @@ class ExplainingMethods(FitBase):
         kind : str, default "forest"
             "forest" for the estimates; "curve" for the probability along a predictor; "thresholds" for both error
             rates; or the check to draw: "odds_ratio_curve", "penalty_path", "roc", "calibration", "performance",
-            "lift", "decision_curve", "stability" or "compare_auc".
+            "lift", "decision_curve", "stability", "level_effects" or "compare_auc".
         path : str or path, optional
             Also save the plot here, as .svg, .png or .pdf.
         variable : str, optional
             With either curve, the predictor on the horizontal axis. By default, the first with a spline or polynomial.
             With kind="stability", the one whose bins are shown in place of the score's.
+            With kind="level_effects", the absorbed factor to draw.
         against : float, optional
             With kind="odds_ratio_curve", the value that the others are compared with. By default, a central one.
         by : str, optional

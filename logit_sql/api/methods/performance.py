@@ -81,7 +81,7 @@ class PerformanceMethods(ValidationMethods):
     def hosmer_lemeshow(self, bins: int = 10, *, data: Data | None = None, con: Connection | None = None) -> pa.Table:
         """Hosmer and Lemeshow's test of calibration. Binary models only.
 
-        It is refused with `cluster`, with `sampling_weights`, and with `trials` and `vcov` together.
+        It is refused with `cluster`, `strata` or `sampling_weights`, and with `trials` and `vcov` together.
 
         Parameters
         ----------
