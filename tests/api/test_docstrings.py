@@ -59,5 +59,6 @@ def test_the_columns_added_to_rows_are_those_described():
     fit = logit_sql.fit(students, "result ~ hours", event="Passed")
     requests = [{"interval": True}, {"kind": "log_odds", "interval": True}, {"kind": "class", "reason": True}]
     predicted = {name for request in requests for name in fit.predict(students, **request).columns}
+    predicted |= set(logit_sql.fit(students, "result ~ (1 | gender)", event="Passed").predict(students).columns)
     assert documented_columns(fit.predict) == sorted(predicted - set(students.columns))
     assert documented_columns(fit.residuals) == sorted(set(fit.residuals().columns) - set(students.columns))

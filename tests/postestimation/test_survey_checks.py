@@ -63,9 +63,7 @@ def test_a_subset_in_sql_is_a_domain(data):
         logit_sql.register(con)
         put_duckdb(con, "t", data)
         for formula in ("y ~ x", "y ~ . - flag"):
-            found = con.sql(
-                "FROM " + call("logit_coefficients", "t", formula, subset="nullif(flag, false)", **DESIGN)
-            ).pl()
+            found = con.sql("FROM " + call("logit", "t", formula, subset="nullif(flag, false)", **DESIGN)).pl()
             assert_same(found, logit_sql.fit(data, formula, subset="flag", **DESIGN).coefficients)
         with pytest.raises(duckdb.Error, match="no rows to fit"):
-            con.sql("FROM " + call("logit_coefficients", "t", "y ~ x", subset="x > 99", **DESIGN)).pl()
+            con.sql("FROM " + call("logit", "t", "y ~ x", subset="x > 99", **DESIGN)).pl()
