@@ -69,7 +69,8 @@ def _structure(labels: Labels, statistics: dict[int, Row]) -> Iterator[str]:
         for own in model.spec.intercepts
     ]
     if options.matched:
-        yield f"All odds ratios are {where} ({labels.column(options.matched)}; {plural(n_sets, 'set')} with both outcomes)."
+        sets = f"{labels.column(options.matched)}; {plural(n_sets, 'set')} with both outcomes"
+        yield f"All odds ratios are {where} ({sets})."
         yield from [f"The counts include {aside} in sets with one outcome, which add no information."] * bool(n_aside)
     elif options.absorb:
         yield f"All odds ratios are {where}, with fixed effects for {' and '.join(factors)}."

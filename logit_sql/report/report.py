@@ -19,6 +19,7 @@ from logit_sql.report.findings import Findings
 from logit_sql.report.html import Grid, render
 from logit_sql.report.interpretation import FIRST, Section, sections
 from logit_sql.report.largest import tables_of
+from logit_sql.report.structure import has_survey_design
 from logit_sql.report.wording import Figures, Row, p_figure
 
 _MOST_ROWS = 60
@@ -192,6 +193,8 @@ def _ruled_out(model: Model, check: Check) -> str:
     if model.spec.structure and check.independent_rows:
         kinds = {"matched": "matched sets", "absorbed": "absorbed effects", "random": "a random intercept"}
         return f"Left out with {kinds[model.spec.structure]}: {check.independent_rows}."
+    if has_survey_design(model) and check.independent_rows and check.compute is not assumptions.linearity:
+        return f"Left out with a survey design: {check.independent_rows}."  # the test of linearity follows the design
     return ""
 
 

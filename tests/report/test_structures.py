@@ -121,7 +121,7 @@ def test_the_report_of_groups_leaves_out_what_does_not_apply(structure, tmp_path
     assert text.count("<h2>Estimates") == 1
     assert ('alt="ROC curve"' in text) == (structure == "survey")
     assert ('alt="Effects of the levels: site"' in text) == (structure in ("absorbed", "random"))
-    assert text.count("Left out with ") == 3 * (structure != "survey")
+    assert text.count("Left out with ") == (2 if structure == "survey" else 3)
 
 
 @pytest.mark.parametrize(
