@@ -100,7 +100,7 @@ def test_level_effects_are_the_coefficients_with_their_references(rows, con):
     rows = rows.drop("level")
     fit = logit_sql.fit(rows, "grade ~ x + kind", model="ordinal")
     estimate = fit.frame("coefficients").filter(term="kind[b]")["estimate"].item()
-    assert fit.frame("level_effects").rows() == [("kind", "a", 0, None), ("kind", "b", estimate, None)]
+    assert fit.frame("level_effects")[:, :4].rows() == [("kind", "a", 0, None), ("kind", "b", estimate, None)]
     con.register("t", rows)
     in_sql = con.sql("SELECT estimate FROM logit_level_effects('t', 'grade ~ x + kind', model := 'ordinal')")
     assert_allclose(in_sql.pl().to_series(), [0, estimate])
