@@ -12,6 +12,7 @@ from logit_sql.estimation.fitting import chosen_rows, with_hints
 from logit_sql.expr.nodes import ONE, fold, indicator, where
 from logit_sql.io.needs import Needs
 from logit_sql.io.source import Source
+from logit_sql.model.level_scores import in_level_set_aside
 from logit_sql.model.model import Model
 from logit_sql.model.scoring import check_columns
 from logit_sql.model.unscored import reason
@@ -31,6 +32,8 @@ def may_be_fitted_rows(model: Model, source: Source) -> bool:
         try:
             spec = Spec(model.spec.formula, model.options, table.schema)
             table, counted, _ = chosen_rows(table, spec)
+            if (aside := in_level_set_aside(model)) is not None:
+                table = table.where(~aside)
             count = spec.count(counted)
             sums = [("sum", count), ("sum", where(model.outcome.code.equals(1), count, 0))]
             (found,) = table.where(usable(spec, counted)).aggregate([Grouping([], sums)])

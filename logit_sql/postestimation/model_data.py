@@ -205,7 +205,8 @@ class ModelData:
             self._count_unscored(opened)
         # Effects need the columns that transforms are made of.
         extra = model_inputs(self.model)
-        if intercepts := self.model.spec.intercepts:  # the fit read the levels, and its scores need their effects
+        if self.has_own_rows and (intercepts := self.model.spec.intercepts):
+            # The fit's last pass read the levels, and its scores need their effects. Other rows may have new levels.
             extra = [*extra, *(own.factor.code for own in intercepts), self.model.spec.offset]
         if self._time:
             self._timeline = Timeline.of(table, self._time, opened.spec.count(counted), self.groups)

@@ -20,6 +20,8 @@ CASES = {
     "ridge": ("y ~ x + level + kind", {"penalty": "ridge", "strength": 0.01}, {}),
     "ridge in groups": ("y ~ x + level", {"penalty": "ridge", "strength": 0.01, "group_by": "variable"}, {}),
     "gaps": ("y ~ x + level", {"penalty": "ridge", "strength": 0.01, "missing": "keep"}, {}),
+    "absorbed": ("y ~ x + kind", {"absorb": ["level"], "group_by": "variable"}, {}),
+    "random": ("y ~ x + (1 | shop)", {}, {}),
     "pooled": ("y ~ x + level", {"min_level_rows": 40, "missing": "keep", "group_by": "variable"}, {}),
 }
 

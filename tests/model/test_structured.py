@@ -13,6 +13,8 @@ import logit_sql
 from logit_sql import LogitError
 from logit_sql.api.checks import CHECKS
 from logit_sql.interfaces.cli import main
+from logit_sql.io.source import Source
+from logit_sql.postestimation.given_rows import may_be_fitted_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::logit_sql.LogitWarning")
 
@@ -241,3 +243,17 @@ def test_a_bad_segment_is_shown_as_it_was_written(rows):
 def test_a_design_matrix_refuses_a_random_intercept(rows):
     with pytest.raises(LogitError, match="random intercept"):
         logit_sql.design_matrix(rows, "y ~ x + (1 | site)")
+
+
+@pytest.mark.parametrize(("structure", "n_unscored"), [("absorbed", 24), ("random", 0)])
+def test_held_out_rows_may_have_new_levels(rows, structure, n_unscored):
+    fit = fitted(rows.filter(pl.col("site") != "029"), structure)
+    for name in ("classification", "performance", "lift", "calibration"):
+        assert fit.frame(name, rows.tail(240))["n_unscored"][0] == n_unscored
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_fitted_rows_are_recognised(rows, structure):
+    model = fitted(rows, structure).model
+    assert may_be_fitted_rows(model, Source(rows, None, model.options))
+    assert not may_be_fitted_rows(model, Source(rows.head(600), None, model.options))
