@@ -4,7 +4,7 @@ import argparse
 import re
 from dataclasses import replace
 
-from benchmarks import absorbed, accuracy, limits, matched, matrix, penalties, targets, warehouse
+from benchmarks import absorbed, accuracy, limits, matched, matrix, penalties, random_intercept, targets, warehouse
 from benchmarks.harness import HEADER, Line, run_case
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
         penalties.penalties,
         matched.matched,
         absorbed.absorbed,
+        random_intercept.random,
         accuracy.accuracy,
         warehouse.warehouse,
         limits.limits,

@@ -1,4 +1,4 @@
-# lme4's random intercept, by its default of Laplace's approximation. random.py gives the protocol.
+# lme4's random intercept, by its default of Laplace's approximation. random_intercept.py gives the protocol.
 suppressMessages({
   library(lme4)
   library(jsonlite)

@@ -1,4 +1,4 @@
-"""GPBoost's random intercept, by Laplace's approximation and without errors. random.py gives the protocol."""
+"""GPBoost's random intercept, by Laplace's approximation and without errors. random_intercept.py gives the protocol."""
 
 import json
 import sys

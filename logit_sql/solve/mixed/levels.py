@@ -19,6 +19,7 @@ from logit_sql.families.base import Family
 from logit_sql.families.links.base import BinaryTerms
 
 _MOST_STEPS = 200
+_PARTS_IN_ROOM = 12  # once rows must be parted, small parts stay in cache and leave room for more nodes
 _FIRST_REACH = 3.0  # the most that the first step may change an effect; each later one may go further
 
 
@@ -35,7 +36,7 @@ class Levels:
         room = execution.current().cluster_memory / (8 * n_sums * self.rows.coding.n_groups)
         if not self._parts or self._parts[0].size > max(room, 1):
             self._stack.close()
-            most = self.size if self.size <= room else max(int(room / 3), 1)  # more nodes may follow
+            most = self.size if self.size <= room else max(int(room / _PARTS_IN_ROOM), 1)
             self._parts = level_parts(self.rows, self.code, self.size, most, self._stack)
         return self._parts
 

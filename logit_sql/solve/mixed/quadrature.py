@@ -113,6 +113,8 @@ class MarginalLikelihood(Objective):
         point.hessian[:, :-1, -1] += border[:, :-1]
 
         mean_score = sum(weight * score[:, one] for weight, score in zip(weights, scores))
+        # By parts, this is also the mean of z / std_dev, which in a huge level is spared the rounding in the weights.
+        mean_score = np.where(sd**2 * bend[:, one] > 1e6, (weights * z).sum(axis=0) / sd, mean_score)
         mixed = np.hstack([sd[..., None] * bend[:, slots], (sd * bend_z[:, one] - mean_score)[:, None]])
         drift = -mixed / (1 + sd**2 * bend[:, one])[:, None]  # of the mode, with each parameter
         mean = np.zeros(drift.shape)
