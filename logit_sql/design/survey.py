@@ -13,7 +13,7 @@ from logit_sql.design.spec import Spec
 from logit_sql.design.strata import Strata
 from logit_sql.design.table import Grouping, Table
 from logit_sql.errors import LogitError, listing
-from logit_sql.expr.nodes import ONE, Array, Expr, finite, floor, fold, indicator, is_null, number
+from logit_sql.expr.nodes import ONE, Array, Expr, finite, fold, indicator, is_null, number
 from logit_sql.formula.terms import Variable
 from logit_sql.options import Options
 
@@ -43,7 +43,7 @@ def surveyed(table: Table, spec: Spec) -> Spec:
         return spec
     table = table.where(_in_design(spec))
     key = spec.key_of(options.strata) if options.strata else None
-    repeats = floor(number(options.weights)) if options.weights else ONE
+    repeats = number(options.weights) if options.weights else ONE
     grouping = Grouping([key.expr] if key else [], [("sum", ONE), ("sum", repeats)])
     (found,) = table.aggregate([grouping], MOST_STRATA + 1)
     if found.height > MOST_STRATA:
@@ -60,7 +60,7 @@ def surveyed(table: Table, spec: Spec) -> Spec:
         factor = Factor(key, tuple(map(key.plain, found.to_series())))
     code = factor.code if factor else None
     if spec.cluster is None:
-        n_units = found[:, -1].to_numpy().astype(float)
+        n_units = np.ceil(found[:, -1].to_numpy().astype(float))  # the census refuses fractions in fitted rows
     else:
         n_units = _clusters(table, Coding((), ONE, code, found.height, n_rows, cluster=spec.cluster), spec.cluster)
     if factor and (lone := np.flatnonzero(n_units < 2)).size:

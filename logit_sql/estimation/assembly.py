@@ -33,6 +33,11 @@ def _too_few_units(options: Options, count: float) -> LogitError:
             f"With trials, robust errors take each row of counts as one cluster. The data has {plural(count, 'row')}, "
             f"and at least {FEWEST_CLUSTERS} are needed. Use plain errors, or give one row for each trial."
         )
+    if options.strata:
+        return LogitError(
+            f"The rows used lie in {plural(count, 'sampling unit')} of {options.cluster!r}, and a survey's errors "
+            f"need at least {FEWEST_CLUSTERS}. Choose a wider domain."
+        )
     return LogitError(
         f"The cluster column {options.cluster!r} has {'one value' if count == 1 else plural(count, 'value')} in the "
         f"rows used, and clustered errors need at least {FEWEST_CLUSTERS}. Enter it as a predictor instead."

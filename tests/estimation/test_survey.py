@@ -129,6 +129,13 @@ def test_a_stratum_with_one_unit_is_refused_by_name(workers, cluster):
         logit_sql.fit(data, FORMULA, **DESIGN | {"cluster": cluster})
 
 
+def test_a_narrow_domain_and_fractional_counts_are_refused(workers):
+    with pytest.raises(LogitError, match="4 sampling units of 'psu'"):
+        logit_sql.fit(workers, "member ~ wage", subset="occupation = 'worker'", **DESIGN)
+    with pytest.raises(LogitError, match="whole counts"):
+        logit_sql.fit(workers.with_columns(half=0.5), FORMULA, strata="occupation", weights="half")
+
+
 def test_too_many_strata_are_refused(workers, monkeypatch):
     monkeypatch.setattr("logit_sql.design.survey.MOST_STRATA", 5)
     with pytest.raises(LogitError, match="more than 5 strata"):
