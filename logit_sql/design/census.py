@@ -201,6 +201,8 @@ def _tabulation(
     has_stray_gaps = values.has_nulls() and not (careful and options.missing == "keep")
     if has_stray_gaps or (key.kind == "number" and not values.cast(pl.Float64).is_finite().all()):
         raise UnexpectedMissing
+    if not groups.keys and len(values) > most_levels >= limits.ABSORBED_LEVELS:  # too many to be worth sorting
+        raise TooManyLevels(key, _values(values, key), options, 1, most_levels)
     levels, places = _levels(values, key)
     if len(levels) > most_levels or len(levels) * len(groups) > _MOST_CELLS:
         raise TooManyLevels(key, levels, options, len(groups), most_levels)
