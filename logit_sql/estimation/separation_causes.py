@@ -119,7 +119,7 @@ def _merging(model: Model, causes: list[Cause]) -> str:
 def _remedy(model: Model, causes: list[Cause]) -> str:
     kind = model.options.kind
     penalties = ["firth=True"] * (kind.log_odds and not model.options.robust) + ["penalty='ridge'"] * kind.penalisable
-    last_resort = f", or use {' or '.join(penalties)}." if penalties else "."
+    last_resort = f", or use {' or '.join(penalties)}." if penalties and not model.spec.structure else "."
     if causes[0].complete:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"
     if any(variable in model.design.factors for cause in causes for variable in cause.term):

@@ -200,7 +200,9 @@ def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
     counts, options = estimation.class_counts, model.options
     fewest, slopes = limiting_count(model, counts)
     remedy = "Use fewer terms or more data" + (
-        ", or firth=True." if options.kind.log_odds and not (options.firth or options.robust) else "."
+        ", or firth=True."
+        if options.kind.log_odds and not (options.firth or options.robust or model.spec.structure)
+        else "."
     )
 
     @cache  # thousands of groups share a few messages

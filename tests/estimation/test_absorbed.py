@@ -129,6 +129,7 @@ def test_separation_by_a_predictor(model, either_solver):
     data = panel(1500).with_columns(rare=(pl.col("y") * (pl.col("town") == 3)) * pl.col("z"))
     fit = assert_as_dummies(data, "y ~ x + rare", ["store", "week"], model=model)
     assert column(fit.coefficients, "status").tolist() == ["ok", "separated"]
+    assert "penalty" not in row(fit.frame("warnings"), code="separation")["message"]
 
 
 @pytest.mark.parametrize("model", BINARY)
