@@ -18,7 +18,7 @@ from logit_sql.formula.terms import Term
 from logit_sql.model.model import Model, family_of, problem_of
 from logit_sql.postestimation.conditional import ConditionalEffects
 from logit_sql.postestimation.model_data import ModelData
-from logit_sql.postestimation.nested import default_test, tests_of
+from logit_sql.postestimation.nested import compare_models, default_test, tests_of
 
 Refit = tuple[Model, Estimation]
 
@@ -54,7 +54,7 @@ def crude_fits(analysis: ModelData, effects: ConditionalEffects) -> dict[Term, R
     """Each main effect on its own."""
     terms = [term for term in analysis.model.of_term if is_main_effect(effects, term)]
     if analysis.model.spec.structure:  # these are fitted from formulas, which cannot name a gap's marker alone
-        return {term: analysis.fit_of_term(term) for term in terms if term[0].role != "gap"}
+        return {term: analysis.fit_of_terms((term,)) for term in terms if term[0].role != "gap"}
     return dict(zip(terms, _refits(analysis, [(term,) for term in terms])))
 
 
@@ -82,7 +82,11 @@ def whole_term_p_values(
         if term in crude:
             alone, estimation = crude[term]
             by_wald = (test or default_test(model)) == "wald"
-            result = whole_model_wald(alone) if by_wald else likelihood_ratio(alone, estimation, analysis.rows)
-            own["crude_term_p_value"] = result["p_value"]
+            if by_wald:
+                own["crude_term_p_value"] = whole_model_wald(alone)["p_value"]
+            elif model.spec.intercepts:  # the term is tested against the levels alone
+                own["crude_term_p_value"] = compare_models(analysis.fit_of_terms(())[0], alone)["p_value"].to_numpy()
+            else:
+                own["crude_term_p_value"] = likelihood_ratio(alone, estimation, analysis.rows)["p_value"]
         found[term] = {name: np.where(has, values, np.nan) for name, values in own.items()}
     return found

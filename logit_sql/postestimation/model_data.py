@@ -301,19 +301,21 @@ class ModelData:
         if not same_value.all() or not np.allclose(weight, self.model.class_weights.sum(axis=1), rtol=1e-10):
             raise SourceChanged
 
-    def fit_of_term(self, term: Term) -> tuple[Model, Estimation]:
-        """A whole new fit of one term, on the same rows and with the same sets or levels."""
+    def fit_of_terms(self, terms: tuple[Term, ...]) -> tuple[Model, Estimation]:
+        """A whole new fit of some terms, on the same rows and with the same sets or levels."""
         self.verify()
         assert self._source is not None
         spec = self.model.spec
-        formula = replace(spec.formula, terms=(term,), intercept=True).expanded
-        references = {v.label: level for v in term if (level := spec.reference(v)) is not None}
+        if spec.options.absorb and not terms:
+            raise LogitError("With absorb, no likelihood ratio tests a term against the levels alone. Use test='wald'.")
+        formula = replace(spec.formula, terms=terms, intercept=True).expanded
+        references = {v.label: level for term in terms for v in term if (level := spec.reference(v)) is not None}
         with self._source.open(Needs.of(spec.formula.expanded, spec.options)) as table:
             chosen = table if spec.options.subset is None else table.subset(spec.options.subset)
             options = replace(spec.options, reference=references, subset=None)
             model, estimation = fit_table(chosen.where(~spec.incomplete), formula, options)
         if model.groups.values != self.groups.values:
-            raise LogitError("A group has no complete rows, so it has no crude fit. Leave it out with subset.")
+            raise LogitError("A group has no complete rows, so it cannot be fitted again. Leave it out with subset.")
         return model, estimation
 
     def other_model(self, formula: str) -> Model:

@@ -48,11 +48,6 @@ def tests_of(analysis: ModelData, terms: list[Term], test: str | None) -> pl.Dat
                 f"A likelihood-ratio test does not apply with {option}, since it ignores robust errors. "
                 "Use test='wald'."
             )
-        if model.spec.structure and model.spec.intercepts:
-            raise LogitError(
-                f"test='likelihood_ratio' does not apply to a fit with {NAMES[model.spec.structure]}. "
-                "Use test='wald', or compare() with a fit that lacks the term."
-            )
         pairs = [(larger, larger | {term}) for term, larger in zip(terms, above)]
         wanted = list(dict.fromkeys(dropped for pair in pairs for dropped in pair))
         found = dict(zip(wanted, _refits(analysis, wanted)))
@@ -69,11 +64,27 @@ def _parameters_of(model: Model, terms: Collection[Term]) -> Array:
 
 def _refits(analysis: ModelData, wanted: list[frozenset[Term]]) -> Sequence[tuple[Array, Array]]:
     model, estimation = analysis.model, analysis.estimation
+    if model.spec.intercepts:
+        return [_fitted_without(analysis, dropped) for dropped in wanted]
     if not model.options.matched:
         return analysis.run(together([_without(analysis, dropped) for dropped in wanted], estimation.refits_at_once))
     analysis.verify()
     masks = [np.isin(np.arange(model.theta.shape[1]), _parameters_of(model, dropped)) for dropped in wanted]
     return matched_refits(analysis.open_table().table, estimation, masks)
+
+
+def _fitted_without(analysis: ModelData, dropped: frozenset[Term]) -> tuple[Array, Array]:
+    """Level effects change with the terms, so this is a whole new fit."""
+    model, spec = analysis.model, analysis.model.spec
+    if spec.terms != spec.formula.terms or not spec.spans_constant:  # a smaller formula would code them otherwise
+        raise LogitError(
+            f"With {NAMES[spec.structure or '']}, test='likelihood_ratio' needs an intercept, and no number whose "
+            "gaps were kept. Use test='wald'."
+        )
+    if dropped:
+        model, _ = analysis.fit_of_terms(tuple(term for term in spec.terms if term not in dropped))
+    value, size = model.tables["statistics"]["log_likelihood", "n_parameters"].cast(pl.Float64).to_numpy().T
+    return np.where(model.fitted, value, np.nan), size
 
 
 def _without(analysis: ModelData, terms: frozenset[Term]) -> Steps[tuple[Array, Array]]:

@@ -84,7 +84,10 @@ def test_scores_are_those_of_predict(case, database, rows, new):
     store("new_rows", new)
     sql = fit.to_sql(dialect, levels_table="effects", **arguments)
     assert "s10" not in sql
-    found, expected = pl.Series(fetch(f"SELECT {sql} FROM new_rows ORDER BY id")), fit.predict(new, **arguments)[:, -1]
+    found, expected = (
+        pl.Series(fetch(f"SELECT {sql} FROM new_rows ORDER BY id")),
+        fit.predict(new, **arguments).drop("level_status", strict=False)[:, -1],
+    )
     assert found.is_null().equals(expected.is_null())
     assert_allclose(found.cast(float), expected.cast(float), rtol=1e-12)
 

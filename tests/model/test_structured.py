@@ -179,10 +179,22 @@ def test_crude_ratios_keep_the_structure_and_the_rows(rows, structure):
     assert table.filter(variable="g")["crude_term_p_value"][0] == pytest.approx(alone.frame("term_tests")["p_value"][0])
 
 
-def test_matched_term_tests_are_conditional_likelihood_ratios(rows):
-    small, large = fitted(rows, "matched", "x"), fitted(rows, "matched")
-    expected = logit_sql.compare(small, large)["statistic"][0].as_py()
-    assert large.frame("term_tests")["statistic"][1] == pytest.approx(expected)
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_likelihood_ratios_keep_the_structure(rows, structure):
+    def compared(small, large):
+        return logit_sql.compare(fitted(rows, structure, small), fitted(rows, structure, large)).to_pylist()[0]
+
+    found = fitted(rows, structure, "x * g").frame("term_tests", test="likelihood_ratio")
+    expected = [compared("g", "x + g"), compared("x", "x + g"), compared("x + g", "x * g")]
+    assert found["df"].to_list() == [1, 2, 2]
+    assert found["statistic"].to_list() == pytest.approx([row["statistic"] for row in expected], rel=1e-5)
+    alone = fitted(rows, structure, "g")
+    if structure == "absorbed":
+        with pytest.raises(LogitError, match="levels alone"):
+            alone.term_tests("likelihood_ratio")
+        return
+    table = alone.frame("publication_table", test="likelihood_ratio")
+    assert table["crude_term_p_value"].to_list() == pytest.approx(table["term_p_value"], rel=1e-5)
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)

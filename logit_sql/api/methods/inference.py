@@ -26,7 +26,8 @@ class InferenceMethods(FitBase):
         Parameters
         ----------
         test : {"likelihood_ratio", "wald"}, optional
-            The default is the likelihood-ratio test. With robust errors, only the Wald test applies.
+            The default is the likelihood-ratio test. With robust errors, only the Wald test applies. With `absorb` or a
+            random intercept, Wald is the default, since each likelihood ratio takes a whole new fit.
         data, con : optional
             The rows that were fitted, given as to `logit_sql.fit`, if the model was loaded or they have moved.
 
