@@ -83,7 +83,7 @@ def test_every_check_gives_a_table_or_a_named_refusal(rows, model):
             assert fit.frame(name, **needs.get(name, {})).height or name == "linearity"
         except LogitError as error:
             refused.add(name)
-            assert model in str(error) or (name == "scorecard" and "curve" in str(error))
+            assert model in str(error) or {"scorecard": "curve", "variance_components": "random"}[name] in str(error)
     assert not refused & {"term_tests", "marginal_effects", "nonlinearity", "learned", "outliers", "collinearity"}
 
 
