@@ -125,6 +125,8 @@ def random_fit(table: Table, observations: Observations) -> tuple[Model, Estimat
         fit = maximum_marginal_likelihood(likelihood, active, stopping)
         found = _solution(plain, fit, fittable & ~active)
         active &= found.converged
+        with ExitStack() as own:  # its rows are released before the modes take their memory
+            null = _null_log_likelihood(problem, levels, active, own)
 
         std_dev = np.where(active, fit.std_dev, 0)
         modes = likelihood.modes(np.column_stack([found.theta, std_dev]), active, tolerance=1e-5)
@@ -136,7 +138,6 @@ def random_fit(table: Table, observations: Observations) -> tuple[Model, Estimat
         design = replace(observations.design, spec=replace(observations.design.spec, intercepts=(intercepts,)))
         n_levels = np.count_nonzero(n, axis=1)
         components = variance_table(design, likelihood, fit, active, n_levels)
-        null = _null_log_likelihood(problem, levels, active, stack)
         model, estimation = assembled(design, observations, problem, found, null, rows)
 
         sums = rows.run(closing_pass(model, model.logits, plain.basis.ranges or {}, rows))
