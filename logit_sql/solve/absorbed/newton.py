@@ -20,6 +20,7 @@ _LONGEST = 4.0  # the most that a step moves the mean linear predictor of a leve
 _STRANDED = 1e6  # a level's own Newton step, beyond which its curvature says nothing
 _FIRST_ATTEMPT, _BETWEEN_ATTEMPTS = 6, 4  # steps, before and between attempts to prove separation
 _IDLE_GAIN, _IDLE_STEPS = 1e-11, 10
+_SAME_CURVATURE = 1e-8  # a step's gain for each observation
 _SHORTEST = 1e-12
 
 
@@ -52,20 +53,25 @@ class JointNewton:
         """The working parameters, and the level effects."""
         return vector[:, self.problem.slots], vector[:, self.width :]
 
-    def _evaluate(self, point: Array, active: Array) -> Steps[tuple[Array, Array, Equations]]:
+    def _evaluate(self, point: Array, active: Array, held: Equations | None) -> Steps[tuple[Array, Array, Equations]]:
+        """Equations that are `held` from the last step serve again."""
         share = self.problem.share
         row = self.problem.family.row([(self.moves(point) + self.problem.offset) * share])
         sums = ask([Total(row.log_likelihood * share), Cross(row.scores[0] * share, self.layout)], active)
+        if held is not None:
+            value, gradient = yield from sums
+            return value, gradient, held
         curvature = self.levels.equations(row.curvatures[0, 0] * share, self.layout)
         (value, gradient), equations = yield from together([sums, curvature])
         return value, gradient, equations
 
-    def _step(self, gradient: Array, equations: Equations, groups: Array) -> Steps[Array]:
+    def _step(self, gradient: Array, equations: Equations, groups: Array, factored: bool) -> Steps[Array]:
         """One level of millions may overshoot without lowering the likelihood, so each is reined in by itself."""
         sizes = equations.diagonal
         stranded = self._is_level & (np.abs(gradient) > _STRANDED * sizes)
         ridge = RIDGE * self._is_level * (self.levels.n_factors > 1)
-        equations.restrict(self.free & ~stranded, ridge, groups)
+        if not factored:
+            equations.restrict(self.free & ~stranded, ridge, groups)
         step = yield from equations.solve(gradient, _SOLVE_TOLERANCE)
         widest = int(np.argmax([block.size for block in self.levels.layout.term_blocks]))
         own_step, slope, size, lost = (
@@ -89,19 +95,23 @@ class JointNewton:
         found = Search(point, np.zeros_like(active), np.zeros(len(active), int), np.zeros(point.shape))
         value, gain = np.full(len(active), -np.inf), np.full(len(active), np.inf)
         length, idle_steps, next_attempt = np.ones(len(active)), 0, np.full(len(active), _FIRST_ATTEMPT)
+        held = None
         for n_tried in range(self.max_steps + 1):
             if not active.any():
                 break
             trial = point + step * (length * active)[:, None]
-            reached, gradient, equations = yield from self._evaluate(trial, active)
+            reached, gradient, equations = yield from self._evaluate(trial, active, held)
             with np.errstate(all="ignore"):
                 usable = np.isfinite(reached + gradient.sum(axis=1) + equations.diagonal.sum(axis=1))
                 moved = active & usable & (reached >= value - 1e-11 * np.abs(value) - 1e-11 - 1e-15 * weight)
             point[moved], value[moved], length = trial[moved], reached[moved], np.where(moved, 1, length / 3)
-            step[moved] = (yield from self._step(gradient, equations, moved))[moved]
-            del equations
+            step[moved] = (yield from self._step(gradient, equations, moved, held is not None))[moved]
             found.iterations += moved
             last_gain, gain = gain, np.where(moved, np.einsum("gl,gl->g", gradient, step), gain)
+            # So short a step, after one far longer, leaves the curvature as it is.
+            closing_in = moved & (gain < _SAME_CURVATURE * weight) & (gain < 1e-2 * last_gain)
+            held = equations if held is None and closing_in[active].all() else None
+            del equations
             trace.debug("Absorbed, step %d: objective %.12g, gain %.2e", n_tried, value[active].sum(), gain.max())
 
             # Where every row of some levels is all but certain, their effects creep on and change nothing else.
