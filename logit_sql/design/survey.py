@@ -9,6 +9,7 @@ import polars as pl
 from logit_sql import execution
 from logit_sql.aggregate.rows import Coding
 from logit_sql.design.factors import Factor
+from logit_sql.design.merged_keys import refuse_merged_keys
 from logit_sql.design.spec import Spec
 from logit_sql.design.strata import Strata
 from logit_sql.design.table import Grouping, Table
@@ -39,6 +40,7 @@ def is_survey(options: Options) -> bool:
 def surveyed(table: Table, spec: Spec) -> Spec:
     """The spec with its design, if it is a survey's. `table` holds every row of the source."""
     options = spec.options
+    refuse_merged_keys(table, spec)
     if not is_survey(options):
         return spec
     table = table.where(_in_design(spec))

@@ -1,0 +1,43 @@
+"""Keys are compared as doubles or in microseconds, which could merge long decimal ids or nanosecond timestamps."""
+
+from logit_sql.design.factors import Key
+from logit_sql.design.spec import Spec
+from logit_sql.design.table import Grouping, Table
+from logit_sql.errors import LogitError
+from logit_sql.expr.nodes import ONE, column, indicator, is_finite, number
+from logit_sql.expr.schema import ColumnType
+
+_LONG = 2.0**53  # from here on, neighbouring whole numbers share a double
+_MOST_COMPARED = 1_000_000
+
+
+def _is_decimal(found: ColumnType) -> bool:
+    return found.name.lower().startswith(("decimal", "numeric"))
+
+
+def _may_round(found: ColumnType) -> bool:
+    return _is_decimal(found) or found.name in ("Datetime", "TIMESTAMP_NS")
+
+
+def _merges(table: Table, key: Key, name: str) -> bool:
+    if _is_decimal(table.schema[name]):
+        value = number(name)
+        long = is_finite(value) & ~(abs(value) < _LONG)
+        if table.remote:  # the values may not be fetched to compare them
+            return bool(table.aggregate([Grouping([], [("sum", indicator(long))])])[0].item())
+        table = table.where(long)
+    (found,) = table.aggregate([Grouping([key.expr, column(name)], [("sum", ONE)])], _MOST_COMPARED)
+    return found.to_series().n_unique() < found.height
+
+
+def refuse_merged_keys(table: Table, spec: Spec) -> None:
+    """Of the columns that say which rows belong together. `table` must be the source, since a copy has rounded them."""
+    options, random = spec.options, spec.formula.random
+    names = [*options.unit_columns, *options.group_by, *(random.columns if random else ())]
+    for name in dict.fromkeys(filter(None, map(spec.schema.find, names))):
+        if _may_round(found := spec.schema[name]) and _merges(table, spec.key_of(name), name):
+            cause = "of 16 digits or more" if _is_decimal(found) else "less than a microsecond apart"
+            raise LogitError(
+                f"{name!r} has values {cause}, and different ones could be taken for the same. "
+                "Cast the column to text or to an integer."
+            )
