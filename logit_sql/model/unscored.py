@@ -56,7 +56,9 @@ def _causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
     predictors = predictors_at_limit(model) if limit else model.guarded_predictors
     yield "the linear predictor is too large for a double", is_null(predictors[0])
     if model.at_limit is not None and not limit:
-        yield "separation predicts it perfectly", model.at_limit
+        # A matched row has no probability, so there is no limit of 0 or 1 to offer.
+        effect = "leaves it no finite log-odds" if spec.options.matched else "predicts it perfectly"
+        yield f"separation {effect}", model.at_limit
 
 
 def reason(model: Model, limit: bool) -> Expr:

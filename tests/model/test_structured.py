@@ -123,6 +123,14 @@ def test_rows_that_separation_predicts_score_null(rows, structure):
     assert (scored["score"].is_null() == (scored["sure"] == 1)).all()
 
 
+def test_separated_matched_rows_are_offered_no_limit(rows):
+    data = rows.with_columns(sure=((pl.col("y") == 1) & (pl.col("z") > 1.5)).cast(int))
+    fit = fitted(data, "matched", "x + sure")
+    with pytest.warns(UserWarning, match="separation leaves it no finite log-odds") as caught:
+        fit.predict(data)
+    assert "limit" not in str(caught[0].message)
+
+
 @pytest.mark.parametrize("asked", [{"kind": "probability"}, {"kind": "class"}, {"kind": "points"}, {"interval": True}])
 def test_matched_rows_get_no_probability(rows, asked):
     with pytest.raises(LogitError, match="does not apply to a fit with matched"):
