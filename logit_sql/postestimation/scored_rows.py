@@ -20,7 +20,7 @@ from logit_sql.design.segments import segment_formula, segment_key, segments_bes
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping
 from logit_sql.errors import LogitError, warn_caller
-from logit_sql.estimation.covariance import meat_of, small_sample_factor
+from logit_sql.estimation.covariance import FEWEST_CLUSTERS, meat_of, small_sample_factor
 from logit_sql.estimation.distributions import ratio
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, greatest, indicator, log, total, walk, where
 from logit_sql.expr.rewrite import substitute
@@ -89,6 +89,8 @@ class ScoredRows:
         if survey := self.spec.survey:
             scale = small_sample_factor(self.spec, n_units, n_units) if self.rows_are_grouped else 1
             df = np.full(len(n_units), survey.df)
+            if self.spec.cluster is not None:  # the whole design's df would hide how little a few units show
+                scale = np.where(n_units < FEWEST_CLUSTERS, np.nan, scale)
         found = np.diagonal(grams[0, 0], axis1=1, axis2=2).T * scale
         return list(found), df
 

@@ -31,6 +31,14 @@ def test_performance_follows_the_design_on_own_and_given_rows(data):
     assert row(fit.performance(by="flag"), flag=True)["calibration_slope_low"] == pytest.approx(slope["conf_low"])
 
 
+def test_segments_of_few_units_get_no_errors(data):
+    fit = logit_sql.fit(data, "y ~ x + z", **DESIGN)
+    found = fit.performance(data=data.with_columns(few=pl.col("stratum") < 2), by="few")
+    few, rest = row(found, few=True), row(found, few=False)
+    assert few["auc"] > 0 and few["auc_std_error"] is None and few["calibration_slope_low"] is None
+    assert rest["auc_std_error"] > 0
+
+
 def test_rows_without_a_whole_design_get_no_errors(data):
     fit = logit_sql.fit(data, "y ~ x + z", **DESIGN)
     for other in (data.drop("stratum"), data.filter(unit=0)):
