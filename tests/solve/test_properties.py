@@ -15,14 +15,18 @@ from logit_sql.engines import streaming
 models = st.sampled_from(list(MODELS))
 
 
-def results(fit, skip=("cross_validation", "interpret")):
-    """Every table that applies to the fit."""
-    found = {}
+def results(fit, skip=("cross_validation", "interpret", "stability", "stability_bins")):
+    """Every table that applies to the fit. Those that are skipped rest on a draw, or on a sample's deciles."""
+    found, smaller = {}, fit.model.spec.formula.text + " - x - x:kind"
     for name in ("coefficients", "statistics", "warnings", *(name for name in CHECKS if name not in skip)):
         arguments = {
             "effective_level": {"variable": "x"},
             "odds_ratios": {"at": {"x": 1, "z": 2}},
-            "compare": {"smaller": fit.model.spec.formula.text + " - x - x:kind"},
+            "compare": {"smaller": smaller},
+            "compare_auc": {"other": smaller},
+            "contrast": {"terms": {"x": 2, "kind[b]": -1}},
+            "joint_test": {"terms": ["x", "kind"]},
+            "pairwise": {"variable": "kind", "at": {"x": 1}},
         }.get(name, {})
         try:
             found[name] = fit.table(name, **arguments)
