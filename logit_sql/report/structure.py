@@ -28,6 +28,8 @@ def within(model: Model, named: Naming = str) -> str:
     if model.options.matched:
         return "within a matched set"
     names = [named(variable.label) for variable in model.spec.level_keys]
+    if model.spec.structure == "random":  # a term may be constant within levels, and so compare different ones
+        return f"at the same {names[0]} effect"
     return f"within the same {' and '.join(names)}" if names else ""
 
 

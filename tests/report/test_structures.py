@@ -130,7 +130,7 @@ def test_the_report_of_groups_leaves_out_what_does_not_apply(structure, tmp_path
 )
 def test_models_with_no_odds_ratios_to_tell(structure, right, model):
     for text in views(fitted(structure, right, model=model)):
-        assert "within the same site" in text
+        assert ("at the same site effect" if structure == "random" else "within the same site") in text
         assert not re.search("marginal_effects|adjusted_probabilities", text)
 
 
