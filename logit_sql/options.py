@@ -93,6 +93,7 @@ _EXCLUDED_BY_OPTION = {
     "matched": ("absorb", "firth", "penalty", "sampling_weights", "pushdown"),
     "absorb": ("firth", "penalty", "pushdown"),
 }
+EXCLUDED_BY_MATCHED = ("strata", *_EXCLUDED_BY_OPTION["matched"])
 EXCLUDED_BY_RANDOM_INTERCEPT = ("strata", "matched", "absorb", "firth", "penalty", "sampling_weights", "pushdown")
 
 

@@ -15,6 +15,7 @@ from logit_sql.design.observations import Observations
 from logit_sql.design.table import Table
 from logit_sql.engines.streaming import LocalRows
 from logit_sql.errors import LogitError, listing, plural
+from logit_sql.estimation.absorbed_bias import bias_findings
 from logit_sql.estimation.assembly import assembled, group_status
 from logit_sql.estimation.closing import closing_pass
 from logit_sql.estimation.describing import Describer
@@ -32,8 +33,6 @@ from logit_sql.solve.absorbed.redundancy import connected_sets, n_effects, norma
 from logit_sql.solve.block_arrow import Unsolved
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
-
-_FEW_ROWS_A_LEVEL = 30
 
 
 def absorbed_fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
@@ -116,11 +115,12 @@ def _fit(
     sums, (n_certain,) = rows.run(together(last))
     distributions = describer.distributions(model, sums.compound_sums)
     model = replace(model, signature=sums.signature, summary=sums.summary, distributions=distributions)
+    emptied = ~present.any(axis=1) & (n_aside > 0)
     findings = [
-        *findings_of(model, estimation, rows),
+        *_with_emptied(findings_of(model, estimation, rows), emptied),
         *_set_aside(model, informative.side, n_aside),
         *_separated_levels(model, np.rint(n_certain)),
-        *_bias(model, estimation),
+        *bias_findings(model, estimation, levels, found.remaining, rows),
     ]
     model.tables["warnings"] = findings_table(model, findings)
     statistics = statistics_table(model, estimation, rows, sums.weight_predicted)
@@ -138,6 +138,14 @@ def _with_effects(observations: Observations, levels: Levels, effects: Array) ->
         for i, (variable, factor) in enumerate(observations.level_factors.items())
     )
     return replace(observations, design=replace(design, spec=replace(design.spec, intercepts=intercepts)))
+
+
+def _with_emptied(findings: list[Finding], emptied: Array) -> Iterator[Finding]:
+    """A group may have many rows, and too few only because all were set aside."""
+    for g, code, term, message in findings:
+        if emptied[g] and code == "too_few_rows":
+            message = "No absorbed level has both outcomes, so no model was fitted. Absorb a coarser factor."
+        yield g, code, term, message
 
 
 def _set_aside(model: Model, side: Array, n_aside: Array) -> Iterator[Finding]:
@@ -159,18 +167,3 @@ def _separated_levels(model: Model, n_certain: Array) -> Iterator[Finding]:
             "effects have no finite estimate, and their values only stand for that. Merge levels to estimate them."
         )
         yield g, "separation", None, message
-
-
-def _bias(model: Model, estimation: Estimation) -> Iterator[Finding]:
-    """The bias is about one part in the rows for each level, so in a large sample even a small one matters."""
-    assert model.covariance_factor is not None
-    rows_each = estimation.class_counts.sum(axis=1) / np.maximum(estimation.solution.n_absorbed, 1)
-    errors = np.sqrt((model.covariance_factor**2).sum(axis=1))
-    exceeds_error = model.sound & (errors > 0) & (np.abs(model.theta) > rows_each[:, None] * errors)
-    for g in np.flatnonzero(model.fitted & ((rows_each < _FEW_ROWS_A_LEVEL) | exceeds_error.any(axis=1))):
-        message = (
-            f"There are {rows_each[g]:,.3g} rows for each absorbed level. With so few, estimates are biased away from "
-            "zero (to twice their size with 2 rows), and more levels do not help. A conditional logit has no such "
-            f"bias: use matched={max(model.spec.intercepts, key=lambda own: len(own.factor.levels)).variable.label!r}."
-        )
-        yield g, "few_rows_per_level", None, message

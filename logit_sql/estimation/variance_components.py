@@ -10,6 +10,7 @@ from logit_sql.errors import LogitError
 from logit_sql.estimation.distributions import exponentiated
 from logit_sql.estimation.warnings import Finding
 from logit_sql.expr.nodes import Array
+from logit_sql.formula.terms import Variable
 from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.schemas import group_frame
 from logit_sql.solve.linalg import any_of
@@ -29,9 +30,15 @@ def obstacles(observations: Observations, counts: Array, groups: Array) -> dict[
     ((variable, seen),) = observations.census.level_factors.items()
     name, found = variable.label, {}
     one_level, no_mixed_level = np.count_nonzero(seen.counts, axis=1) < 2, ~any_of(counts.min(axis=0))
-    for g in np.flatnonzero(groups & (one_level | no_mixed_level)).tolist():
+    fixed = _also_fixed(observations.design, variable, np.count_nonzero(seen.counts, axis=1))
+    for g in np.flatnonzero(groups & (one_level | no_mixed_level | fixed)).tolist():
         if one_level[g]:
             found[g] = f"{name} has one level in the rows used, so it has no variance. Drop the random intercept."
+        elif fixed[g]:
+            found[g] = (
+                f"{name} is also a categorical predictor, whose coefficients leave the random intercept nothing to "
+                "explain. Keep one of the two."
+            )
         elif seen.counts[g].max() <= 1:
             found[g] = (
                 f"Each level of {name} has one row, so its variance cannot be told from the outcome's own. Drop the "
@@ -45,6 +52,15 @@ def obstacles(observations: Observations, counts: Array, groups: Array) -> dict[
             )
     if found and not observations.design.groups.keys:
         raise LogitError(found[0])
+    return found
+
+
+def _also_fixed(design: Design, random: Variable, n_levels: Array) -> Array:
+    """The groups in which a term has a coefficient for each of the random factor's levels."""
+    found = np.zeros(len(n_levels), bool)
+    for variable, has in design.present.items():
+        if variable.columns == random.columns and (variable,) in design.terms:
+            found |= has.sum(axis=1) >= n_levels
     return found
 
 

@@ -23,6 +23,7 @@ from logit_sql.expr.nodes import Array
 from logit_sql.formula.terms import Variable
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import result_frame
+from logit_sql.options import EXCLUDED_BY_MATCHED, Options
 from logit_sql.solve.linalg import any_of
 
 Finding = tuple[int | np.integer, str, str | None, str]  # group, code, term, message
@@ -170,22 +171,39 @@ def _doubtful_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
             yield 0, "similar_levels", variable.label, f"{message} The fit keeps them apart."
 
 
+def as_matched(name: str, options: Options) -> str:
+    """The options of a conditional logit, with what else must change for it to be allowed."""
+    link = "" if options.kind.link.log_odds else " with model='logit'"
+    given = [own for own in EXCLUDED_BY_MATCHED if getattr(options, own)]
+    return f"matched={name!r}{link}" + (f" in place of {' and '.join(given)}" if given else "")
+
+
 def _thin_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
     options, n = model.options, estimation.class_counts.sum(axis=1)
-    if not options.kind.binary or model.spec.structure:
+    if not options.kind.binary:
         return
     for variable, has in model.design.present.items():
         if model.design.factors[variable].key.bins or (variable,) not in model.of_term or len(model.of_term) < 2:
             continue
-        n_levels, name = has.sum(axis=1), variable.columns[0]
+        # A level that absorbed levels or matched sets explain has no coefficient.
+        aliased = model.aliased[:, model.of_term[variable,]].sum(axis=1)
+        n_levels, name = has.sum(axis=1) - aliased * bool(model.spec.structure), variable.columns[0]
         for g in np.flatnonzero((n_levels >= _MANY_LEVELS) & (n < _THIN * n_levels)):
             message = (
                 f"{variable.label} has {n_levels[g]:,} levels of about {n[g] / n_levels[g]:.2g} rows each. A "
-                f"coefficient for each biases the other estimates away from zero. Use matched={name!r} to compare "
-                f"rows within levels without that bias, or (1 | {name}) for a random intercept. absorb=[{name!r}] is "
-                "this same fit without the levels' coefficients, and suits levels of many rows."
+                f"coefficient for each biases the other estimates away from zero. {_thin_remedy(name, model)}"
             )
             yield g, "few_rows_per_level", variable.label, message
+
+
+def _thin_remedy(name: str, model: Model) -> str:
+    if model.spec.structure or model.options.strata or model.options.sampling_weights:
+        return "Merge its levels (min_level_rows pools rare ones), or leave it out."
+    return (
+        f"Use {as_matched(name, model.options)} to compare rows within levels without that bias, or (1 | {name}) for "
+        f"a random intercept. absorb=[{name!r}] is this same fit without the levels' coefficients, and suits levels "
+        "of many rows."
+    )
 
 
 def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
