@@ -35,12 +35,16 @@ class TooManyLevels(LogitError):
         remedy, most = "merge its rare levels", most or options.most_levels
         if len(levels) <= most:
             size = f"{len(levels):,} levels, which is too many to fit in each of {n_groups:,} groups"
+            remedy += ", fit fewer groups at a time, or number its levels afresh in each group"
         else:
             size = f"{len(levels):,} distinct values or more; the limit is {most:,} levels"
             if most < limits.PENALISED_LEVELS:
                 remedy = f"pool its rare levels with min_level_rows{_or_penalty(options)}"
                 remedy += f". The limit is then {limits.PENALISED_LEVELS:,}"
-                remedy += ". To adjust for it without its coefficients, use absorb" * options.kind.binary
+                remedy += (
+                    ". To adjust for it without its coefficients, use absorb or a random intercept"
+                    * options.kind.binary
+                )
         misread = _misread_numbers(key, levels) if most < limits.ABSORBED_LEVELS else None
         super().__init__(
             misread

@@ -118,6 +118,8 @@ def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
             partners = [columns[i] for i in np.flatnonzero(effect > 1e-8 * basis.norms[g, j])]
         if any(lacks_values(variable, g) for variable in columns[j].term):
             cause = "is missing in every row"
+        elif model.options.absorb and not basis.norms[g, j]:
+            cause = "is zero in every row used"
         elif model.options.absorb:
             others = f" and {listing([column.name for column in partners], 6)}" if partners else ""
             cause = f"is explained by the levels of {listing(model.options.absorb)}{others} in the rows used"

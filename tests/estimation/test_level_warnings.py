@@ -32,7 +32,10 @@ def test_one_huge_level_does_not_hide_the_bias_from_small_ones():
     [
         ({"model": "probit"}, "matched='level' with model='logit' in place of absorb."),
         ({"sampling_weights": "weight"}, "in place of absorb and sampling_weights."),
-        ({"absorb": ["side", "level"]}, "matched='level' in place of absorb, with any other factor of few levels as a term."),
+        (
+            {"absorb": ["side", "level"]},
+            "matched='level' in place of absorb, with any other factor of few levels as a term.",
+        ),
     ],
 )
 def test_the_remedy_for_bias_is_a_fit_that_is_allowed(options, remedy):
@@ -60,3 +63,15 @@ def test_a_factor_cannot_be_both_fixed_and_random():
         logit_sql.fit(data, "y ~ x + C(level) + (1 | level)")
     for trend in ("level", "cut(level, [4])", "x:C(level)"):
         assert logit_sql.fit(data, f"y ~ {trend} + (1 | level)").frame("variance_components")["std_dev"][0] > 0
+
+
+def test_a_term_whose_rows_were_all_set_aside_is_not_said_to_be_explained():
+    first = pl.col("level") == 0
+    data = rows_in(np.arange(400) // 40).with_columns(y=pl.col("y") | first, z=first * pl.col("x"))
+    assert "z is zero in every row used" in message(logit_sql.fit(data, "y ~ x + z", absorb="level"), "aliased")
+
+
+def test_too_many_levels_in_groups_can_be_numbered_afresh():
+    data = rows_in(np.arange(60_000) // 2).with_columns(study=pl.col("level") // 10)
+    with pytest.raises(LogitError, match="number its levels afresh in each group"):
+        logit_sql.fit(data, "y ~ x + (1 | level)", group_by="study")
