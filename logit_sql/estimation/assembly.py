@@ -33,7 +33,7 @@ def _too_few_units(options: Options, count: float) -> LogitError:
             f"With trials, robust errors take each row of counts as one cluster. The data has {plural(count, 'row')}, "
             f"and at least {FEWEST_CLUSTERS} are needed. Use plain errors, or give one row for each trial."
         )
-    if options.strata:
+    if options.strata or options.sampling_weights:
         return LogitError(
             f"The rows used lie in {plural(count, 'sampling unit')} of {options.cluster!r}, and a survey's errors "
             f"need at least {FEWEST_CLUSTERS}. Choose a wider domain."

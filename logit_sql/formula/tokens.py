@@ -18,6 +18,7 @@ _TOKEN = re.compile(
 _HINTS = {
     **dict.fromkeys(("^", "**", "/"), "Put arithmetic inside I()."),
     **dict.fromkeys(("<", "<=", ">", ">=", "=", "==", "!=", "<>"), "Put a condition inside I()."),
+    "|": "For fixed effects use the option absorb, and for a random intercept write (1 | site).",
     '"': "Put text in single quotes, and a column name in backticks.",
 }
 _BACKTICK_HINT = "Put a column name with spaces or symbols in backticks."
