@@ -18,6 +18,7 @@ from logit_sql.solve.linalg import Cholesky, times
 SINGULAR = 1e-10  # the pivot below which the remaining rows say nothing about a parameter
 _MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
 _NONE = 1e300
+_CLEAR = 1e3  # how many times a gain must exceed rounding
 
 
 def singularity(directions: Sequence[Array], n_groups: int) -> Array:
@@ -65,9 +66,10 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
     earlier = family.separation_gains(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))
     gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, earlier)]
     noise = 1e-12
-    worst, least_gain = yield from ask(
-        [Least(fold("least", gains)), Least(fold("least", [where(g > noise, g, _NONE) for g in gains]))], size > 0
-    )
+    above = [Least(fold("least", [where(g > low, g, _NONE) for g in gains])) for low in (noise, noise * _CLEAR)]
+    worst, faintest, clear = yield from ask([Least(fold("least", gains)), *above], size > 0)
+    # The worst loss shows how large rounding is. A gain of that order is rounding too, and must not set the scale.
+    least_gain = np.where(faintest > -_CLEAR * np.minimum(worst, 0), faintest, clear)
     proven = (size > 0) & (worst > -noise) & (least_gain < _NONE)
     return direction * np.divide(1, least_gain, out=np.zeros(len(size)), where=proven)[:, None]
 
