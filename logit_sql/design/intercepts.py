@@ -1,12 +1,13 @@
 """An intercept for each level of a factor, absorbed or random. It enters a row's linear predictor as an offset does."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from logit_sql.design.factors import Factor
-from logit_sql.expr.nodes import ZERO, Array, Expr, coalesce, finite, pick_by_group
+from logit_sql.expr.nodes import ZERO, Array, Expr, coalesce, finite, fold, indicator, integer, pick, pick_by_group
 from logit_sql.formula.terms import Variable
 
 
@@ -21,6 +22,8 @@ class LevelIntercepts:
     effects: Array
     n: Array  # observations
     std_errors: Array | None = None  # of a random intercept's effects, given the other parameters
+    # By the position of another absorbed factor, if rows do not link all their levels: each level's connected set.
+    sets: Mapping[int, Array] = field(default_factory=dict)
 
     @cached_property
     def value(self) -> Expr:
@@ -29,3 +32,24 @@ class LevelIntercepts:
             pick_by_group(self.group, self.factor.code, np.where(np.isinf(self.effects), np.nan, self.effects))
         )
         return coalesce(known, ZERO) if self.variable.role == "random" else known
+
+
+def unlinked(intercepts: Sequence[LevelIntercepts]) -> Expr | None:
+    """Whether two of a row's levels lie in different connected sets, so that the sum of their effects is arbitrary.
+
+    Null where a level has no effect.
+    """
+
+    def set_of(own: int, other: int) -> Expr:
+        levels = intercepts[own]
+        return finite(pick_by_group(levels.group, levels.factor.code, levels.sets[other]))
+
+    pairs = [(a, b) for a, own in enumerate(intercepts) for b in own.sets if a < b]
+    apart = [abs(set_of(a, b) - set_of(b, a)) > 0.5 for a, b in pairs]
+    return fold("or", apart) if apart else None
+
+
+def null_if_unlinked(intercepts: Sequence[LevelIntercepts]) -> Expr:
+    """Otherwise zero. It is a look-up, as the effects are, since passes over the fitted rows compute no nulls."""
+    apart = unlinked(intercepts)
+    return ZERO if apart is None else finite(pick(integer(indicator(apart)), np.array([0, np.nan])))

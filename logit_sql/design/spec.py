@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from logit_sql.design.factors import Key
-from logit_sql.design.intercepts import LevelIntercepts
+from logit_sql.design.intercepts import LevelIntercepts, null_if_unlinked
 from logit_sql.design.learned import Learned, as_number, transform_name
 from logit_sql.design.strata import Strata
 from logit_sql.errors import LogitError, listing, suggestion
@@ -187,7 +187,12 @@ class Spec:
 
     @cached_property
     def offset(self) -> Expr:
-        return total(variable.expr for variable in self.formula.offsets) + total(own.value for own in self.intercepts)
+        value = total(variable.expr for variable in self.formula.offsets) + total(own.value for own in self.intercepts)
+        return value + self.link_guard
+
+    @cached_property
+    def link_guard(self) -> Expr:
+        return null_if_unlinked(self.intercepts)
 
     @cached_property
     def numbers(self) -> dict[str, Expr]:

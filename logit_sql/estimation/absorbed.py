@@ -29,7 +29,7 @@ from logit_sql.expr.nodes import ONE, Array, Layout, TermBlock
 from logit_sql.model.model import OK, Model, family_of, problem_of
 from logit_sql.solve.absorbed.fit import Absorbed, absorbed_likelihood
 from logit_sql.solve.absorbed.levels import Levels
-from logit_sql.solve.absorbed.redundancy import connected_sets, n_effects, normalised
+from logit_sql.solve.absorbed.redundancy import Sets, connected_sets, divided_sets, n_effects, normalised
 from logit_sql.solve.block_arrow import Unsolved
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.problem import Problem
@@ -107,7 +107,7 @@ def _fit(
     effects = normalised(levels, sets, found.effects, informative.weights)
     effects = np.where(present & solution.converged[:, None], effects, np.nan)
     effects[informative.side != 0] = np.inf * informative.side[informative.side != 0]
-    observations = _with_effects(observations, levels, effects)
+    observations = _with_effects(observations, levels, effects, sets)
 
     model, estimation = assembled(observations.design, observations, problem, solution, null, rows)
     certain = ask([Total((1 - found.remaining) / model.spec.sampling_weight)])
@@ -131,10 +131,17 @@ def _fit(
     return model, estimation
 
 
-def _with_effects(observations: Observations, levels: Levels, effects: Array) -> Observations:
+def _with_effects(observations: Observations, levels: Levels, effects: Array, sets: Sets) -> Observations:
     design, seen = observations.design, observations.census.level_factors
     intercepts = tuple(
-        LevelIntercepts(variable, factor, levels.group, effects[:, levels.of_factor(i)], seen[variable].counts)
+        LevelIntercepts(
+            variable,
+            factor,
+            levels.group,
+            effects[:, levels.of_factor(i)],
+            seen[variable].counts,
+            sets=divided_sets(levels, sets, np.isfinite(effects), i),
+        )
         for i, (variable, factor) in enumerate(observations.level_factors.items())
     )
     return replace(observations, design=replace(design, spec=replace(design.spec, intercepts=intercepts)))

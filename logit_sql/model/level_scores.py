@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from logit_sql.design.intercepts import LevelIntercepts
+from logit_sql.design.intercepts import LevelIntercepts, unlinked
 from logit_sql.expr.nodes import (
     NULL,
     ZERO,
@@ -53,7 +53,8 @@ def predictors_at_limit(model: Model) -> list[Expr]:
     if not pulls:
         return model.guarded_predictors
     (eta,), pull = model.guarded_predictors, fold("add", pulls)
-    lacks_input = is_null(substitute(eta, {own.value: ZERO for own in model.spec.intercepts}))
+    of_levels = [model.spec.link_guard, *(own.value for own in model.spec.intercepts)]
+    lacks_input = is_null(substitute(eta, dict.fromkeys(of_levels, ZERO)))
     return [coalesce(eta, where(lacks_input | (abs(pull) < 0.5), NULL, pull * FAR))]
 
 
@@ -67,3 +68,5 @@ def level_causes(model: Model, limit: bool) -> Iterator[tuple[str, Expr]]:
     for own in absorbed:
         yield f"the absorbed {own.variable.label!r} is missing", unscored & own.factor.key.gap
         yield f"the absorbed {own.variable.label!r} has no effect for this level", unscored & is_null(own.value)
+    if (apart := unlinked(absorbed)) is not None:
+        yield "no chain of fitted rows links its absorbed levels", unscored & (coalesce(indicator(apart), ZERO) > 0.5)

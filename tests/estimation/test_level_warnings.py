@@ -1,5 +1,6 @@
 """What fits with absorbed or random levels say about their own weaknesses."""
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -75,3 +76,22 @@ def test_too_many_levels_in_groups_can_be_numbered_afresh():
     data = rows_in(np.arange(60_000) // 2).with_columns(study=pl.col("level") // 10)
     with pytest.raises(LogitError, match="number its levels afresh in each group"):
         logit_sql.fit(data, "y ~ x + (1 | level)", group_by="study")
+
+
+def test_levels_that_no_rows_link_are_not_scored_together():
+    data = rows_in(np.arange(400) // 40).with_columns(shop=pl.col("side") + 2 * (pl.col("level") // 5))
+    fit = logit_sql.from_json(logit_sql.fit(data, "y ~ x", absorb=["level", "shop"]).to_json())
+    new = pl.DataFrame({"x": 0.0, "level": [0, 0, 7, 7, 99], "shop": [1, 2, 1, 2, 1]})
+    scores = fit.predict(new, reason=True)
+    assert scores["probability"].is_null().to_list() == [False, True, True, False, True]
+    assert scores["reason"].str.contains("no chain").to_list() == [None, True, True, None, False]
+    assert duckdb.sql(f"SELECT {fit.to_sql()} FROM new").pl().to_series().to_list() == pytest.approx(
+        scores["probability"].to_list()
+    )
+    assert fit.predict(new, kind="points")["points"].null_count() == 3
+    assert fit.predict(data)["probability"].null_count() == 0
+    assert row(fit.performance(data=data))["n"] == 400
+    aside = data.with_columns(y=pl.col("y") | (pl.col("level") == 0))
+    assert (
+        logit_sql.fit(aside, "y ~ x", absorb=["level", "shop"]).predict(new, separated="limit")["probability"][0] == 1
+    )

@@ -44,6 +44,16 @@ def _sets_of(levels: Levels, sets: Sets, own: int, other: int) -> Array:
     return sets[own, other][:, :size] if own < other else sets[other, own][:, -size:]
 
 
+def divided_sets(levels: Levels, sets: Sets, present: Array, own: int) -> dict[int, Array]:
+    """One factor's sets with each other factor with which it forms more than one. NaN for a level without rows."""
+    found, has = {}, present[:, levels.of_factor(own)]
+    for other in set(range(levels.n_factors)) - {own}:
+        labels = _sets_of(levels, sets, own, other)
+        if (np.where(has, labels, np.inf).min(axis=1) < np.where(has, labels, -1).max(axis=1)).any():
+            found[other] = np.where(has, labels, np.nan)
+    return found
+
+
 def n_effects(levels: Levels, sets: Sets, present: Array) -> Steps[Array]:
     """The rank of the dummies. A pair of factors loses one for each of its connected sets."""
     free = present.copy()
