@@ -30,7 +30,11 @@ _CHECK_SETTINGS = {
     "compare_auc": ({}, {"other": "y ~ x0"}),
     "proportional_odds": ({"model": "ordinal"}, {}),
     "effective_level": ({}, {"variable": "x0"}),
+    "contrast": ({}, {"terms": {"x0": 2}}),
+    "joint_test": ({}, {"terms": ["f0"]}),
+    "penalty_path": ({"penalty": "ridge"}, {}),
 }
+_IN_OWN_SUITE = ("variance_components",)
 
 
 def rows(n_rows: int, model: str = "logit") -> pl.DataFrame:
@@ -63,21 +67,24 @@ def _peer(feature: str, n_rows: int, model: str) -> Work | None:
     return peers.polars_ds(lambda: make().to_dummies("f0", drop_first=True)) if feature == "group_by" else None
 
 
+def _flag(name: str, value: Any) -> str:
+    if isinstance(value, dict | list):
+        (value,) = (f"{key}={own}" for key, own in value.items()) if isinstance(value, dict) else value
+    return f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+
+
 def _cells(n_rows: int, model: str) -> dict[str, list[float | None]]:
     """For each feature of one model: Python, Polars, SQL, the command line, a job, and a peer."""
     warnings.simplefilter("ignore")
     path = _file(n_rows, model)
     frame, (con, formula) = pl.read_parquet(path), ours.duckdb_table(partial(pl.read_parquet, path))
     features = {name: ("coefficients", options, {}) for name, options in FITS.items()}
-    features |= {name: (name, *_CHECK_SETTINGS.get(name, ({}, {}))) for name in CHECKS}
+    features |= {name: (name, *_CHECK_SETTINGS.get(name, ({}, {}))) for name in CHECKS if name not in _IN_OWN_SUITE}
     found = {}
     for feature, (table, options, arguments) in features.items():
         if options.get("model", "logit") == model:
             named = "".join(f", {key} := {value!r}" for key, value in (options | arguments).items())
-            flags = [
-                f"--{k.replace('_', '-')}" + ("" if v is True else f"={v[0] if k == 'group_by' else v}")
-                for k, v in (options | arguments).items()
-            ]
+            flags = [_flag(key, value) for key, value in (options | arguments).items()]
             query = f"FROM {'logit' if table == 'coefficients' else f'logit_{table}'}('t', '{formula}'{named})"
             ways = [
                 lambda t=table, o=options, a=arguments: logit_sql.fit(path, formula, **o).table(t, **a),

@@ -100,6 +100,17 @@ def scoring(way: str) -> Work:
     }[way]
 
 
+def grouped_file() -> str:
+    def write(path: str) -> None:
+        data.generate(10_000_000, 8, (5,)).with_columns(g=pl.int_range(pl.len()) // 200).write_parquet(path)
+
+    return data.cached("grouped_10000000.parquet", write)
+
+
+def grouped_job() -> Work:
+    return ours.job(grouped_file(), "group_by = ['g']")
+
+
 def sql() -> Iterator[Case]:
     yield Case(
         "`FROM logit(...)`, 5M × 20", partial(ours.sql, DENSE), {"fetch + glum": partial(fetch_and_glum, DENSE)}, "3×"
@@ -108,6 +119,8 @@ def sql() -> Iterator[Case]:
         groups = partial(data.grouped, 6_000, 500, 5, shuffled)
         name = "6,000 groups × 500 rows × 5" + ", shuffled" * shuffled
         yield Case(name, partial(ours.fit, groups, group_by="g"), rivals(groups, "polars-ds"), "4×")
+    grouped_fit = {"fit": partial(ours.fit, grouped_file, group_by="g")}
+    yield Case("a job, 50,000 groups × 200 rows", grouped_job, grouped_fit, "1.5", True, grouped_file)
     for way, by_hand in (("predict", "Polars by hand"), ("to_sql", "SQL by hand"), ("logit_predict", "SQL by hand")):
         yield Case(
             f"scoring 5M × 20, `{way}`", partial(scoring, way), {by_hand: partial(scoring, by_hand)}, "1.5", True

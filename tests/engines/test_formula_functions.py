@@ -133,6 +133,7 @@ def test_spark(spark):
         assert_expected(spark.sql(query("spark")).collect())
     finally:
         spark.conf.set("spark.sql.session.timeZone", usual)
+        spark.catalog.dropTempView("cases")
 
 
 def test_the_ends_of_the_calendar(con):
