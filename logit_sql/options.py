@@ -178,6 +178,11 @@ class Options:
         return (*filter(None, (self.weights, self.sampling_weights, self.trials)), *self.unit_columns)
 
     @property
+    def allows_penalty(self) -> bool:
+        excluding = (name for name, excluded in _EXCLUDED_BY_OPTION.items() if "penalty" in excluded)
+        return self.kind.penalisable and not any(map(self._is_given, excluding))
+
+    @property
     def unit_columns(self) -> tuple[str, ...]:
         """Those that say which rows belong together."""
         return (*filter(None, (self.cluster, self.strata, self.matched)), *self.absorb)

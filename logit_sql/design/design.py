@@ -156,7 +156,8 @@ class Design:
         self.refuse_too_large(1)
         found = [self._term_columns(term, contrasts) for term, contrasts in zip(self.terms, self._contrasts())]
         if not any(len(own.slots) for own in found):
-            raise LogitError("The model has no terms left. Add a predictor or an intercept.")
+            or_intercept = "" if self.spec.structure in ("matched", "absorbed") else " or an intercept"
+            raise LogitError(f"The model has no terms left. Add a predictor{or_intercept}.")
         return found
 
     def _index_names(self, variable: Variable, indices: Array) -> list[str]:
@@ -218,7 +219,12 @@ class Design:
         widest = max(self.widths, key=self.widths.__getitem__)
         smaller = f"Drop terms or merge levels, as min_level_rows does (the widest term is {term_label(widest)!r})"
         if dense > limits.PARAMETERS:
-            shrink = not penalised and self.spec.options.kind.penalisable and n_blocks <= limits.PARAMETERS
+            shrink = (
+                not penalised
+                and self.spec.options.allows_penalty
+                and not self.spec.structure
+                and n_blocks <= limits.PARAMETERS
+            )
             raise LogitError(
                 f"The model has {dense:,} columns, so each copy of its Hessian needs {8 * dense**2 / 1e9:,.1f} GB. "
                 f"The limit is {limits.PARAMETERS:,} columns. {smaller}"

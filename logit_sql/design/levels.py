@@ -54,7 +54,7 @@ class TooManyLevels(LogitError):
 
 
 def _or_penalty(options: Options) -> str:
-    return ", or shrink them with penalty='ridge'" if options.kind.penalisable else ""
+    return ", or shrink them with penalty='ridge'" if options.allows_penalty else ""
 
 
 def _is_number(level: str) -> bool:

@@ -117,8 +117,9 @@ def _merging(model: Model, causes: list[Cause]) -> str:
 
 
 def _remedy(model: Model, causes: list[Cause]) -> str:
-    kind = model.options.kind
-    penalties = ["firth=True"] * (kind.log_odds and not model.options.robust) + ["penalty='ridge'"] * kind.penalisable
+    options = model.options
+    penalties = ["firth=True"] * (options.kind.log_odds and not options.robust)
+    penalties += ["penalty='ridge'"] * options.allows_penalty
     last_resort = f", or use {' or '.join(penalties)}." if penalties and not model.spec.structure else "."
     if causes[0].complete:
         return f"If it restates the outcome, drop it. Otherwise add data{last_resort}"

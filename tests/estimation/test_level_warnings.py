@@ -95,3 +95,11 @@ def test_levels_that_no_rows_link_are_not_scored_together():
     assert (
         logit_sql.fit(aside, "y ~ x", absorb=["level", "shop"]).predict(new, separated="limit")["probability"][0] == 1
     )
+
+
+@pytest.mark.parametrize("option", ["absorb", "matched", "strata"])
+def test_no_penalty_is_advised_where_it_is_refused(option):
+    data = rows_in(np.arange(12_000) // 2)
+    with pytest.raises(LogitError, match="distinct values or more") as error:
+        logit_sql.fit(data, "y ~ x + C(level)", **{option: "side"})
+    assert "ridge" not in str(error.value)
