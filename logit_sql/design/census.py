@@ -19,6 +19,7 @@ from logit_sql.formula.terms import Variable
 from logit_sql.options import Options
 
 _MOST_CELLS = 20_000_000
+_SORTED_IN_PYTHON = 1_000  # values; a call to Polars takes longer
 
 
 @dataclass(frozen=True)
@@ -212,13 +213,16 @@ def _tabulation(
 
 
 def _levels(values: pl.Series, key: Key) -> tuple[list[object], Array]:
-    """The levels in order, and each value's place among them. Polars sorts, since there may be a million."""
-    order = values.arg_sort(nulls_last=True)
-    runs, places = values.gather(order).rle_id().to_numpy(), np.empty(len(values), int)
-    places[order.to_numpy()] = runs
-    distinct = _values(values.gather(order.to_numpy()[np.diff(runs, prepend=-1) > 0]), key)
-    levels = key.ordered(distinct)
-    if key.declared:
+    """The levels in order, and each value's place among them."""
+    order = np.arange(len(values))
+    if len(values) > _SORTED_IN_PYTHON:
+        order = values.arg_sort(nulls_last=True).to_numpy()
+        values = values.gather(order)
+    listed, places = _values(values, key), np.empty(len(values), int)
+    levels = key.ordered(listed)
+    if levels == listed:  # which spares a million levels their dictionary
+        places[order] = np.arange(len(levels))
+    else:
         position = {level: i for i, level in enumerate(levels)}
-        places = np.array([position[value] for value in distinct], int)[places]
+        places[order] = [position[value] for value in listed]
     return levels, places
