@@ -7,7 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from logit_sql.design.factors import Factor
-from logit_sql.expr.nodes import ZERO, Array, Expr, coalesce, finite, fold, indicator, integer, pick, pick_by_group
+from logit_sql.expr.nodes import (
+    ZERO,
+    Array,
+    Expr,
+    coalesce,
+    finite,
+    fold,
+    indicator,
+    integer,
+    pick,
+    pick_by_group,
+    total,
+)
 from logit_sql.formula.terms import Variable
 
 
@@ -24,6 +36,8 @@ class LevelIntercepts:
     std_errors: Array | None = None  # of a random intercept's effects, given the other parameters
     # By the position of another absorbed factor, if rows do not link all their levels: each level's connected set.
     sets: Mapping[int, Array] = field(default_factory=dict)
+    # Where three or more factors are redundant together: a change of their effects that leaves fitted rows within 1.
+    idle: Array | None = None
 
     @cached_property
     def value(self) -> Expr:
@@ -35,7 +49,7 @@ class LevelIntercepts:
 
 
 def unlinked(intercepts: Sequence[LevelIntercepts]) -> Expr | None:
-    """Whether two of a row's levels lie in different connected sets, so that the sum of their effects is arbitrary.
+    """Whether the sum of a row's effects is arbitrary: two lie in different connected sets, or an idle change moves it.
 
     Null where a level has no effect.
     """
@@ -46,6 +60,8 @@ def unlinked(intercepts: Sequence[LevelIntercepts]) -> Expr | None:
 
     pairs = [(a, b) for a, own in enumerate(intercepts) for b in own.sets if a < b]
     apart = [abs(set_of(a, b) - set_of(b, a)) > 0.5 for a, b in pairs]
+    if moves := [pick_by_group(own.group, own.factor.code, own.idle) for own in intercepts if own.idle is not None]:
+        apart.append(abs(total(moves)) > 1)
     return fold("or", apart) if apart else None
 
 

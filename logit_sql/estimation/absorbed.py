@@ -103,11 +103,12 @@ def _fit(
         observations = replace(observations, design=design)
         problem, found, null = rows.run(_solved(observations, levels, informative, rows))
     present, sets = informative.weights > 0, connected_sets(levels, rows.blocks())
-    solution = replace(found.solution, n_absorbed=rows.run(n_effects(levels, sets, present)))
+    rank, idle = rows.run(n_effects(levels, sets, present))
+    solution = replace(found.solution, n_absorbed=rank)
     effects = normalised(levels, sets, found.effects, informative.weights)
     effects = np.where(present & solution.converged[:, None], effects, np.nan)
     effects[informative.side != 0] = np.inf * informative.side[informative.side != 0]
-    observations = _with_effects(observations, levels, effects, sets)
+    observations = _with_effects(observations, levels, effects, sets, idle)
 
     model, estimation = assembled(observations.design, observations, problem, solution, null, rows)
     certain = ask([Total((1 - found.remaining) / model.spec.sampling_weight)])
@@ -131,7 +132,9 @@ def _fit(
     return model, estimation
 
 
-def _with_effects(observations: Observations, levels: Levels, effects: Array, sets: Sets) -> Observations:
+def _with_effects(
+    observations: Observations, levels: Levels, effects: Array, sets: Sets, idle: Array | None
+) -> Observations:
     design, seen = observations.design, observations.census.level_factors
     intercepts = tuple(
         LevelIntercepts(
@@ -141,6 +144,7 @@ def _with_effects(observations: Observations, levels: Levels, effects: Array, se
             effects[:, levels.of_factor(i)],
             seen[variable].counts,
             sets=divided_sets(levels, sets, np.isfinite(effects), i),
+            idle=None if idle is None else idle[:, levels.of_factor(i)],
         )
         for i, (variable, factor) in enumerate(observations.level_factors.items())
     )

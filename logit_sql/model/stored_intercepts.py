@@ -12,7 +12,7 @@ from logit_sql.design.spec import Spec
 from logit_sql.expr.nodes import Array
 from logit_sql.model.packing import packed_table, packed_values, unpacked_table, unpacked_values
 
-_ARRAYS = ("effects", "n", "std_errors")
+_ARRAYS = ("effects", "n", "std_errors", "idle")
 
 
 def stored_intercepts(own: LevelIntercepts) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
+from logit_sql.aggregate.aggregates import Range
 from logit_sql.aggregate.block import Block
-from logit_sql.aggregate.rows import Steps
+from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, Array
 from logit_sql.solve.absorbed.levels import RIDGE, Levels
 
@@ -54,8 +55,11 @@ def divided_sets(levels: Levels, sets: Sets, present: Array, own: int) -> dict[i
     return found
 
 
-def n_effects(levels: Levels, sets: Sets, present: Array) -> Steps[Array]:
-    """The rank of the dummies. A pair of factors loses one for each of its connected sets."""
+def n_effects(levels: Levels, sets: Sets, present: Array) -> Steps[tuple[Array, Array | None]]:
+    """The rank of the dummies, and an idle change of the effects if there is one that no pair of factors shows.
+
+    A pair of factors loses one from the rank for each of its connected sets.
+    """
     free = present.copy()
     order = np.argsort([-block.size for block in levels.layout.term_blocks], kind="stable").tolist()
     for position, own in enumerate(order[1:], 1):
@@ -65,11 +69,22 @@ def n_effects(levels: Levels, sets: Sets, present: Array) -> Steps[Array]:
             _, at = np.unique(_sets_of(levels, sets, own, other)[has], return_index=True)
             firsts.ravel()[np.flatnonzero(has)[at]] = True
         free[:, levels.of_factor(own)] &= ~choices[choices.sum(axis=2).argmax(axis=0), np.arange(len(has))]
-    hidden = (yield from _n_hidden(levels, free)) if levels.n_factors > 2 else 0
-    return free.sum(axis=1) - hidden
+    if levels.n_factors <= 2:
+        return free.sum(axis=1), None
+    n_hidden, idle = yield from _hidden(levels, free)
+    return free.sum(axis=1) - n_hidden, (yield from _beyond_noise(levels, idle, n_hidden > 0))
 
 
-def _n_hidden(levels: Levels, free: Array) -> Steps[Array]:
+def _beyond_noise(levels: Levels, idle: Array, groups: Array) -> Steps[Array | None]:
+    """Scaled so that it moves no fitted row by as much as 1, and almost any row that breaks the redundancy by more."""
+    if not groups.any():
+        return None
+    (ends,) = yield from ask([Range(levels.value(idle))])
+    noise = np.maximum(-100 * ends.min(axis=1), 1e-9 * np.abs(idle).max(axis=1))
+    return idle * np.divide(1, noise, out=np.zeros(len(noise)), where=groups)[:, None]
+
+
+def _hidden(levels: Levels, free: Array) -> Steps[tuple[Array, Array]]:
     """Redundancies that no pair shows, as that of age, year and cohort: the part of random effects that no row sees."""
     equations = yield from levels.equations(ONE)
     equations.restrict(free, RIDGE, np.ones(len(free), bool))
@@ -81,7 +96,7 @@ def _n_hidden(levels: Levels, free: Array) -> Steps[Array]:
         unseen += [(probe - own) * roots for probe, own in zip(probes, seen)]
         count = np.linalg.matrix_rank(np.stack(unseen, axis=2), 1e-2)
         if count.max() < len(unseen) - 1 or 2 * len(unseen) * free.size > _MOST_PROBE_CELLS:
-            return np.asarray(count)
+            return np.asarray(count), unseen[0] / roots
 
 
 def normalised(levels: Levels, sets: Sets, effects: Array, weights: Array) -> Array:
