@@ -15,6 +15,7 @@ SQL_LEVELS = 100_000  # of a factor, within the expression that to_sql writes
 CLASSES = 50
 MATCHED_SET_ROWS = 1_000_000  # stored rows in one set, whatever their counts
 MATCHED_SET_CELLS = 10_000_000  # those rows times the model's columns
+STRATA = 1_000_000
 GROUPS = 1_000_000
 COEFFICIENTS = 2_000_000  # groups times columns
 PENALISED_COEFFICIENTS = 5_000_000

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from logit_sql import execution
+from logit_sql import execution, limits
 from logit_sql.aggregate.rows import Coding
 from logit_sql.design.factors import Factor
-from logit_sql.design.merged_keys import refuse_merged_keys
 from logit_sql.design.spec import Spec
 from logit_sql.design.strata import Strata
 from logit_sql.design.table import Grouping, Table
@@ -17,8 +16,6 @@ from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import ONE, Array, Expr, finite, fold, indicator, is_null, number
 from logit_sql.formula.terms import Variable
 from logit_sql.options import Options
-
-MOST_STRATA = 1_000_000
 
 
 class LoneUnit(LogitError):
@@ -40,17 +37,16 @@ def is_survey(options: Options) -> bool:
 def surveyed(table: Table, spec: Spec) -> Spec:
     """The spec with its design, if it is a survey's. `table` holds every row of the source."""
     options = spec.options
-    refuse_merged_keys(table, spec)
     if not is_survey(options):
         return spec
     table = table.where(_in_design(spec))
     key = spec.key_of(options.strata) if options.strata else None
     repeats = number(options.weights) if options.weights else ONE
     grouping = Grouping([key.expr] if key else [], [("sum", ONE), ("sum", repeats)])
-    (found,) = table.aggregate([grouping], MOST_STRATA + 1)
-    if found.height > MOST_STRATA:
+    (found,) = table.aggregate([grouping], limits.STRATA + 1)
+    if found.height > limits.STRATA:
         raise LogitError(
-            f"strata={options.strata!r} gives more than {MOST_STRATA:,} strata, which is the limit. "
+            f"strata={options.strata!r} gives more than {limits.STRATA:,} strata, which is the limit. "
             "If it names the sampling units, give it as cluster."
         )
     n_rows = int(found[:, -2].sum())

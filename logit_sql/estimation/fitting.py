@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from logit_sql import limits
 from logit_sql.aggregate.rows import Rows, Steps, together
+from logit_sql.design.merged_keys import refuse_merged_keys
 from logit_sql.design.observations import Observations
 from logit_sql.design.spec import NotNumeric, Spec
 from logit_sql.design.survey import surveyed
@@ -65,6 +66,7 @@ def fit_table(table: Table, formula: str, options: Options) -> tuple[Model, Esti
             f"{what} is not computed inside PostgreSQL or Spark. Write the rows to Parquet, or open them in DuckDB; "
             "either may be larger than memory."
         )
+    refuse_merged_keys(table, spec)
     spec = surveyed(table, spec)
     table, counted, complete = chosen_rows(table, spec)
     unchecked = options.cluster or options.strata or options.matched or spec.formula.offsets

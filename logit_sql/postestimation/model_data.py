@@ -12,6 +12,7 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Coding, Rows, Steps, T, ask, together
 from logit_sql.design.census import take_census, usable
 from logit_sql.design.factors import Groups
+from logit_sql.design.merged_keys import refuse_merged_keys
 from logit_sql.design.observations import counts_kept_whole, inputs_of
 from logit_sql.design.segments import segment_formula
 from logit_sql.design.spec import Spec
@@ -238,8 +239,10 @@ class ModelData:
             )
         plain = replace(options, subset=None, cluster=None, strata=None, matched=None)
         spec = Spec(model.spec.formula, replace(plain, **design), table.schema)
-        with suppress(LoneUnit):  # the measures still hold, without their errors
-            spec = surveyed(table, spec) if clustered else spec
+        if clustered:
+            refuse_merged_keys(table, spec)
+            with suppress(LoneUnit):  # the measures still hold, without their errors
+                spec = surveyed(table, spec)
         self._spec = spec
         table, counted, _ = chosen_rows(table, _carrying(spec, table, extra))
         return OpenTable(table, spec, counted, usable(spec, counted) & ~is_null(model.outcome.code) & _scores(model))

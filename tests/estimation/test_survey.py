@@ -137,7 +137,7 @@ def test_a_narrow_domain_and_fractional_counts_are_refused(workers):
 
 
 def test_too_many_strata_are_refused(workers, monkeypatch):
-    monkeypatch.setattr("logit_sql.design.survey.MOST_STRATA", 5)
+    monkeypatch.setattr("logit_sql.limits.STRATA", 5)
     with pytest.raises(LogitError, match="more than 5 strata"):
         logit_sql.fit(workers, FORMULA, **DESIGN)
 
