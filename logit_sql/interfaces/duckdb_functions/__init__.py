@@ -45,6 +45,7 @@ def _scalar_functions() -> dict[str, tuple[Any, str]]:
     functions = {
         "plan": (execution.plan, "VARCHAR"),
         "feed": (execution.feed, "BOOLEAN"),
+        "fetch": (execution.fetch, "BOOLEAN"),
         "load": (execution.load, "STRUCT(problem VARCHAR, foreseen BOOLEAN)"),
         "score": (execution.score, "STRUCT(numbers DOUBLE[], texts VARCHAR[])"),
         "convert": (execution.convert, "DOUBLE"),

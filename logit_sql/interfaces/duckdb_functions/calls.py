@@ -17,6 +17,8 @@ from logit_sql.model.schemas import SCHEMAS
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options
 
+FILLER = "logit_filler"  # a column that goes with the rows, so that there is always one
+
 
 class Function(NamedTuple):
     name: str
@@ -98,6 +100,7 @@ class Call:
     file: str | None = None  # a source that Python reads itself
     scan: str | None = None  # the SELECT that stands for a remote path or a lakehouse table
     copy: str | None = None  # the Parquet copy of a file, which DuckDB reads in its place
+    hashed: str | None = None  # the SELECT by which Python may fetch a large table, with each row's hash
     keys: tuple[str, ...] = ()  # the group keys, and for scoring the new columns, that the query expects
     foreseen: str | None = None  # a digest of the model that was read when the statement was bound
     assumed: tuple[str, ...] = ()  # that model's columns, where the source's could not be read then

@@ -24,12 +24,13 @@ from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.nodes import Expr, columns_in
 from logit_sql.expr.schema import ColumnType, Schema
-from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, Call
+from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FILLER, Call
 from logit_sql.interfaces.duckdb_functions.copies import Copy
+from logit_sql.interfaces.duckdb_functions.fetching import fetched
 from logit_sql.interfaces.duckdb_functions.inbox import Inbox
 from logit_sql.interfaces.duckdb_functions.mistakes import refuse_swapped_model
 from logit_sql.interfaces.duckdb_functions.plain_scoring import unknown_to_sql
-from logit_sql.interfaces.duckdb_functions.planning import FILLER, Planner
+from logit_sql.interfaces.duckdb_functions.planning import Planner
 from logit_sql.interfaces.duckdb_functions.session import is_model_file
 from logit_sql.interfaces.duckdb_functions.statements import REGISTRATIONS, addressed, held, new_call_id
 from logit_sql.io import arrow
@@ -65,6 +66,18 @@ def feed(address: Column, rows: Column) -> pa.Array:
     own, key = addressed(address[0].as_py())
     (own.get(key) or own.setdefault(key, Inbox())).add(rows)
     return _TRUES[: len(rows)] if len(rows) <= len(_TRUES) else pa.repeat(True, len(rows))
+
+
+def fetch(token: Column, calls: Column, columns: Column, n_rows: Column, total: Column) -> pa.Array:
+    """Whether the rows that the statement sees could be fetched, and so need not be fed."""
+    call, inbox = Call.from_json(calls[0].as_py()), None
+    if call.hashed is not None and n_rows[0].as_py():
+        session = REGISTRATIONS[call.connection].session(call.settings)
+        with execution.using(**call.execution):
+            inbox = fetched(session, call.hashed, columns[0].as_py(), n_rows[0].as_py(), int(total[0].as_py()))
+    if inbox is not None:
+        held(token[0].as_py())[call.id] = inbox
+    return pa.array([inbox is not None])
 
 
 def _stored_text(call: Call, models: list[str | None] | None) -> str:

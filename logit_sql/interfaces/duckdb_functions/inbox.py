@@ -20,6 +20,10 @@ _MOST_SORTED_CELLS = 30_000_000
 _WHOLE = 2
 
 
+def batch_rows(n_columns: int) -> int:
+    return min(_BATCH_ROWS, _BATCH_CELLS // n_columns)
+
+
 class Inbox:
     """Rows as they arrive from DuckDB's threads, in chunks of a couple of thousand.
 
@@ -42,10 +46,15 @@ class Inbox:
         with self._arriving:
             self._chunks += rows.chunks
             self.n_rows, self._waiting = self.n_rows + len(rows), self._waiting + len(rows)
-            if self._waiting < min(_BATCH_ROWS, _BATCH_CELLS // rows.type.num_fields):
+            if self._waiting < batch_rows(rows.type.num_fields):
                 return
             chunks, self._chunks, self._waiting = self._chunks, [], 0
         self._store(chunks)
+
+    def add_batch(self, batch: pa.RecordBatch) -> None:
+        """For rows that one thread brings, in their own order."""
+        self.n_rows += len(batch)
+        self._keep(self._as_frame(batch), [])
 
     def frame(self, in_order: bool) -> pl.DataFrame | pl.LazyFrame:
         chunks, self._chunks = self._chunks, []
@@ -56,7 +65,7 @@ class Inbox:
             pa.default_memory_pool().release_unused()  # what the batches took before they went to the file
             return self._spool.frame()
         frame, self._batches = pl.concat(self._batches, rechunk=False), []
-        if in_order or len(self._lengths) == 1 or frame.height * frame.width > _MOST_SORTED_CELLS:
+        if in_order or len(self._lengths) <= 1 or frame.height * frame.width > _MOST_SORTED_CELLS:
             return frame
         return _with_chunks_sorted(frame, self._lengths)
 
@@ -68,11 +77,15 @@ class Inbox:
         if not chunks or self._problem is not None:
             return
         try:
-            table = without_extensions(pa.table(pa.RecordBatch.from_struct_array(pa.concat_arrays(chunks))))
-            self.orders = self.orders or arrow.dictionaries(table)  # an ENUM's is its declared order
-            self._keep(arrow.to_frame(table), [len(chunk) for chunk in chunks])
+            batch = pa.RecordBatch.from_struct_array(pa.concat_arrays(chunks))
+            self._keep(self._as_frame(batch), [len(chunk) for chunk in chunks])
         except LogitError as error:
             self._problem = error
+
+    def _as_frame(self, batch: pa.RecordBatch) -> pl.DataFrame:
+        table = without_extensions(pa.table(batch))
+        self.orders = self.orders or arrow.dictionaries(table)  # an ENUM's is its declared order
+        return arrow.to_frame(table)
 
     def _keep(self, batch: pl.DataFrame, lengths: list[int]) -> None:
         with self._keeping:  # DuckDB's other threads wait here, and bring no more rows meanwhile

@@ -10,7 +10,6 @@ from logit_sql.api.scoring import needs_of, reading_options
 from logit_sql.design.factors import spelled
 from logit_sql.design.segments import expression_kind, segment_formula, segments_beside
 from logit_sql.design.spec import Spec
-from logit_sql.engines.duckdb_table import checked_condition
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import LogitError, listing, redacted
 from logit_sql.expr.dialects import DUCKDB
@@ -18,11 +17,19 @@ from logit_sql.expr.nodes import columns_in
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.interfaces.duckdb_functions.calls import UNGROUPED_RESULTS, Call, result_columns, template
 from logit_sql.interfaces.duckdb_functions.copies import ROW_NUMBER, Copies, parquet_relation
+from logit_sql.interfaces.duckdb_functions.feeding import feed_query
 from logit_sql.interfaces.duckdb_functions.help import help_query
 from logit_sql.interfaces.duckdb_functions.mistakes import refuse_misplaced
 from logit_sql.interfaces.duckdb_functions.models import Models
 from logit_sql.interfaces.duckdb_functions.plain_scoring import in_stages, is_text, may_bind, with_columns
-from logit_sql.interfaces.duckdb_functions.session import Session, before_emptying, relation, stored_models, unquoted
+from logit_sql.interfaces.duckdb_functions.session import (
+    Session,
+    before_emptying,
+    described,
+    relation,
+    stored_models,
+    unquoted,
+)
 from logit_sql.interfaces.duckdb_functions.statements import address
 from logit_sql.io.files import could_name_table, data_files, file_format
 from logit_sql.io.needs import Needs
@@ -33,13 +40,8 @@ from logit_sql.model.schemas import key_names
 from logit_sql.model.scoring import PREDICT_ARGUMENTS, check_columns, output_names, predictions
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options, checked_arguments
 
-FILLER = "logit_filler"
 _KEY_TYPES = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "date": "DATE", "timestamp": "TIMESTAMP"}
 text, identifier = DUCKDB.text, DUCKDB.identifier
-
-
-def _described(rows: str) -> str:
-    return f"SELECT list([column_name, column_type]) FROM (DESCRIBE FROM {rows})"
 
 
 def _refusal(error: LogitError, call: Call) -> str:
@@ -144,8 +146,8 @@ class Planner:
             lease=self.lease,
             call=text(replace(call, keys=tuple(keys)).to_json()),
             selection=_selection(call.result, keys, typed_by),
-            fed=_feed(call, rows, self.prefix + "feed") if rows else "NULL::BIGINT",
-            columns=_described(rows) if rows else "NULL::VARCHAR[][]",
+            fed=feed_query(call, rows, self.session, self.prefix) if rows else "NULL::BIGINT",
+            columns=described(rows) if rows else "NULL::VARCHAR[][]",
             models=models,
         )
 
@@ -219,7 +221,7 @@ class Planner:
             address=address("token", call.id),
             source=with_columns(source, call.assumed),
             handed=handed,
-            columns=_described(source),
+            columns=described(source),
             models=stored_models(given["stored"]),
             staged=rows,
             hidden="".join(f", {name}" for name in stage_columns),
@@ -234,29 +236,6 @@ def _with_plain_sources(call: Call) -> Call:
     if call.dry_run and "formula" not in call.arguments:  # a model that is still there can tell the result's columns
         sources["stored" if "stored" in sources else "source"] = before_emptying(call.stored)
     return replace(call, arguments=call.arguments | {name: unquoted(value) for name, value in sources.items()})
-
-
-def _feed(call: Call, rows: str, function: str) -> str:
-    # Another model may read any column.
-    formula, wanted = None if "other" in call.arguments else call.arguments.get("formula"), "true"
-    if formula is not None and not (needs := Needs.of(formula, replace(call.options, subset=None))).all_others:
-        beside = [*call.by, *filter(None, [Argument("text", "").checked("time", call.arguments.get("time", ""))])]
-        names = (*needs.names, *Needs.of(segment_formula(beside), Options()).names)
-        wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in names)
-    subset = checked_condition(call.options.subset or "true")
-    filling = "row_number() OVER () > 0" if call.in_order else "true"  # numbering rows keeps them in one thread
-    if call.marks_domain:
-        subset, filling = "true", f"{filling} AND (\n{subset}\n)"
-    return template(
-        "feed",
-        feed=function,
-        address=address("token", call.id),
-        source=rows,
-        wanted=wanted,
-        filler=FILLER,
-        filling=filling,
-        subset=subset,
-    )
 
 
 def _selection(result: str, keys: dict[str, str], typed_by: dict[str, str | None]) -> str:

@@ -46,6 +46,10 @@ def relation(source: str) -> str:
     return f"query({text(single_select(source))})" if is_query(source) else f"query_table({text(source)})"
 
 
+def described(rows: str) -> str:
+    return f"SELECT list([column_name, column_type]) FROM (DESCRIBE FROM {rows})"
+
+
 def stored_models(stored: str) -> str:
     """A query for the stored models: two at most, which is enough to know that there are too many."""
     if is_model_file(stored):
@@ -63,7 +67,7 @@ class Session:
     settings: Mapping[str, Any]
 
     @contextmanager
-    def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
+    def cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         if self.con is None:
             raise duckdb.ConnectionException("closed")
         with self.con.cursor() as cursor:
@@ -74,37 +78,37 @@ class Session:
 
     def stored_model(self, stored: str) -> str | None:
         """Only a hint: the statement checks that it sees the same one."""
-        with suppress(duckdb.Error, LogitError, ValueError, TypeError), self._cursor() as cursor:
+        with suppress(duckdb.Error, LogitError, ValueError, TypeError), self.cursor() as cursor:
             if not is_query(stored):  # a query may be slow, or have effects
                 ((found,),) = cursor.execute(stored_models(stored)).fetchall()[0]
                 return found
         return None
 
     def two_valued_columns(self, source: str) -> list[str]:
-        with suppress(duckdb.Error, LogitError), self._cursor() as cursor:
+        with suppress(duckdb.Error, LogitError), self.cursor() as cursor:
             if not is_query(source):
                 return hints.two_valued_columns(DuckDBTable.of(cursor.sql(f"FROM {relation(source)}")))
         return []
 
     def schema(self, rows: str) -> Schema | None:
         """Only a hint, like the stored model. The relation is bound, and not run."""
-        with suppress(duckdb.Error), self._cursor() as cursor:
+        with suppress(duckdb.Error), self.cursor() as cursor:
             found = cursor.sql(f"FROM {rows}")
             return Schema({name: column_type(own) for name, own in zip(found.columns, found.types)})
         return None
 
     def has_table(self, name: str) -> bool:
-        with suppress(duckdb.Error), self._cursor() as cursor:
+        with suppress(duckdb.Error), self.cursor() as cursor:
             return cursor.sql(f"FROM {relation(name)}") is not None
         return False
 
     def fetch(self, query: str) -> pl.DataFrame:
-        with running(), self._cursor() as cursor:
+        with running(), self.cursor() as cursor:
             return fetched(cursor, query)
 
     def refuse_unreadable(self, query: str) -> None:
         """Where DuckDB's own message would show credentials. Any other fault is left for the statement to find."""
-        with running(), self._cursor() as cursor:
+        with running(), self.cursor() as cursor:
             try:
                 cursor.sql(single_select(query))
             except duckdb.Error as error:
@@ -127,6 +131,6 @@ class Session:
 
     def _may_read(self, pattern: str) -> bool:
         """A path that DuckDB's settings put out of reach is left to DuckDB, which refuses it."""
-        with suppress(duckdb.Error), self._cursor() as cursor:
+        with suppress(duckdb.Error), self.cursor() as cursor:
             return bool(cursor.execute(f"SELECT count(*) FROM glob({text(pattern)})").fetchall())
         return False
