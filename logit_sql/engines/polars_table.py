@@ -15,10 +15,11 @@ from logit_sql.aggregate.passes import in_lanes
 from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping, Table
 from logit_sql.engines.ordered_sums import OrderedSums, is_whole
+from logit_sql.engines.plain_columns import FEW_ROWS, plain_columns
 from logit_sql.engines.streaming import block_source
 from logit_sql.engines.tallies import countable, tallied
 from logit_sql.errors import LogitError, first_line
-from logit_sql.expr.nodes import ONE, Expr, columns_in
+from logit_sql.expr.nodes import ONE, Expr, column, columns_in
 from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.expr.to_polars import named, to_polars
@@ -102,6 +103,7 @@ class PolarsTable(Table):
     attach: Callable[[pl.DataFrame, pl.Series | None], Any] | None = None
     positions: pl.LazyFrame | None = None  # of the rows that `subset` chose
     verify: Callable[[], None] = lambda: None  # raises if the files behind the rows have changed
+    held: tuple[pl.LazyFrame, pl.DataFrame] | None = None  # a few rows, and the query that gives just them
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, all_names: Sequence[str] = (), **fields: Any) -> "PolarsTable":
@@ -109,7 +111,20 @@ class PolarsTable(Table):
         with reading():
             types = {name: column_type(dtype) for name, dtype in frame.collect_schema().items()}
         schema = Schema(dict.fromkeys(all_names, UNREAD) | types)
-        return cls(frame.lazy(), schema, frame.height if isinstance(frame, pl.DataFrame) else None, **fields)
+        return cls.in_memory(frame, schema, **fields) if isinstance(frame, pl.DataFrame) else cls(frame, schema, **fields)
+
+    @classmethod
+    def in_memory(cls, frame: pl.DataFrame, schema: Schema, **fields: Any) -> "PolarsTable":
+        lazy = frame.lazy()
+        held = (lazy, frame.clone()) if frame.height <= FEW_ROWS else None  # the caller may change theirs in place
+        return cls(lazy, schema, frame.height, held=held, **fields)
+
+    def _plain(self, exprs: Sequence[Expr]) -> list[pl.Series] | None:
+        """The values, where they can be had without a query."""
+        if self.held is None or self.held[0] is not self.lazy:
+            return None
+        with self._scanning():
+            return plain_columns(self.held[1], self.schema, exprs)
 
     def declaring(self, orders: Mapping[str, Sequence[Any]], unordered: Collection[str] = ()) -> "PolarsTable":
         """With level orders that the frame's own types have lost. Such columns are categorical."""
@@ -176,6 +191,9 @@ class PolarsTable(Table):
         return replace(self, row_number=name, row_groups=None)
 
     def aggregate(self, groupings: Sequence[Grouping], most_rows: int | None = None) -> list[pl.DataFrame]:
+        counts_only = all(len(keys) == 1 and list(values) == [("sum", ONE)] for keys, values in groupings)
+        if counts_only and (plain := self._plain([keys[0] for keys, _ in groupings])):
+            return [key.alias("k0").value_counts(name="v0") for key in plain]
         wanted = list(dict.fromkeys(e for g in groupings for e in (*g.keys, *(value for _, value in g.values))))
         lazy, exprs = self._staged(wanted)
         rendered, queries = dict(zip(wanted, exprs)), []
@@ -236,6 +254,8 @@ class PolarsTable(Table):
             return [grouped.result() for grouped in sums]
 
     def head(self, columns: Sequence[str], n_rows: int) -> pl.DataFrame:
+        if plain := self._plain(list(map(column, columns))):
+            return pl.DataFrame(plain).head(n_rows)
         with self._scanning():
             return self.lazy.select(map(named, columns)).head(n_rows).collect(engine=self._engine)
 
@@ -248,6 +268,9 @@ class PolarsTable(Table):
     def _coded(
         self, batches: Callable[[pl.LazyFrame], Iterable[pl.DataFrame]], exprs: Sequence[Expr]
     ) -> Iterator[pl.DataFrame]:
+        if plain := self._plain(exprs):
+            yield pl.DataFrame([values.alias(str(i)) for i, values in enumerate(plain)])
+            return
         wanted = [expr.alias(str(i)) for i, expr in enumerate(to_polars(exprs, self.schema))]
         with self._scanning():
             if self.height is not None:

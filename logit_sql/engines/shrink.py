@@ -64,7 +64,7 @@ def _with_text_numbered(table: Table, spec: Spec) -> Table:
 
 
 def _in_memory(frame: pl.DataFrame, origin: Table) -> PolarsTable:
-    return PolarsTable(frame.lazy(), origin.schema, frame.height)
+    return PolarsTable.in_memory(frame, origin.schema)
 
 
 def _refuse_identifiers(head: pl.DataFrame, spec: Spec) -> None:

@@ -21,7 +21,8 @@ from logit_sql.postestimation.model_data import CHANGED, ModelData
 
 
 def to_arrow(frame: pl.DataFrame) -> pa.Table:
-    return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+    # As one struct, since Polars would wake its threads to convert the columns.
+    return pa.Table.from_struct_array(frame.to_struct().to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 class FitBase:
