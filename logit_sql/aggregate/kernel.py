@@ -1,7 +1,8 @@
 """Running a plan on a block with NumPy."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from logit_sql.aggregate.block import Block, copy_rows
 from logit_sql.aggregate.matrix import Column, Matrix
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
+from logit_sql.aggregate.whole_matrix import WholeMatrix
 from logit_sql.expr import piecewise
 from logit_sql.expr.nodes import Array, Expr, Layout
 from logit_sql.expr.operations import OPERATIONS
 
 _SMALL_MATRIX = 2_000_000  # cells, up to which a matrix is kept for the next pass
+_FEW_CELLS = 100_000  # of all steps' results, which are then not worth dropping early
 _CACHED_CELLS = 800_000  # cells that are worked on at a time
 
 
@@ -35,7 +38,10 @@ class Kernel:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.coding = plan, plan.coding
-        self._spent = plan.spent()
+
+    @cached_property
+    def _spent(self) -> list[list[int]]:
+        return self.plan.spent()
 
     def add(self, block: Block, states: Sequence[Any]) -> None:
         """Add the block to each aggregate's state."""
@@ -59,7 +65,9 @@ class Kernel:
         results: list[Any] = []
         outputs = []
         group = None if self.coding.group is None else block.values[self.coding.group]
-        for (op, arguments, detail), spent in zip(self.plan.steps, self._spent):
+        steps = self.plan.steps
+        dropped = repeat([]) if len(steps) * block.n_rows <= _FEW_CELLS else self._spent
+        for (op, arguments, detail), spent in zip(steps, dropped):
             args, result = [results[i] for i in arguments], None
             if op in OPERATIONS:
                 result = OPERATIONS[op].numpy_function(*args)
@@ -100,7 +108,8 @@ class Kernel:
             if term_block.code is not None and term_block.code not in block.values:
                 codes = np.broadcast_to(np.clip(codes, 0, term_block.size - 1), block.n_rows).astype(np.uint32)
             columns.append(Column(start, value, codes))
-        matrix = Matrix(columns, group)
+        whole = group is None and WholeMatrix.suits(block.n_rows, layout.width)
+        matrix = WholeMatrix(columns, layout.width) if whole else Matrix(columns, group)
         if self.coding.n_rows * len(columns) <= _SMALL_MATRIX:
             if len(block.matrices) >= 4:
                 block.matrices.pop(next(iter(block.matrices)))

@@ -30,7 +30,7 @@ _WORTH_THINNING = 150_000
 
 def block_rows(coding: Coding) -> int:
     """Rows in a block: enough to hide Python's overhead, few enough to share among the cores."""
-    most = int(np.clip(6_000_000 // (len(coding.inputs) + 4), 4_096, 262_144))
+    most = min(max(6_000_000 // (len(coding.inputs) + 4), 4_096), 262_144)
     n_blocks = execution.current().cores * -(-coding.n_rows // (most * execution.current().cores))
     return max(min(execution.current().small_rows, most), -(-coding.n_rows // max(n_blocks, 1)) + 8)
 

@@ -48,7 +48,7 @@ class Plan:
         return spent
 
     def _step(self, op: str, *args: int, detail: Any = None) -> int:
-        self.steps.append(Step(op, args, detail))
+        self.steps.append(tuple.__new__(Step, (op, args, detail)))  # half the cost of Step(...)
         return len(self.steps) - 1
 
     def _value(self, node: Expr | Layout) -> int:

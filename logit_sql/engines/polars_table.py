@@ -111,7 +111,9 @@ class PolarsTable(Table):
         with reading():
             types = {name: column_type(dtype) for name, dtype in frame.collect_schema().items()}
         schema = Schema(dict.fromkeys(all_names, UNREAD) | types)
-        return cls.in_memory(frame, schema, **fields) if isinstance(frame, pl.DataFrame) else cls(frame, schema, **fields)
+        return (
+            cls.in_memory(frame, schema, **fields) if isinstance(frame, pl.DataFrame) else cls(frame, schema, **fields)
+        )
 
     @classmethod
     def in_memory(cls, frame: pl.DataFrame, schema: Schema, **fields: Any) -> "PolarsTable":
@@ -128,6 +130,8 @@ class PolarsTable(Table):
 
     def declaring(self, orders: Mapping[str, Sequence[Any]], unordered: Collection[str] = ()) -> "PolarsTable":
         """With level orders that the frame's own types have lost. Such columns are categorical."""
+        if not orders:
+            return self
         types = {
             name: ColumnType(
                 "text",

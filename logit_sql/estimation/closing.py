@@ -43,8 +43,9 @@ def _lead(scores: Sequence[Expr]) -> Expr:
 def _open_questions(design: Design, ranges: Ranges) -> tuple[list[Expr], list[Expr]]:
     """The numeric variables whose range the solver did not need, and those that may be 0/1 in some group."""
     values = list(dict.fromkeys(design.spec.numeric.values()))
-    sizes = {x: np.abs(ranges[x]) for x in values if x in ranges}
-    flat = {x: ((ends == 0) | (ends == 1) | (ends == np.inf)).all(axis=0).any() for x, ends in sizes.items()}
+    known = [x for x in values if x in ranges]
+    ends = np.abs([ranges[x] for x in known])  # (variables, 2, groups)
+    flat = dict(zip(known, ((ends == 0) | (ends == 1) | (ends == np.inf)).all(axis=1).any(axis=1))) if known else {}
     within = [x for x in values if flat.get(x, True)]
     return [x for x in values if x not in ranges], within
 

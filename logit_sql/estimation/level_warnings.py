@@ -35,6 +35,8 @@ def thin_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
     if not options.kind.binary:
         return
     for variable, has in model.design.present.items():
+        if has.shape[1] < _MANY_LEVELS:
+            continue
         if model.design.factors[variable].key.bins or (variable,) not in model.of_term or len(model.of_term) < 2:
             continue
         # A level that absorbed levels or matched sets explain has no coefficient.

@@ -12,6 +12,7 @@ from logit_sql.aggregate.rows import Rows
 from logit_sql.convert import EVENTS_PER_PARAMETER
 from logit_sql.design.census import Census
 from logit_sql.design.design import term_label
+from logit_sql.design.factors import Groups
 from logit_sql.errors import listing, plural
 from logit_sql.estimation.collinearity import inflation, is_high, may_be_high
 from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
@@ -62,7 +63,14 @@ def findings_of(model: Model, estimation: Estimation, rows: Rows) -> list[Findin
     return findings
 
 
+@cache
+def _no_findings() -> pl.DataFrame:
+    return result_frame("warnings", Groups(), np.zeros(0, int), {})
+
+
 def findings_table(model: Model, findings: list[Finding]) -> pl.DataFrame:
+    if not findings and not model.groups.keys:
+        return _no_findings().clone()
     findings = sorted(findings, key=lambda finding: finding[0])
     group, code, term, message = map(list, zip(*findings)) if findings else ([], [], [], [])
     return result_frame(
@@ -98,7 +106,10 @@ def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
 
 
 def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:
-    basis, columns = estimation.solution.basis, model.design.columns
+    basis = estimation.solution.basis
+    if not basis.aliased.any() and all(has.shape[1] > 1 for has in model.design.present.values()):
+        return
+    columns = model.design.columns
     fillings, n = (
         model.spec.learned.fillings if model.spec.learned else {},
         estimation.observations.census.outcome.counts,
@@ -171,6 +182,8 @@ def limiting_count(model: Model, class_counts: Array) -> tuple[Array, Array]:
 def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
     counts, options = estimation.class_counts, model.options
     fewest, slopes = limiting_count(model, counts)
+    if not len(at := np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * slopes))):
+        return iter(())
     remedy = "Use fewer terms or more data" + (
         ", or firth=True."
         if options.kind.log_odds and not (options.firth or options.robust or model.spec.structure)
@@ -192,20 +205,19 @@ def _few_events(model: Model, estimation: Estimation) -> Iterator[Finding]:
             f"so estimates may be unstable. {remedy}"
         )
 
-    at = np.flatnonzero(model.fitted & (fewest < EVENTS_PER_PARAMETER * slopes))
     facts = fewest[at].tolist(), slopes[at].tolist(), (counts[at, 1] <= counts[at, 0]).tolist()
     return zip(at.tolist(), repeat("few_events"), repeat(None), map(message, *facts))
 
 
 def _collinearity(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    if not model.family.intercept or not len(groups := may_be_high(model, estimation.solution)):
+        return
     # A square or an interaction is bound to be correlated with its parts, and that does no harm.
     written = set(model.spec.formula.terms)
     uses = Counter(name for term in written for name in {c for v in term for c in v.columns})
     terms = list(model.of_term)
     own = np.array([term in written and all(uses[c] == 1 for v in term for c in v.columns) for term in terms], bool)
-    if len(terms) < 2 or not own.any() or not model.family.intercept:
-        return
-    if not len(groups := may_be_high(model, estimation.solution)):
+    if len(terms) < 2 or not own.any():
         return
     vif, df = inflation(model, groups)
     for g, t in zip(*np.nonzero(is_high(vif, df) & own)):

@@ -81,8 +81,8 @@ class Basis:
 
     @cached_property
     def _by_term_block(self) -> tuple[Array, Array]:
-        order = np.argsort(self._term_blocks, kind="stable")
-        return order, np.unique(self._term_blocks[order], return_index=True)[1]
+        order, counts = self._term_blocks.argsort(kind="stable"), np.bincount(self._term_blocks)
+        return order, (counts.cumsum() - counts)[counts > 0]
 
     @cached_property
     def extent(self) -> Array:

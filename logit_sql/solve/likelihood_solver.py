@@ -19,6 +19,7 @@ from logit_sql.solve.solution import Solution
 # Sums that the caller wants at the estimates, given the basis and the logits of a pass that may be the last.
 Watcher = Callable[[Basis, Sequence[Expr]], list[Aggregate]]
 _NEARLY_THERE = 0.03  # the size of a step after which the next pass may be the last
+_CHEAP_PASS = 10_000  # observations up to which another pass costs no more than watching one in vain
 _FLAT = 1e-4  # the information along a step below which the rows that it moves are all but certain
 
 
@@ -29,13 +30,15 @@ class LikelihoodSolver(NewtonSolver):
         super().__init__(LogLikelihood(basis.problem, directions), basis, tolerance)
         self.directions, self._watch = list(directions), watch
         self._last_theta: Array | None = None
+        # Newton's method squares its error, so a step far longer than the tolerance's root is seldom the last but one.
+        self._nearly_there = 10 * tolerance**0.5 if watch and self._weight.sum() <= _CHEAP_PASS else _NEARLY_THERE
         self._steps = 0
         self._last_step = np.zeros(self.free.shape)
         self._next_attempt = np.full(len(self.free), 4)
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         last_theta, self._last_theta = self._last_theta, theta.copy()
-        if not self._watch or last_theta is None or self.basis.size(theta - last_theta).max() > _NEARLY_THERE:
+        if not self._watch or last_theta is None or self.basis.size(theta - last_theta).max() > self._nearly_there:
             return self.objective.evaluate(theta, active)
         logits = self.problem.logits(theta, self.directions)
         return self.problem.evaluate(logits, active, self._watch(self.basis, logits))

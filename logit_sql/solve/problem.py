@@ -80,6 +80,8 @@ class Problem:
         return self.family.logits(self.predictors(theta), [self.predictors(d) for d in directions], self.offset)
 
     def gather_vector(self, crosses: Sequence[Array]) -> Array:
+        if len(self.placements) == 1:
+            return crosses[0].take(self.placements[0].slots[0], axis=1)
         vector = np.zeros(self.free.shape)
         for cross, p in zip(crosses, self.placements):
             vector[:, p.parameters] += cross[self._each_group, p.slots] * p.signs

@@ -6,7 +6,7 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Cholesky
+from logit_sql.solve.linalg import Cholesky, diagonal
 
 
 def start_of(basis: Basis) -> Steps[Array]:
@@ -29,5 +29,7 @@ def _discriminant_step(basis: Basis) -> Array:
     gradient = basis.outcome_sums - rate * basis.gram[:, 0]
     step = Cholesky(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
     step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
-    # With rare events it can overshoot without bound.
-    return step / np.maximum((np.abs(step) * basis.scale)[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)
+    # With rare events it can overshoot without bound. A column's mean moves no row, as the intercept makes up for it.
+    varying = 1 - basis.gram[:, 0] / n * (basis.gram[:, 0] / np.maximum(diagonal(basis.gram), 1e-300))
+    moves = np.abs(step) * basis.scale * np.sqrt(np.abs(varying))
+    return step / np.maximum(moves[:, 1:].max(axis=1, keepdims=True, initial=0) / 2, 1)
