@@ -79,7 +79,7 @@ def test_a_commit_since_the_transaction_began_is_not_seen(con):
 def test_a_cte_of_the_same_name_runs_once(con, columns):
     con.execute("CREATE SEQUENCE calls")
     cte = f"SELECT {columns} FROM main.t WHERE nextval('calls') > 0 AND id < 2000"
-    found = con.execute(f"WITH t AS NOT MATERIALIZED ({cte}) {FIT}").to_arrow_table()
+    found = con.sql(f"WITH t AS NOT MATERIALIZED ({cte}) {FIT}").pl()
     assert_same(found, expected(con, "FROM t WHERE id < 2000"))
     assert con.execute("SELECT currval('calls')").fetchall()[0][0] <= ROWS.height
 
@@ -87,14 +87,14 @@ def test_a_cte_of_the_same_name_runs_once(con, columns):
 def test_a_stream_of_the_same_name_is_read_once(con):
     rows = ROWS.head(2_000).to_arrow()
     con.register("t", pa.RecordBatchReader.from_batches(rows.schema, rows.to_batches()))
-    assert_same(con.execute(FIT).to_arrow_table(), logit_sql.fit(rows, FORMULA).coefficients)
+    assert_same(con.sql(FIT).pl(), logit_sql.fit(rows, FORMULA).coefficients)
 
 
 def test_a_prepared_statement_sees_later_changes(con):
     con.execute(f"PREPARE nightly AS {FIT}")
     for change in ("SELECT 1", "DELETE FROM t WHERE id < 100", "BEGIN; UPDATE t SET x = -x"):
-        con.execute(change)
-        assert_same(con.execute("EXECUTE nightly").to_arrow_table(), expected(con))
+        con.execute(change).fetchall()
+        assert_same(con.sql("EXECUTE nightly").pl(), expected(con))
 
 
 def test_a_time_zone_is_the_callers(con):

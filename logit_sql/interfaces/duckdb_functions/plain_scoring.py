@@ -7,7 +7,7 @@ from logit_sql.errors import LogitError
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.joins import joins
 from logit_sql.expr.nodes import Expr, columns_in
-from logit_sql.expr.rewrite import repeats_itself, staged
+from logit_sql.expr.rewrite import staged
 from logit_sql.expr.schema import Schema
 from logit_sql.expr.to_sql import to_sql
 from logit_sql.model.model import Model
@@ -45,13 +45,12 @@ def is_text(arguments: dict[str, Any], position: int, n_columns: int) -> bool:
 
 
 def in_stages(columns: dict[str, Expr], schema: Schema) -> tuple[str, list[str], list[str]]:
-    """The rows with a column for each part that is much repeated, those columns' names, and the expressions."""
+    """The rows with a column for each part that is repeated, those columns' names, and the expressions."""
     wrappers, added, finals = joins(list(columns.values()), DUCKDB, schema, schema.prefix, in_order=True)
-    stages, rows = list[dict[str, Expr]](), "logit_rows"
+    rows = "logit_rows"
     for before, after in wrappers:
         rows = f"({before} {rows}{after})"
-    if repeats_itself(Expr("together", *finals)):
-        stages, finals = staged(finals, schema.prefix)
+    stages, finals = staged(finals, schema.prefix)
     for stage in stages:
         parts = zip(to_sql(list(stage.values()), DUCKDB.expecting_unseen, schema), stage)
         rows = f"(SELECT *, {', '.join(f'{part} AS {name}' for part, name in parts)} FROM {rows})"
