@@ -8,6 +8,7 @@ from typing import Any
 from logit_sql import execution
 from logit_sql.expr.dialects import CLICKHOUSE, DUCKDB, SPARK, Dialect
 from logit_sql.expr.dialects.bigquery import BigQuery
+from logit_sql.expr.dialects.duckdb import DuckDB
 from logit_sql.expr.dialects.postgres import Postgres
 from logit_sql.expr.dialects.snowflake import Snowflake
 from logit_sql.expr.dialects.sqlite import SQLite
@@ -43,6 +44,13 @@ def _bisected(key: str, positions: Sequence[tuple[float, int]], dialect: Dialect
     middle = len(positions) // 2
     below, above = (_bisected(key, half, dialect) for half in (positions[:middle], positions[middle:]))
     return f"(CASE WHEN {key} < {dialect.double(positions[middle][0])} THEN {below} ELSE {above} END)"
+
+
+def _trimmed_for(match: Expr) -> Expr | None:
+    """The text that is trimmed, if the node looks up trimmed text."""
+    while match.op in ("integer", "pick", "code"):
+        match = match.args[0]
+    return match.args[0] if match.op == "trim" else None
 
 
 def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None) -> list[str]:
@@ -83,6 +91,11 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return dialect.case(render(first.args[0]), first.value, results)
             case "pick":
                 return dialect.pick(render(first), node.value.array.tolist())
+            case "coalesce" if isinstance(dialect, DuckDB) and (text := _trimmed_for(node.args[1])):
+                # Outside of a CASE, DuckDB trims every row, and not only those that the exact spelling missed.
+                return (
+                    f"coalesce({render(first)}, CASE WHEN {render(text)} IS NOT NULL THEN {render(node.args[1])} END)"
+                )
             case "clipped":
                 low, high = dialect.double(-node.value), dialect.double(node.value)
                 return f"{dialect.least}({dialect.greatest}({render(first)}, {low}), {high})"
