@@ -130,7 +130,7 @@ class TermList:
 
     def finished(self, text: str, outcome: Variable, mentions: dict[str, int], has_dot: bool) -> Formula:
         apart: dict[str, list[Variable]] = {"offset": [], "random": []}
-        terms = []
+        terms, outcome_expr = [], self.resolved(outcome).expr
         for term in self.terms.values():
             roles = [variable.role for variable in term if variable.role in apart]
             if not roles:
@@ -140,7 +140,7 @@ class TermList:
             else:
                 what = "An offset" if roles[0] == "offset" else "A random intercept"
                 raise LogitError(f"{what} cannot be part of an interaction. Add it with +.")
-            if any(variable.expr == outcome.expr for variable in term):
+            if any(self.resolved(variable).expr == outcome_expr for variable in term):
                 raise LogitError(f"The outcome {outcome.label!r} is also a predictor. Remove it after the ~.")
         random = next(iter(apart["random"]), None)
         if len(apart["random"]) > 1:

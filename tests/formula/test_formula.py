@@ -172,3 +172,9 @@ def test_any_text_gives_a_fit_or_a_refusal(right, left):
         return
     assert logit_sql.from_json(fit.to_json()).predict(ROWS).equals(fit.predict(ROWS))
     assert fit.interpret() and str(fit)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + Y", "Y ~ x:y", "y ~ C(`Y `)"])
+def test_the_outcome_is_no_predictor_in_another_spelling(data, formula):
+    with pytest.raises(LogitError, match="also a predictor"):
+        logit_sql.fit(data, formula)
