@@ -17,6 +17,7 @@ from logit_sql.expr.to_polars import named, to_one_polars, to_polars
 from logit_sql.io.needs import Needs, subset_columns
 from logit_sql.io.source import Source
 from logit_sql.model.model import Model
+from logit_sql.model.precision import compared_as_doubles
 from logit_sql.model.scoring import check_columns, keeps_limit, predictions
 from logit_sql.model.unscored import counts_by_reason, reason, unscored_message
 from logit_sql.options import FILE_OPTIONS, Options
@@ -75,16 +76,21 @@ def polars_expression(model: Model, columns: Mapping[str, Expr]) -> pl.Expr:
     """Each column's type is checked once the frame is known."""
 
     def checked(name: str) -> pl.Expr:
+        # Columns that the formula compares with each other must agree in precision, so they are checked together.
+        names = list(dict.fromkeys([name, *(other for own in compared if name in own for other in own)]))
+
         def check(values: pl.Expr, dtype: Any) -> pl.Expr:
-            schema = Schema({name: column_type(dtype)})
+            types = dtype.to_schema() if names[1:] else {name: dtype}
+            schema = Schema({own: column_type(found) for own, found in types.items()})
             try:
-                check_columns(model, [number(name) if name in as_numbers else column(name)], schema)
+                check_columns(model, [number(own) if own in as_numbers else column(own) for own in names], schema)
             except LogitError as error:  # Polars makes a new error of the same class from the message alone
                 raise LogitError(str(error)) from None
             is_words = model.spec.schema.kind(name) == "boolean" and schema.kind(name) == "text"
+            values = values.struct[0] if names[1:] else values
             return to_polars([number(name)], schema)[0] if is_words else values
 
-        return named(name).pipe_with_dtype(check)
+        return (pl.struct(map(named, names)) if names[1:] else named(name)).pipe_with_dtype(check)
 
-    as_numbers = set(columns_in(model.spec.numeric.values()))
+    as_numbers, compared = set(columns_in(model.spec.numeric.values())), compared_as_doubles(model)
     return to_one_polars(columns, checked)

@@ -36,6 +36,7 @@ from logit_sql.expr.nodes import (
     pick_by_group,
     where,
 )
+from logit_sql.expr.precision import held, number_code, readings
 
 _EPOCH = datetime(1970, 1, 1)
 OTHER = ...  # the level that rare and unseen values take; None is the one that gaps take
@@ -58,6 +59,7 @@ class Key:
     kind: str
     declared: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # the cells that were null in the fit's file, and are text in a table loaded from it
+    singles: tuple[str, ...] = ()  # of a number's columns, those that the fit read in single precision
 
     bins: tuple[str, ...] = ()  # where the values number bins, their names
     cuts: tuple[float, ...] = ()  # between those bins, unless each group has its own
@@ -92,6 +94,14 @@ class Key:
             return is_missing(number(self.expr.value))
         return is_missing(self.expr) if self.expr.op == "number" else is_null(self.expr)
 
+    def code(self, levels: Sequence[Any]) -> Expr:
+        """A row's position among levels, of which the last may be None."""
+        values = levels[:-1] if levels[-1] is None else levels
+        if self.kind != "number" or self.bins or not values:
+            return code(self.expr, levels)
+        found = number_code(self.expr, values, self.singles)
+        return found if values is levels else integer(where(self.gap, len(values), found))
+
     def plain(self, value: Any) -> Any:
         """A value as an engine returned it, as it is kept."""
         return int(value) if isinstance(value, Decimal) else value
@@ -119,6 +129,8 @@ class Key:
     def name(self, value: Any) -> str:
         if value is None or value is OTHER:
             return "(missing)" if value is None else "(other)"
+        if self.kind == "number" and self.singles and value % 1 and self.expr.args[-1].op == "number":
+            value = readings(np.array(value))
         return self.bins[int(value)] if self.bins else spelled(self.typed(value))
 
     def series(self, values: Sequence[Any]) -> pl.Series:
@@ -184,7 +196,7 @@ class Factor:
 
     @cached_property
     def code(self) -> Expr:
-        found = code(self.key.expr, self.values) if self.values else NULL
+        found = self.key.code(self.values) if self.values else NULL
         if len(self.values) == len(self.levels):
             return found
         if self.other is not None:
@@ -212,6 +224,8 @@ class Factor:
         elif self.key.kind in ("integer", "number", "boolean"):
             as_number = {"true": 1.0, "false": 0.0}.get(wanted.lower(), to_number(wanted))
             near = [i for i, level in enumerate(self.values) if level == as_number]
+            if not near and self.key.singles and as_number is not None:
+                near = [i for i, level in enumerate(self.values) if level == held(np.array(as_number))]
         else:
             near = [i for i, name in enumerate(self.names) if loosely(name) == loosely(wanted)]
         if len(near) == 1:
@@ -268,7 +282,7 @@ class Groups:
             distinct = dict.fromkeys(values)
             null = [distinct.pop(None)] if None in distinct else []
             levels = [*distinct, *null]
-            own, positions = code(key.expr, levels), _positions(levels)
+            own, positions = key.code(levels), _positions(levels)
             if None in positions and (marks := [mark for mark in key.missing if mark not in positions]):
                 own = integer(coalesce(own, where(is_null(code(key.expr, marks)), NULL, positions[None])))
             elif None in positions and key.kind in ("integer", "boolean"):

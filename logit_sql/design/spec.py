@@ -13,7 +13,7 @@ from logit_sql.design.learned import Learned, as_number, transform_name
 from logit_sql.design.strata import Strata
 from logit_sql.errors import LogitError, listing, suggestion
 from logit_sql.expr.nodes import NULL, ONE, Array, Expr, column, fold, is_missing, is_null, number, total, walk, where
-from logit_sql.expr.precision import reads_singles
+from logit_sql.expr.precision import reads_singles, singles_in
 from logit_sql.expr.schema import NUMERIC, Schema
 from logit_sql.formula.inputs import inputs_in, kind_of, required_columns, tolerates_gaps
 from logit_sql.formula.parser import parse
@@ -139,11 +139,12 @@ class Spec:
             return self._bins(variable, [np.array(variable.transform.points)], None)
         if self.learned and transform_name(variable) == "qcut":
             return self._bins(variable, self.learned.cuts(variable), self.learned.group)
+        singles = singles_in(variable.expr, self.schema)
         if variable.expr.op != "column":
-            return Key.of(variable.label, variable.expr, kind_of(variable.expr))
+            return replace(Key.of(variable.label, variable.expr, kind_of(variable.expr)), singles=singles)
         found = self.schema[variable.expr.value]
         key = Key.of(variable.label, variable.expr, found.kind, found.declared)
-        return replace(key, missing=found.spelling.missing)
+        return replace(key, missing=found.spelling.missing, singles=singles)
 
     @cached_property
     def keys(self) -> dict[Variable, Key]:

@@ -8,7 +8,9 @@ from logit_sql.design.factors import spelled
 from logit_sql.design.levels import like_identifier, near_duplicates
 from logit_sql.errors import listing
 from logit_sql.estimation.record import Estimation, Finding
+from logit_sql.expr.precision import in_both_precisions
 from logit_sql.model.model import Model
+from logit_sql.model.precision import numeric_levels
 from logit_sql.options import EXCLUDED_BY_MATCHED, Options
 
 _MANY_LEVELS, _THIN = 20, 10  # levels, and rows for each, from which a factor's dummies bias the other estimates
@@ -21,6 +23,17 @@ def doubtful_levels(model: Model, estimation: Estimation) -> Iterator[Finding]:
             yield 0, "identifier", variable.label, f"{message} If it is one, leave it out with - {variable.source}."
         if message := near_duplicates(variable, factor.key, factor.values):
             yield 0, "similar_levels", variable.label, f"{message} The fit keeps them apart."
+
+
+def levels_in_two_precisions(model: Model) -> Iterator[Finding]:
+    """Stacking a Float32 column on a Float64 one leaves two values for each number."""
+    for key, levels in numeric_levels(model):
+        if pair := in_both_precisions(levels):
+            message = (
+                f"{key.label} has the values {pair[0]!r} and {pair[1]!r}, which are one number in double and in single "
+                "precision. The fit keeps them apart. Round the column, or cast it to single precision."
+            )
+            yield 0, "similar_levels", key.label, message
 
 
 def as_matched(name: str, options: Options) -> str:

@@ -16,7 +16,7 @@ from logit_sql.design.factors import Groups
 from logit_sql.errors import listing, plural
 from logit_sql.estimation.collinearity import inflation, is_high, may_be_high
 from logit_sql.estimation.covariance import ENOUGH_CLUSTERS, FEWEST_CLUSTERS
-from logit_sql.estimation.level_warnings import changed_levels, doubtful_levels, thin_levels
+from logit_sql.estimation.level_warnings import changed_levels, doubtful_levels, levels_in_two_precisions, thin_levels
 from logit_sql.estimation.record import Estimation, Finding
 from logit_sql.estimation.separation_causes import separation_messages
 from logit_sql.expr.nodes import Array
@@ -46,7 +46,7 @@ def findings_of(model: Model, estimation: Estimation, rows: Rows) -> list[Findin
     findings: list[Finding] = [
         (int(g), estimation.status[g], None, _FAILURES[estimation.status[g]]) for g in np.flatnonzero(~model.fitted)
     ]
-    in_data = [*_missing(model, estimation.observations.census), *_tied_knots(model)]
+    in_data = [*_missing(model, estimation.observations.census), *_tied_knots(model), *levels_in_two_precisions(model)]
     if model.options.penalty:  # it is itself the remedy for separation, aliasing, collinearity and few events
         findings += [*in_data, *doubtful_levels(model, estimation)]
     else:

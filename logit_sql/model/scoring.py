@@ -35,6 +35,7 @@ from logit_sql.model.level_scores import LEVEL_STATUS, level_status, predictors_
 from logit_sql.model.levels_table import LevelsTable
 from logit_sql.model.model import Model
 from logit_sql.model.points import SCALE_ARGUMENTS, points
+from logit_sql.model.precision import precision_guards, refuse_lost_precision
 from logit_sql.model.scope import refuse_structure
 from logit_sql.model.unscored import reason
 from logit_sql.options import Argument, Options, checked_arguments
@@ -231,16 +232,16 @@ def _needs_text(level: str) -> bool:
 
 
 def _refuse_too_many_levels(model: Model, expr: Expr, has_table: bool) -> None:
-    used = {node.args[0]: len(node.value) for node in walk([expr]) if node.op == "code"}
+    used = {node for node in walk([expr]) if node.op == "code"}
     for factor in model.factors:
-        if used.get(factor.key.expr, 0) > limits.SQL_LEVELS:
+        if len(factor.values) > limits.SQL_LEVELS and not used.isdisjoint(walk([factor.key.code(factor.values)])):
             remedy = (
                 "levels_table serves only text or whole numbers, in terms with no other factor or spline. Use predict()"
                 if has_table
                 else "Load level_effects() into a table and name it with levels_table=, or use predict()"
             )
             raise LogitError(
-                f"{factor.key.label!r} has {used[factor.key.expr]:,} levels, and an expression may hold at most "
+                f"{factor.key.label!r} has {len(factor.values):,} levels, and an expression may hold at most "
                 f"{limits.SQL_LEVELS:,}. {remedy}."
             )
 
@@ -251,7 +252,7 @@ def scoring_sql(model: Model, expr: Expr, dialect: Dialect, levels_table: str | 
     written = table.reading(expr) if table else expr
     _refuse_too_many_levels(model, written, table is not None)
     sql = table.sql(written) if table else to_one_sql(written, dialect, model.assumed_schema)
-    guards = table.guards() if table else []
+    guards = [*(table.guards() if table else ()), *precision_guards(model, columns_in([expr]), dialect)]
     for name in map(model.spec.schema.resolve, columns_in([expr])):
         if (level := next(filter(_needs_text, _known_levels(model, name)), None)) is not None:
             message = f"The column {name!r} held text such as {level!r} in the fit. Load it as text."
@@ -292,5 +293,6 @@ def check_columns(model: Model, exprs: Sequence[Expr], schema: Schema, new_names
             f"The column {name!r} has the type {found.name}, but held {fitted} values when the model was fitted. "
             "Cast it to that type first."
         )
+    refuse_lost_precision(model, columns_in(exprs), schema)
     if taken := [name for name in new_names if schema.find(name)]:
         raise LogitError(f"The data already has a column {listing(taken)}. Choose another name with name=.")

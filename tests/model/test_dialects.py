@@ -214,6 +214,24 @@ def test_codes_that_lost_their_zeros_are_an_error(database):
         run(f"SELECT {sql} AS p FROM lost")
 
 
+def test_levels_match_in_either_precision(database):
+    dialect, put, run = database
+    doubles = ROWS.select("id", "y", "x", third=pl.col("b") / 3, long=pl.col("b") + 2.0**25)
+    singles = doubles.cast({"third": pl.Float32, "long": pl.Float32})
+    put("doubles", doubles.head(9))
+    put("singles", singles.head(9))
+    for rows in (doubles, singles):
+        fit = logit_sql.fit(rows, "y ~ C(third)")
+        for table in ("doubles", "singles"):
+            found = run(f"SELECT {fit.to_sql(dialect)} AS p FROM {table} ORDER BY id")
+            np.testing.assert_allclose([p for (p,) in found], fit.predict(rows.head(9))["probability"])
+    sql = logit_sql.fit(doubles, "y ~ C(long) + I(x < third)").to_sql(dialect)
+    assert all(0 < p < 1 for (p,) in run(f"SELECT {sql} AS p FROM doubles"))
+    if dialect != "sqlite":  # it has only doubles
+        with pytest.raises(Exception, match="single precision"):
+            run(f"SELECT {sql} AS p FROM singles")
+
+
 def test_a_select_refuses_a_table_that_has_old_scores(database):
     (dialect, put, run), fit = database, fitted("cloglog")
     rows = ROWS.select("x", "flag").head(3)

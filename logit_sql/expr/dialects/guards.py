@@ -22,6 +22,13 @@ _HOLDS_TEXT = {
     "SQLite": "typeof({0}) = 'text'",
     "BigQuery": "REGEXP_CONTAINS(FORMAT('%T', {0}), '^[\"\\']')",  # of all literals, only text starts with a quote
 }
+# The other dialects have no single precision.
+HOLDS_SINGLES = {
+    "DuckDB": "typeof({0}) = 'FLOAT'",
+    "PostgreSQL": "CAST(pg_typeof({0}) AS text) = 'real'",
+    "Spark": "typeof({0}) = 'float'",
+    "ClickHouse": "match(toTypeName({0}), 'Float32')",
+}
 
 
 def required(dialect: Dialect, condition: str, message: str) -> str:
