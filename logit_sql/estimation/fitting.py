@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 
+import polars as pl
+
 from logit_sql import execution, limits
 from logit_sql.aggregate.passes import one_blas_thread
 from logit_sql.aggregate.rows import Rows, Steps, together
@@ -24,7 +26,8 @@ from logit_sql.estimation.null_model import null_log_likelihood
 from logit_sql.estimation.record import Estimation
 from logit_sql.estimation.references import with_sound_references
 from logit_sql.estimation.tables import statistics_columns
-from logit_sql.estimation.warnings import warning_table
+from logit_sql.estimation.totals import total_rows
+from logit_sql.estimation.warnings import findings_table, warning_table
 from logit_sql.expr.nodes import ONE, Array
 from logit_sql.model.model import Model
 from logit_sql.model.schemas import group_frame
@@ -75,7 +78,15 @@ def fit_table(table: Table, formula: str, options: Options) -> tuple[Model, Esti
         )
     refuse_merged_keys(table, spec)
     spec = surveyed(table, spec)
-    table, counted, complete = chosen_rows(table, spec)
+    chosen, counted, complete = chosen_rows(table, spec)
+    model, estimation = _fit_chosen(chosen, spec, counted, complete)
+    if totals := total_rows(table, chosen, estimation.observations):
+        model.tables["warnings"] = pl.concat([findings_table(model, totals), model.tables["warnings"]])
+    return model, estimation
+
+
+def _fit_chosen(table: Table, spec: Spec, counted: bool, complete: bool) -> tuple[Model, Estimation]:
+    options = spec.options
     unchecked = options.cluster or options.strata or options.matched or spec.formula.offsets
     only_terms = spec.count(counted) * spec.sampling_weight == ONE and not unchecked
     if complete and only_terms and (observations := _assumed_complete(table, spec, counted)):

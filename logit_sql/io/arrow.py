@@ -1,7 +1,6 @@
 """Arrow tables, datasets and streams, and pandas frames, handed to Polars a needed column at a time."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +8,13 @@ import polars as pl
 import pyarrow as pa
 
 from logit_sql.engines.polars_table import PolarsTable
-from logit_sql.errors import LogitError, first_line, listing
+from logit_sql.errors import LogitError, first_line
 from logit_sql.io.empty_columns import typed_as_fitted
-from logit_sql.io.needs import Needs
+from logit_sql.io.needs import Needs, refuse_repeated_names
 from logit_sql.io.spool import Spool, lazy_frame
+
+_SEARCHED_CELLS = 100_000
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def to_frame(data: pa.Table | pa.RecordBatch) -> pl.DataFrame:
@@ -46,9 +48,16 @@ def declared_orders(table: pa.Table) -> dict[str, Sequence[Any]]:
 
 
 def _unique_names(names: Sequence[str], needs: Needs) -> list[str]:
-    if twice := needs.used([name for name, count in Counter(names).items() if count > 1]):
-        raise LogitError(f"The data has two columns named {listing(twice)}. Rename one.")
+    refuse_repeated_names(names, needs)
     return needs.shown(list(dict.fromkeys(names)))
+
+
+def _read(names: list[str], needs: Needs, n_rows: int, is_text: Callable[[str], bool]) -> list[str]:
+    """The columns to convert. A small table of counts also gives those that may label its totals."""
+    read = replace(needs, carry_others=False).read(names)
+    if needs.has_counts and n_rows * len(names) <= _SEARCHED_CELLS:
+        return [name for name in names if name in read or is_text(name)]
+    return read
 
 
 def _rows_at(table: pa.Table, positions: pl.Series) -> pa.Table:
@@ -63,7 +72,12 @@ def _rows_at(table: pa.Table, positions: pl.Series) -> pa.Table:
 
 def from_table(table: pa.Table, needs: Needs) -> PolarsTable:
     names = _unique_names(table.column_names, needs)
-    used = table.select(replace(needs, carry_others=False).read(names))
+
+    def is_text(name: str) -> bool:
+        found, *others = (field.type for field in table.schema if field.name == name)
+        return not others and (found.value_type if pa.types.is_dictionary(found) else found) in _TEXT
+
+    used = table.select(_read(names, needs, table.num_rows, is_text))
 
     def with_new_columns(added: pl.DataFrame, positions: pl.Series | None) -> pa.Table:
         new, old = added.to_arrow(), table if positions is None else _rows_at(table, positions)
@@ -87,10 +101,16 @@ def _plain(series: Any) -> Any:
 
 
 def from_pandas(frame: Any, needs: Needs) -> PolarsTable:
+    from pandas.api.types import infer_dtype
+
+    def is_text(name: str) -> bool:
+        series = frame.iloc[:, spelled.index(name)]
+        return infer_dtype(series.cat.categories if series.dtype == "category" else series) == "string"
+
     spelled = [str(name) for name in frame.columns]
     names = _unique_names(spelled, needs)
     columns, orders, unordered = {}, {}, []
-    for name in replace(needs, carry_others=False).read(names):
+    for name in _read(names, needs, len(frame), is_text):
         series = _plain(frame.iloc[:, spelled.index(name)])
         try:
             columns[name] = pa.array(series, from_pandas=series.dtype != float)

@@ -1,6 +1,7 @@
 """Which of a source's columns a job reads, as far as that is known before the source is opened."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Needs:
     ordered: tuple[str, ...] = ()  # columns that are compared with each other, so that they may be dates
     quoted: tuple[str, ...] = ()  # columns that only meet text in quotes, and so are text whatever they look like
     scoring: bool = False  # whether the carried columns are output, rather than seen by a subset
+    has_counts: bool = False  # whether rows are counts, so that any column of text may label a total
     # For a database, which is asked for no more than these say.
     subset: Any = None  # the condition that will choose the rows
     outside_subset: bool = False  # whether the other rows count too, as in a survey's design
@@ -60,6 +62,7 @@ class Needs:
             dates=tuple(name for name, kind in kinds_used(exprs).items() if kind == "timestamp"),
             ordered=_untyped_in(exprs, ("less",)),
             quoted=quoted,
+            has_counts=bool(options.trials or options.weights),
             subset=options.subset,
             outside_subset=is_survey(options),
             formula=formula,
@@ -168,6 +171,13 @@ def matching(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
     schema = Schema(dict.fromkeys(names, UNREAD))
     found = set(map(schema.find, wanted))
     return [name for name in names if name in found]
+
+
+def refuse_repeated_names(names: Sequence[str], needs: Needs | None = None, source: str = "The data") -> None:
+    """With `needs`, only of the columns that are used."""
+    twice = [name for name, count in Counter(names).items() if count > 1]
+    if twice := needs.used(twice) if needs else twice:
+        raise LogitError(f"{source} has two columns named {listing(twice)}. Rename one.")
 
 
 def same_columns(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[str]:

@@ -13,7 +13,7 @@ from logit_sql.options import Options
 TOTAL_WORD = r"(?i)\b(?:(?:sub)?total[se]?|totaal|sum|all|overall|both sexes|(?:ins)?gesamt|(?:zwischen)?summe)\b"
 LABELS, FITTED = "logit_sql labels", "logit_sql fitted"
 SEPARATOR = "\x1f"
-_MARGIN_ROWS = 1.5  # a margin adds up two or more levels, though some may lack rows
+MARGIN_ROWS = 1.5  # a margin adds up two or more levels, though some may lack rows
 
 
 def count_columns(names: Sequence[str], needs: Needs, options: Options) -> list[str]:
@@ -41,7 +41,7 @@ def refuse_subtotals(rows: pl.LazyFrame, counts: Sequence[str], source: str) -> 
     if (labels := labels.filter(pl.col("other size") > 0)).is_empty():
         return
     label = pl.col("labels").str.extract(f"(?:^|{SEPARATOR})(?:{'|'.join(labels['at'].unique())}):([^{SEPARATOR}]*)")
-    found = pl.concat([_adding_runs(rows.with_columns(label=label), list(values)), _margins(labels, list(values))])
+    found = pl.concat([_adding_runs(rows.with_columns(label=label), list(values)), margins(labels, list(values))])
     if found.height:
         index, name = found.sort("index", "label").row(0)
         raise LogitError(
@@ -64,12 +64,12 @@ def _by_label(rows: pl.LazyFrame, values: list[str]) -> pl.DataFrame:
     return labels.unnest("labels").with_columns(**others)
 
 
-def _margins(labels: pl.DataFrame, values: list[str]) -> pl.DataFrame:
+def margins(labels: pl.DataFrame, values: list[str]) -> pl.DataFrame:
     """Labels whose rows, wherever they are, add up to the other rows; alone, or with the rest of their column's."""
 
     def adds_up(own: dict[str, pl.Expr]) -> pl.Expr:
         agree = [own[name].is_close(pl.col(f"other {name}")) for name in values]
-        return pl.all_horizontal(*agree, own[values[0]] > 0, pl.col("other size") > _MARGIN_ROWS * own["size"])
+        return pl.all_horizontal(*agree, own[values[0]] > 0, pl.col("other size") > MARGIN_ROWS * own["size"])
 
     alone = {name: pl.col(name) for name in [*values, "size"]}
     together = {name: column.sum().over("at") for name, column in alone.items()}
