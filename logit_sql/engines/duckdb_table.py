@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from logit_sql.aggregate.rows import Coding, Rows
+from logit_sql.engines.arrow_extensions import unwrapped
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.engines.streaming import block_source
@@ -49,16 +50,7 @@ def without_extensions(table: pa.Table) -> pa.Table:
     """The table as DuckDB gives it by default. With arrow_lossless_conversion, some types come in wrappers."""
     for i, field in enumerate(table.schema):
         if isinstance(field.type, pa.BaseExtensionType):
-            values = table.column(i).combine_chunks()
-            if field.type == pa.bool8():
-                values = values.storage.cast(pa.bool_())
-            elif field.type == pa.uuid():
-                values = pa.array([value and str(value) for value in values.to_pylist()], pa.string())
-            elif getattr(field.type, "type_name", "").endswith("hugeint"):
-                values = values.storage.view(pa.decimal128(38, 0))
-            else:
-                values = values.storage
-            table = table.set_column(i, field.name, values)
+            table = table.set_column(i, field.name, unwrapped(table.column(i).combine_chunks()))
     return table
 
 

@@ -1,7 +1,6 @@
 """Any ADBC connection as a source. Nothing but a plain SELECT is asked of a database that is not known."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from logit_sql.engines.arrow_extensions import unwrapped
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.engines.sql_table import is_query
 from logit_sql.errors import DatabaseError, LogitError, listing
@@ -16,7 +16,7 @@ from logit_sql.expr.schema import UNREAD, ColumnType, Schema
 from logit_sql.io.adbc_connection import Session, refuse_unusable
 from logit_sql.io.arrow import declared_orders, to_frame
 from logit_sql.io.fetched import Batches, Reader
-from logit_sql.io.needs import Needs
+from logit_sql.io.needs import Needs, refuse_repeated_names
 
 ALIAS = "logit_source"
 _PART = r'(?:[\w$#]+(?:-\w+)*|"(?:[^"\\]|"")+"|`[^`\\]+`|\[[^\]]+\])'
@@ -49,8 +49,7 @@ def from_clause(source: str) -> str:
 
 
 def distinct_names(names: Sequence[str]) -> Sequence[str]:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise LogitError(f"The data has two columns named {listing(twice)}. Rename one.")
+    refuse_repeated_names(names)
     return names
 
 
@@ -108,10 +107,8 @@ class AdbcReader(Reader):
 
     def _plain(self, field: pa.Field, values: pa.Array) -> pa.Array:
         """Values in a type that Polars has. A type that the driver passes on unread must not be taken for text."""
-        if field.type == pa.uuid():
-            return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
-        if field.type == pa.bool8():
-            return values.storage.cast(pa.bool_())
+        if field.type in (pa.uuid(), pa.bool8()):
+            return unwrapped(values)
         own_name = (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
         if isinstance(field.type, pa.BaseExtensionType):
             values, own_name = values.storage, getattr(field.type, "type_name", field.type.extension_name)

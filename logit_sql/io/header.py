@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from logit_sql.errors import LogitError, listing
 from logit_sql.io.cells import MISSING
-from logit_sql.io.needs import Needs
+from logit_sql.io.needs import Needs, refuse_repeated_names
 
 HEAD_LINES = 200
 _HEADER_WITHIN = 50  # rows
@@ -137,8 +136,7 @@ def _with_header(row: Row, below: Sequence[Row], separator: str, needs: Needs, p
     width = max(len(header), usual if agreed else 0)
 
     names = [cell or f"column_{i + 1}" for i, cell in enumerate(header)]
-    twice = [name for name, count in Counter(names).items() if count > 1]
-    if needs.used(twice):
-        raise LogitError(f"The file {str(path)!r} has two columns named {listing(needs.used(twice))}. Rename one.")
-    unique = [f"{name}_{i + 1}" if name in names[:i] else name for i, name in enumerate(names)] if twice else names
+    refuse_repeated_names(names, needs, f"The file {str(path)!r}")
+    firsts = {name: i for i, name in reversed(list(enumerate(names)))}
+    unique = [name if firsts[name] == i else f"{name}_{i + 1}" for i, name in enumerate(names)]
     return Grid(unique, width, row.end, separator, first_rows, not header[0])

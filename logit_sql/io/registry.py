@@ -35,7 +35,7 @@ class Engine:
     connections: str = ""  # the kind that it takes as con=, in the words of a message
     reads_files: bool = False  # whether, beside its connection, a path still means a file
     read_once: bool = False  # whether opening uses the data up, so that the table must be kept
-    only_streams: bool = False  # whether pushdown is refused before any row is read
+    pushes_down: bool = False  # whether it can compute the sums itself
 
 
 ENGINES: list[Engine] = []
@@ -105,7 +105,7 @@ def _pandas(given: Opening) -> Iterator[Table]:
     yield from_pandas(given.data, given.needs)
 
 
-@engine(library="pyspark", objects="a Spark frame")
+@engine(library="pyspark", objects="a Spark frame", pushes_down=True)
 def _spark(given: Opening) -> Iterator[Table]:
     from logit_sql.engines.spark_table import open_table
 
@@ -119,6 +119,7 @@ def _spark(given: Opening) -> Iterator[Table]:
     accepts=lambda data: hasattr(type(data), "to_view"),
     connections="DuckDB",
     reads_files=True,
+    pushes_down=True,
 )
 def _duckdb(given: Opening) -> Iterator[Table]:
     from logit_sql.engines.duckdb_table import DuckDBTable, relation_of
@@ -126,7 +127,7 @@ def _duckdb(given: Opening) -> Iterator[Table]:
     yield DuckDBTable.of(relation_of(given.data, given.con), bool(given.options.pushdown))
 
 
-@engine(library="psycopg", connections="psycopg 3")
+@engine(library="psycopg", connections="psycopg 3", pushes_down=True)
 def _postgres(given: Opening) -> Iterator[Table]:
     from logit_sql.engines.postgres_table import open_table
     from logit_sql.io.postgres_rows import psycopg_reader
@@ -138,7 +139,7 @@ def _postgres(given: Opening) -> Iterator[Table]:
             yield table
 
 
-@engine(library="adbc_driver_manager", connections="ADBC", only_streams=True)
+@engine(library="adbc_driver_manager", connections="ADBC")
 def _adbc(given: Opening) -> Iterator[Table]:
     from logit_sql.io.adbc import adbc_reader
 
@@ -156,8 +157,8 @@ def _clickhouse(given: Opening) -> Iterator[Table]:
             yield table
 
 
-engine(library="clickhouse_connect", connections="clickhouse-connect")(_clickhouse)
-engine(library="chdb", connections="chdb")(_clickhouse)
+engine(library="clickhouse_connect", connections="clickhouse-connect", pushes_down=True)(_clickhouse)
+engine(library="chdb", connections="chdb", pushes_down=True)(_clickhouse)
 
 
 @engine(library="pyarrow", objects="Arrow data", accepts=lambda data: type(data).__name__ in ("Table", "RecordBatch"))

@@ -53,8 +53,6 @@ class Source:
             execution.at_most(table.threads),
             one_blas_thread_if_limited(),
         ):
-            if self.options.pushdown and not (table.remote or self.inherited or needs.scoring):
-                raise LogitError(_NO_PUSHDOWN)
             self.statements = getattr(table, "statements", [])
             yield table
 
@@ -102,16 +100,17 @@ class Source:
         if con is not None and not isinstance(data, str):
             raise LogitError(f"With con=, data must be a table name or a SELECT, not {type(data).__name__}.")
         scan = self._scanned(needs)
-        if isinstance(data, Table):
-            yield data
+        path, engine = None if scan else self._path(), None
+        if path is None and not isinstance(data, Table):
+            engine = engine_of_object(data) if con is None else engine_of_connection(con)
+        pushes_down = engine.pushes_down if engine else path is None and data.remote
+        if self.options.pushdown and not (pushes_down or self.inherited or needs.scoring):
+            raise LogitError(_NO_PUSHDOWN)
+        if engine is None:
+            yield data if path is None else open_files(path, needs, self.options)
         elif self.fetched and self.fetched.serves(needs):
             yield self.fetched
-        elif scan is None and (path := self._path()) is not None:
-            yield open_files(path, needs, self.options)
         else:
-            engine = engine_of_object(data) if con is None else engine_of_connection(con)
-            if engine.only_streams and self.options.pushdown and not self.inherited:
-                raise LogitError(_NO_PUSHDOWN)
             with engine.open(Opening(scan or data, con, needs, self.options)) as table:
                 if isinstance(table, FetchedTable):
                     if self.fetched:
