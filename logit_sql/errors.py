@@ -2,9 +2,11 @@
 
 import inspect
 import re
+import traceback
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _CREDENTIALS = re.compile(
     r"""(?<=://)(?<!abfs://)(?<!abfss://)[^\s'"/]{1,2000}(?=@)  # a URL's user and password; Azure's is a container
@@ -49,6 +51,17 @@ class SourceChanged(LogitError):
 
 class UnexpectedMissing(SourceChanged):
     """A pass met a null, NaN or unknown level in rows that were taken to be complete."""
+
+
+@contextmanager
+def without_credentials() -> Iterator[None]:
+    """For reading a source. A traceback shows an error's causes too, and other libraries quote the URL in theirs."""
+    try:
+        yield
+    except Exception as error:
+        if redacted(shown := "".join(traceback.format_exception(error, limit=0))) == shown:
+            raise
+        raise (error if isinstance(error, LogitError) else LogitError(str(error))) from None
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

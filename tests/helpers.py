@@ -94,6 +94,7 @@ def put_postgres(con, name, data):
     types = {
         "Int64": "int8",
         "Int32": "int4",
+        "Float32": "float4",
         "Float64": "float8",
         "String": "text",
         "Boolean": "boolean",

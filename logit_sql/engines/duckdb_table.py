@@ -15,7 +15,7 @@ from logit_sql.engines.arrow_extensions import unwrapped
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable, is_query
 from logit_sql.engines.streaming import block_source
-from logit_sql.errors import DatabaseError, LogitError, first_line, redacted
+from logit_sql.errors import DatabaseError, LogitError, first_line, without_credentials
 from logit_sql.expr.dialects import DUCKDB
 from logit_sql.expr.lookups import split_at_lookups
 from logit_sql.expr.nodes import Expr
@@ -66,11 +66,10 @@ def running() -> Iterator[None]:
         # DuckDB reports Ctrl-C in three ways, by what was running when it came.
         if isinstance(error, duckdb.InterruptException) or re.search(_INTERRUPTED, first_line(error)):
             raise KeyboardInterrupt from None
-        if isinstance(error, RuntimeError):
-            raise
-        if redacted(str(error)) != str(error):  # a traceback shows the cause too
-            error.args, error.__cause__, error.__suppress_context__ = (redacted(str(error)),), None, True
-        raise DatabaseError(f"DuckDB: {str(error).split('LINE ')[0].strip()}") from error
+        with without_credentials():
+            if isinstance(error, RuntimeError):
+                raise
+            raise DatabaseError(f"DuckDB: {str(error).split('LINE ')[0].strip()}") from error
 
 
 def single_select(text: str) -> str:

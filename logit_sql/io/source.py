@@ -10,7 +10,7 @@ from typing import Any
 from logit_sql import execution
 from logit_sql.aggregate.passes import one_blas_thread_if_limited
 from logit_sql.design.table import Table
-from logit_sql.errors import LogitError
+from logit_sql.errors import LogitError, without_credentials
 from logit_sql.io.fetched import FetchedTable
 from logit_sql.io.files import (
     WITH_NULL_VALUES,
@@ -48,6 +48,7 @@ class Source:
     @contextmanager
     def open(self, needs: Needs) -> Iterator[Table]:
         with (
+            without_credentials(),
             execution.at_most(self.options.threads),
             self._open(needs) as table,
             execution.at_most(table.threads),

@@ -66,7 +66,7 @@ def open_table(given):
 @pytest.fixture
 def sqlite(monkeypatch, data, streamed):
     monkeypatch.setattr(registry, "ENGINES", [*registry.ENGINES])
-    registry.engine(library="sqlite3", connections="sqlite3")(open_table)
+    registry.engine(library="sqlite3", connections="sqlite3", pushes_down=True)(open_table)
     with closing(sqlite3.connect(":memory:")) as con:
         con.execute("CREATE TABLE t (y INTEGER, x REAL, z REAL, kind TEXT, choice TEXT, household INTEGER)")
         rows = data.select("y", "x", "z", "kind", "choice", "household")

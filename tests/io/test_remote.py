@@ -250,6 +250,18 @@ def test_credentials_stay_out_of_errors_and_models(con, store, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "wrapped", [lambda rows: rows, lambda rows: rows.pl(lazy=True), lambda rows: rows.to_arrow_reader(1000)]
+)
+def test_credentials_stay_out_of_errors_late_in_a_scan(con, store, wrapped):
+    store.pipe(f"b/late.csv{SIGNATURE}", as_bytes(pl.concat([ROWS] * 200), "csv") + b"1,oops,a\n")
+    query = f"FROM read_csv('https://b/late.csv{SIGNATURE}')"
+    for use in (lambda rows: logit_sql.fit(rows, FORMULA), lambda rows: EXPECTED.performance(data=rows)):
+        with pytest.raises(LogitError, match="Conversion Error") as caught:
+            use(wrapped(con.sql(query)))
+        assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
     ("given", "shown"),
     [
         ("HTTP 403 on '/a.csv?sv=1&sig=a%2Fb' (GET)", "HTTP 403 on '/a.csv?***' (GET)"),
