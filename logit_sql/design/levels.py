@@ -121,6 +121,16 @@ def like_identifier(variable: Variable, levels: Sequence[Any], n: float) -> str 
 
 
 def refuse_misread(spec: Spec, variable: Variable, levels: Sequence[Any]) -> None:
+    is_computed = spec.keys[variable].kind == "number" and not spec.keys[variable].bins
+    if (
+        is_computed
+        and "integer" in map(spec.schema.kind, variable.columns)
+        and any(abs(v or 0) >= 2**53 for v in levels)
+    ):
+        raise LogitError(
+            f"{variable.label!r} is computed in doubles, which merge whole numbers past 9e15. Store the column as "
+            "text, or compute the levels in the source."
+        )
     if variable.role != "categorical":
         odd_cell = spec.schema[variable.columns[0]].odd_cell
         if message := _misread_numbers(spec.keys[variable], levels, odd_cell):

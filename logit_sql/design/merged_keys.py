@@ -1,10 +1,11 @@
-"""Keys are compared as doubles or in microseconds, which could merge long decimal ids or nanosecond timestamps."""
+"""Keys are compared as doubles or in microseconds, which could merge long ids or nanosecond timestamps."""
 
 from logit_sql.design.factors import Key
 from logit_sql.design.spec import Spec
 from logit_sql.design.table import Grouping, Table
-from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import ONE, column, indicator, is_finite, number
+from logit_sql.errors import LogitError, listing
+from logit_sql.expr.nodes import ONE, column, columns_in, fold, indicator, is_finite, number, where
+from logit_sql.expr.precision import is_stored
 from logit_sql.expr.schema import ROUNDED, ColumnType
 
 _LONG = 2.0**53  # from here on, neighbouring whole numbers share a double
@@ -32,8 +33,22 @@ def _merges(table: Table, key: Key, name: str) -> bool:
     return found.to_series().n_unique() < found.height
 
 
+def _refuse_long_comparisons(table: Table, spec: Spec) -> None:
+    """Two columns of ids may differ only in digits that a double lacks."""
+    for sides in spec.formula.comparisons:
+        names = columns_in(sides)
+        if all(map(is_stored, sides)) and all(spec.schema.kind(name) == "integer" for name in names):
+            long = fold("and", [abs(side) > _LONG - 1 for side in sides])
+            if table.aggregate([Grouping([], [("sum", where(long, 1, 0))])])[0].item():
+                raise LogitError(
+                    f"The formula compares {listing(names)} as doubles, which blur their values past 9e15. Store "
+                    "them as text, or compute the condition in the source."
+                )
+
+
 def refuse_merged_keys(table: Table, spec: Spec) -> None:
     """Of factors, and columns that tie rows together. `table` must be the source, since a copy has rounded them."""
+    _refuse_long_comparisons(table, spec)
     options, random = spec.options, spec.formula.random
     names = [*options.unit_columns, *options.group_by, *(random.columns if random else ())]
     names += [v.expr.value for v, key in spec.keys.items() if v.expr.op == "column" and not key.bins]

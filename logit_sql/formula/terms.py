@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from logit_sql import limits
 from logit_sql.errors import LogitError
-from logit_sql.expr.nodes import Expr, column, columns_in
+from logit_sql.expr.nodes import Expr, column, columns_in, walk
 
 SECOND_RANDOM_FACTOR = (
     "A second random factor is not supported, whether crossed or nested. Keep one as (1 | site), and enter the other "
@@ -70,6 +70,12 @@ class Formula:
     def columns(self) -> list[str]:
         variables = (self.outcome, *self.predictors, *self.offsets, *filter(None, [self.random]))
         return list(dict.fromkeys(name for variable in variables for name in variable.columns))
+
+    @cached_property
+    def comparisons(self) -> list[tuple[Expr, ...]]:
+        """The two sides of each comparison of numbers."""
+        nodes = walk(variable.expr for variable in (self.outcome, *self.predictors, *self.offsets))
+        return [node.args for node in nodes if node.op in ("less", "equal")]
 
     @property
     def expanded(self) -> str:

@@ -141,8 +141,9 @@ class Values:
                 return test if symbol == "=" else ~test
             return _related(symbol, self.text(left, token), self.text(right, token), "text_less", "text_equal")
         for side, other in ((left, right), (right, left)):
-            if self._column_kind(side) == "integer" and other.op == "const" and abs(other.value) >= 2**53:
-                message = f"Numbers are compared as doubles, which blur those past 9e15. Store {side.value!r} as text."
+            integers = [part.value for part in _flattened([side]) if self._column_kind(part) == "integer"]
+            if integers and other.op == "const" and abs(other.value) >= 2**53:
+                message = f"Numbers are compared as doubles, which blur those past 9e15. Store {integers[0]!r} as text."
                 self.fail(message, token)
         read = self.number if kind == "number" else self.moment
         a, b = (read(side, token) for side in self._with_truths([left, right]))

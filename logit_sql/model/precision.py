@@ -8,7 +8,7 @@ from logit_sql.design.factors import Key, spelled
 from logit_sql.errors import LogitError, listing
 from logit_sql.expr.dialects import Dialect
 from logit_sql.expr.dialects.guards import HOLDS_SINGLES, required
-from logit_sql.expr.nodes import Array, Expr, columns_in, walk
+from logit_sql.expr.nodes import Array, Expr, columns_in
 from logit_sql.expr.precision import are_stored_fractions, is_stored, lost_in_single
 from logit_sql.expr.schema import Schema
 from logit_sql.model.model import Model
@@ -48,10 +48,8 @@ def _needing_doubles(model: Model, names: Collection[str]) -> Iterator[tuple[str
 
 def compared_as_doubles(model: Model) -> list[list[str]]:
     """The columns of each comparison between columns that the fit made in double precision."""
-    formula = model.spec.formula
-    nodes = walk(variable.expr for variable in (formula.outcome, *formula.predictors, *formula.offsets))
-    tests = [node for node in nodes if node.op in ("less", "equal")]
-    return [columns_in([test]) for test in tests if are_stored_fractions(test.args, model.spec.schema)]
+    spec = model.spec
+    return [columns_in(sides) for sides in spec.formula.comparisons if are_stored_fractions(sides, spec.schema)]
 
 
 def _mixed(names: Sequence[str]) -> str:

@@ -64,3 +64,14 @@ def test_postgres_refuses_long_numerics(postgres):
     assert row(logit_sql.fit(query.format(0), "y ~ x", con=postgres, strata="key").statistics)["n_strata"] == 50
     with pytest.raises(LogitError, match="'key' has values of 16 digits"):
         logit_sql.fit(query.format(10**18), "y ~ x", con=postgres, strata="key")
+
+
+@pytest.mark.parametrize(
+    "term", ["I(a = b)", "I(a < coalesce(b, 0))", "C(coalesce(a, 0))", f"I(coalesce(a, 0) = {2**60})"]
+)
+def test_long_integers_are_not_blurred_by_a_formula(term):
+    short = pl.DataFrame({"a": [0, 1, 2] * 40, "b": [0, 1, 2, 1, 1] * 24, "y": [0, 1] * 60})
+    with pytest.raises(LogitError, match="past 9e15"):
+        logit_sql.fit(short.with_columns(pl.col("a", "b") + 2**60), f"y ~ {term}")
+    if str(2**60) not in term:
+        assert logit_sql.fit(short, f"y ~ {term}").statistics["n"][0].as_py() == 120
