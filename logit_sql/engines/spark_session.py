@@ -7,7 +7,7 @@ from typing import Any
 
 from pyspark.errors import PySparkException
 
-from logit_sql.errors import DatabaseError, LogitError, UnexpectedMissing, first_line
+from logit_sql.errors import DatabaseError, LogitError, first_line
 
 SOURCE = "logit_source_8f1c27d4"  # what a query calls the frame
 _DOLLAR_BRACE = "logit_dollar_brace_8f1c27d4"  # stands for ${ in a column's name
@@ -69,8 +69,6 @@ def running(session: Any, retry: bool = True) -> Iterator[None]:
             is_lost or in_transport or isinstance(error, PySparkException | ConnectionError)
         ):
             raise
-        if UnexpectedMissing.__name__ in str(error):
-            raise UnexpectedMissing from error
         if is_lost:
             raise SessionLost(
                 f"Spark: the session at {client.host} has ended, or its server does not answer. "

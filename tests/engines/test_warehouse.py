@@ -8,11 +8,13 @@ import psycopg
 import pytest
 import servers
 from helpers import assert_same, assert_same_fit, generated, put_postgres, row
+from pyspark import RDD
 
 import logit_sql
 from logit_sql import LogitError
 from logit_sql.engines.postgres_table import PostgresTable
 from logit_sql.engines.spark_rows import _SampleRows
+from logit_sql.engines.spark_stores import RddStore
 
 
 @pytest.fixture
@@ -232,10 +234,10 @@ def test_spark_collects_no_rows_and_leaves_nothing(spark, monkeypatch):
     def measured(method):
         return lambda self: sizes.append(len(found := method(self))) or found
 
-    for name in ("collect", "toArrow"):
-        monkeypatch.setattr(kind, name, measured(getattr(kind, name)))
+    for owner, name in ((kind, "collect"), (kind, "toArrow"), (RDD, "collect")):
+        monkeypatch.setattr(owner, name, measured(getattr(owner, name)))
     fit = logit_sql.fit(frame, "y ~ x + kind")
-    assert max(sizes[:-1]) <= 6 and sizes[-1] <= 20
+    assert max(sizes) <= 6
     assert_same_fit(fit, logit_sql.fit(rows, "y ~ x + kind"))
     assert isinstance(fit.predict(frame), kind) and frame.storageLevel.useMemory and not spark.catalog.listTables()
 
@@ -253,6 +255,41 @@ def test_spark_starts_from_a_sample_that_stays_there(spark, executing, monkeypat
     assert coding_of_samples
     assert_same_fit(fit, local, 1e-6)
     assert fit.frame("stability", rows)["psi"].max() < 0.01
+
+
+def failed_tasks(spark):
+    spark._jsc.sc().listenerBus().waitUntilEmpty()
+    executors = spark._jsc.sc().statusStore().executorList(True)
+    return sum(executors.apply(i).failedTasks() for i in range(executors.size()))
+
+
+@pytest.mark.parametrize("batch_rows", [700, 0])  # batches without a limit are left to the store that Connect uses
+def test_spark_meets_a_gap_without_a_failed_task(spark, executing, request, batch_rows):
+    rows = generated(6_000).select("y", "kind", x=pl.when(pl.int_range(pl.len()) != 2_000).then("x"))
+    frame, setting = spark.createDataFrame(rows.to_arrow()).coalesce(2), "spark.sql.execution.arrow.maxRecordsPerBatch"
+    request.addfinalizer(lambda: spark.conf.unset(setting))
+    spark.conf.set(setting, batch_rows)
+    executing(sample_from=1_000)
+    before = failed_tasks(spark), spark._jsc.getPersistentRDDs().size()
+    assert_same_fit(logit_sql.fit(frame, "y ~ x + kind"), logit_sql.fit(rows, "y ~ x + kind"), 1e-6)
+    assert failed_tasks(spark) == before[0] and spark._jsc.getPersistentRDDs().size() <= before[1]
+
+
+def test_spark_codes_lost_rows_again_under_the_sessions_settings(spark, data, monkeypatch, request):
+    # Executors read this setting as they run, and by default refuse a map with a repeated key.
+    request.addfinalizer(lambda: spark.conf.unset("spark.sql.mapKeyDedupPolicy"))
+    spark.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
+    frame = spark.createDataFrame(data.to_arrow()).repartition(2).selectExpr("y", "map(y, z, y, x)[y] AS x")
+    run, stores = RddStore.run, []
+
+    def after_a_loss(store, *args):
+        stores.append(store)
+        spark._jsc.sc().env().blockManager().master().removeRdd(store._rows.id(), True)
+        return run(store, *args)
+
+    monkeypatch.setattr(RddStore, "run", after_a_loss)
+    assert_same_fit(logit_sql.fit(frame, "y ~ x"), logit_sql.fit(data, "y ~ x"))
+    assert stores and spark.sparkContext.getLocalProperty("spark.sql.mapKeyDedupPolicy") is None
 
 
 def test_spark_names_a_column_that_its_sample_finds_too_large(spark, executing):
