@@ -21,13 +21,16 @@ class Grouping(NamedTuple):
 
 class Table(ABC):
     schema: Schema
-    cheap_to_retry = False  # whether a remote table should first be assumed to have no gaps
     remote = False  # whether only sums may leave the engine
 
     @property
     def threads(self) -> int | None:
         """The engine's own limit, which work on its rows keeps to."""
         return None
+
+    def seems_complete(self, columns: Sequence[str]) -> bool:
+        """Whether a remote table should first be assumed to have no gaps in these columns."""
+        return False
 
     def unpadded(self, names: Collection[str]) -> Self:
         """The table with some text columns taken as they are, which saves trimming every row."""

@@ -50,7 +50,10 @@ class ClickHouseTable(SqlTable):
 
     connection: Connection
     whole_table: str | None = None  # a SELECT of all its rows, if the source is a table's name
-    cheap_to_retry: bool = False
+    has_no_nulls: bool = False
+
+    def seems_complete(self, columns: Sequence[str]) -> bool:
+        return self.has_no_nulls
 
     def fetch(self, query: str) -> pl.DataFrame:
         return self.connection.fetch(query)
@@ -86,22 +89,18 @@ class ClickHouseTable(SqlTable):
             return any(map(self._may_be_minus_zero, key.args[-2:]))
         return key.op in _MAY_GIVE_MINUS_ZERO
 
-    def _merge_tree_rows(self) -> int | None:
-        """The number of rows before any subset, or None for another kind of source."""
+    def rough_size(self) -> int:
         if self.whole_table is None:
-            return None
+            return 0
         try:
             self.fetch(f"{self.whole_table} WHERE {_POSITION} < 0 LIMIT 0")
         except Refused:  # only MergeTree tables know their rows' positions
-            return None
+            return 0
         return self.fetch(f"SELECT count() AS n FROM ({self.whole_table})").item()
-
-    def stored_rows(self) -> int | None:
-        return None if self.wrappers else self._merge_tree_rows()
 
     def sampled(self, share: float) -> Self | None:
         """Evenly spaced runs of rows. A merge of the table's parts may move other rows into them."""
-        if (n_rows := self._merge_tree_rows()) is None:
+        if not (n_rows := self.rough_size()):
             return None
         spacing = n_rows / _SAMPLE_RUNS
         starts, length = [int((i + 0.5) * spacing) for i in range(_SAMPLE_RUNS)], round(share * spacing)
@@ -135,6 +134,4 @@ def open_table(driver: Any, source: str) -> Iterator[ClickHouseTable]:
         query = whole_table = f"SELECT {', '.join(['*', *map(CLICKHOUSE.identifier, computed)])} FROM {name}"
     schema = Schema({name: column_type(kind) for name, kind in described.select("name", "type").rows()})
     has_no_nulls = not described["type"].str.contains("Nullable").any()
-    yield ClickHouseTable(
-        f"({query}) AS {_alias(schema)}", schema, connection, whole_table, cheap_to_retry=has_no_nulls
-    )
+    yield ClickHouseTable(f"({query}) AS {_alias(schema)}", schema, connection, whole_table, has_no_nulls)

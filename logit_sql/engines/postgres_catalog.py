@@ -28,11 +28,11 @@ SELECT t.oid::int8, t.typname::text,
 FROM pg_type AS t WHERE t.oid = ANY(ARRAY[{}]::oid[])
 """
 _RELATION = """
-SELECT c.oid::regclass::text, c.relname::text, c.relkind IN ('r', 'm', 'p'),
+SELECT c.oid::regclass::text, c.relname::text, c.relkind IN ('r', 'm', 'p'), greatest(c.reltuples, 0)::int8,
        array_agg(attname::text ORDER BY attnum) FILTER (WHERE has_column_privilege(c.oid, attnum, 'SELECT')),
        array_agg(attname::text) FILTER (WHERE NOT has_column_privilege(c.oid, attnum, 'SELECT'))
 FROM pg_class AS c LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-WHERE c.oid = to_regclass({}) GROUP BY c.oid, c.relname, c.relkind
+WHERE c.oid = to_regclass({}) GROUP BY c.oid, c.relname, c.relkind, c.reltuples
 """
 
 
@@ -51,6 +51,7 @@ class _GrantedSchema(Schema):
 class Relation(NamedTuple):
     halves: tuple[str, str]  # what follows FROM, split after the table's name
     is_table: bool = False
+    rough_size: int = 0  # as of the last VACUUM or ANALYZE
     withheld: tuple[str, ...] = ()
 
     @property
@@ -80,10 +81,10 @@ def find_relation(run: Run, source: str) -> Relation:
                 f"double quotes, and a join or a condition inside a SELECT.{hint}"
             )
         raise DatabaseError(f"There is no table {source!r} in PostgreSQL.{hint}")
-    full_name, own_name, is_table, granted, withheld = found[0]
+    full_name, own_name, is_table, size, granted, withheld = found[0]
     if not granted or not withheld:
-        return Relation((full_name, ""), is_table)
+        return Relation((full_name, ""), is_table, size)
     # SELECT * asks for the right to every column, even where the query around it uses only some.
     listed = ", ".join(map(POSTGRES.identifier, granted))
     halves = f"(SELECT {listed} FROM {full_name}", f") AS {POSTGRES.identifier(own_name)}"
-    return Relation(halves, is_table, tuple(withheld))
+    return Relation(halves, is_table, size, tuple(withheld))

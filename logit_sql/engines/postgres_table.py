@@ -11,9 +11,10 @@ from typing import Any, Self
 import polars as pl
 import psycopg
 
+from logit_sql import execution
 from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
-from logit_sql.engines.postgres_catalog import find_relation
+from logit_sql.engines.postgres_catalog import Relation, find_relation
 from logit_sql.engines.postgres_connection import execute, read_text_as_text, refuse_unusable, running
 from logit_sql.engines.pushdown import SqlRows
 from logit_sql.engines.sql_table import SqlTable
@@ -34,7 +35,7 @@ class PostgresTable(SqlTable):
     connection: Any
     spelling: Postgres
     stable: bool
-    around_sample: tuple[str, str] | None  # the base before and after the place for a TABLESAMPLE, if it has one
+    relation: Relation
     # What is needed to write the table's query again with guarded arithmetic.
     conditions: Mapping[tuple[str, str], Expr] = field(default_factory=dict)  # by the wrapper that each became
     guarded_base: Callable[[], str] | None = None
@@ -83,7 +84,19 @@ class PostgresTable(SqlTable):
 
     def sampled(self, share: float) -> "PostgresTable | None":
         clause = f" TABLESAMPLE SYSTEM ({100 * share!r}) REPEATABLE (1)"
-        return replace(self, base=clause.join(self.around_sample)) if self.around_sample else None
+        return replace(self, base=clause.join(self.relation.halves)) if self.relation.is_table else None
+
+    def rough_size(self) -> int:
+        return self.relation.rough_size
+
+    def seems_complete(self, columns: Sequence[str]) -> bool:
+        """By a table's first rows. Those of a view or SELECT may cost as much as all of them."""
+        if not self.relation.is_table:
+            return False
+        names = [POSTGRES.identifier(name) for name in columns]
+        first = f"SELECT {', '.join(names)} FROM {self.base} LIMIT {execution.current().probe_rows}"
+        gap = " OR ".join(f"{name} IS NULL" for name in names)
+        return not execute(self.connection, f"SELECT count(*) FROM ({first}) AS t WHERE {gap}").fetchone()[0]
 
     def rows(self, coding: Coding) -> Rows:
         return SqlRows(self, coding, self.stable)
@@ -130,9 +143,8 @@ def open_table(connection: Any, source: str) -> Iterator[PostgresTable]:
         base = found.base
         described = execute(connection, f"SELECT * FROM {base} LIMIT 0").description
         schema = found.schema(run, [(column.name, column.type_code) for column in described])
-        around_sample = found.halves if found.is_table else None
         # A view or query may be random, which no snapshot holds still.
-        yield PostgresTable(base, schema, connection, _dialect(connection), stable and found.is_table, around_sample)
+        yield PostgresTable(base, schema, connection, _dialect(connection), stable and found.is_table, found)
 
 
 def _dialect(connection: Any) -> Postgres:

@@ -17,7 +17,20 @@ from logit_sql.aggregate.rows import Coding, Rows
 from logit_sql.design.table import Grouping
 from logit_sql.engines.sql_table import SqlTable
 from logit_sql.errors import LogitError, UnexpectedMissing
-from logit_sql.expr.nodes import NULL, ONE, Array, Expr, Layout, TermBlock, column, const, where
+from logit_sql.expr.nodes import (
+    NULL,
+    ONE,
+    Array,
+    Expr,
+    Layout,
+    TermBlock,
+    column,
+    const,
+    fold,
+    indicator,
+    is_null,
+    where,
+)
 
 _MOST_JOINT_CELLS = 5_000  # up to here, one GROUP BY over all factors serves every sum
 _MOST_SPARE_SUMS = 500_000  # that a query may return unasked, to save a scan
@@ -91,6 +104,9 @@ class SqlRows(Rows):
         pairs = [pair for request, group in zip(requests, states) for pair in zip(request.aggregates, group)]
         tallies = [(a, state) for a, state in pairs if isinstance(a, Tally)]
         pieces = [p for a, state in pairs if not isinstance(a, Tally) for p in _pieces(a, state, coding.weight)]
+        n_gaps = np.zeros(coding.n_groups)
+        if self.input_sums is None and coding.inputs:  # the checksum finds NaN, but SQL's sums leave out nulls
+            pieces.append(Piece(n_gaps, "sum", indicator(fold("or", list(map(is_null, coding.inputs))))))
 
         all_codes = {code: size for piece in pieces for code, size in piece.codes.items()}
         jointly = math.prod(all_codes.values()) <= _MOST_JOINT_CELLS
@@ -117,6 +133,8 @@ class SqlRows(Rows):
             groups = keys[0] if group else np.zeros(len(frame), int)
             for piece, sums in zip(chosen, found[len(keys) :]):
                 _place(piece, groups, dict(zip(codes, keys[len(group) :])), sums)
+        if n_gaps.any():
+            raise UnexpectedMissing
         for (_, state), frame in zip(tallies, frames[len(by_codes) :]):
             numbers = frame.drop_nulls().to_numpy().astype(float)
             groups = numbers[:, 0].astype(int) if group else np.zeros(len(numbers), int)

@@ -27,7 +27,7 @@ class Shrunk(NamedTuple):
 
 def shrink(table: Table, spec: Spec, may_count: bool = True) -> Shrunk:
     if table.remote:
-        return Shrunk(table, False, table.cheap_to_retry)
+        return Shrunk(table, False, table.seems_complete(spec.columns))
     probe_rows = execution.current().probe_rows
     head = table.head(spec.columns, probe_rows)
     complete = not any(series.null_count() for series in head)

@@ -1,6 +1,6 @@
 """Spark as an engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -29,13 +29,16 @@ _KINDS = {
 @dataclass(frozen=True)
 class SparkTable(SqlTable):
     dialect = SPARK
-    remote = cheap_to_retry = True
+    remote = True
 
     frame: Any
 
     @property
     def session(self) -> Any:
         return self.frame.sparkSession
+
+    def seems_complete(self, columns: Sequence[str]) -> bool:
+        return True
 
     def query(self, query: str) -> Any:
         with running(self.session):

@@ -56,9 +56,9 @@ class SqlTable(Table):
     @abstractmethod
     def fetch(self, query: str) -> pl.DataFrame: ...
 
-    def stored_rows(self) -> int | None:
-        """The exact number of rows, if the engine knows it without a scan."""
-        return None
+    def rough_size(self) -> int:
+        """About how many rows there are before any subset, or 0 if the engine cannot tell without a scan."""
+        return 0
 
     def sampled(self, share: float) -> Self | None:
         """About this share of the rows, the same in every pass, if the engine can skip the others."""

@@ -140,18 +140,13 @@ def estimate(problem: Problem, rows: Rows, options: Options, watch: Watcher | No
 def _solved(observations: Observations, rows: Rows) -> tuple[Observations, Problem, Solution, Array]:
     """The observations with exact counts, the problem, its solution, and the null model's log-likelihood."""
     design, problem = observations.design, posed(observations)
-    family = problem.family
     main = estimate(problem, rows, design.spec.options, watcher(design))
-
-    def counts_and_null() -> Steps[tuple[Observations, Problem, Array]]:
-        exact = yield from uncounted.exact(observations)
-        final = (
-            problem if exact is observations else replace(problem, family=replace(family, counts=exact.class_weights))
-        )
-        return exact, final, (yield from null_log_likelihood(exact, final, rows))
-
-    found, (exact, final, null) = rows.run(together([main, counts_and_null()]))
-    return exact, final, found, null
+    if observations.estimated:
+        found, observations = uncounted.run_counting(main, observations, rows)
+        problem = posed(observations)
+        return observations, problem, found, problem.family.null_log_likelihood()
+    found, null = rows.run(together([main, null_log_likelihood(observations, problem, rows)]))
+    return observations, problem, found, null
 
 
 def _fit(table: Table, observations: Observations) -> tuple[Model, Estimation]:
@@ -177,13 +172,14 @@ def _likelihood_fit(table: Table, observations: Observations) -> tuple[Model, Es
     # After the covariance, BLAS's idle threads would spin against the lanes of the next pass or fit.
     modest = coding.n_rows > execution.current().small_rows and width < _WORTH_THREADS
     with closing(table.rows(coding)) as rows, one_blas_thread() if modest else nullcontext():
-        describer = Describer(table, observations, rows)
+        # A database describes its rows after the fit, so there the describer can wait for exact counts.
+        describer = None if observations.estimated else Describer(table, observations, rows)
         observations, problem, found, null = _solved(observations, rows)
         if design := with_sound_references(observations.design, found, rows):
             observations, problem, found, null = _solved(replace(observations, design=design), rows)
         model, estimation = assembled(observations.design, observations, problem, found, null, rows)
         sums = closing_sums(model, found, rows)
-        model = describer.completed(model, sums)
+        model = (describer or Describer(table, observations, rows)).completed(model, sums)
         model.tables["warnings"] = warning_table(model, estimation, rows)
         statistics = statistics_columns(model, estimation, rows, sums.weight_predicted)
         model.tables["statistics"] = partial(group_frame, "statistics", model.groups, statistics)

@@ -91,6 +91,39 @@ def test_a_sample_start_on_the_server(postgres):
     assert any("TABLESAMPLE" in statement for statement in fit.statements) and row(fit.statistics)["passes"] <= 4
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"event": 0, "vcov": "HC1", "subset": "x > -1"}, {"firth": True, "ci": "wald"}]
+)
+def test_the_first_pass_counts_the_outcome(postgres, executing, options):
+    rows = generated(20_000)["y", "x", "z"]
+    put_postgres(postgres, "t", rows[:9_000])
+    postgres.execute("ANALYZE t")
+    with postgres.cursor().copy("COPY t FROM STDIN (FORMAT csv)") as copy:  # which the statistics do not know of
+        copy.write(rows[9_000:].write_csv(include_header=False))
+    executing(sample_from=1_000)
+    fit = logit_sql.fit("t", "y ~ x + z", con=postgres, **options)
+    assert sum("TABLESAMPLE" not in query for query in fit.statements) == row(fit.statistics)["passes"] + 1
+    expected = logit_sql.fit(rows, "y ~ x + z", **options)
+    assert_same_fit(fit, expected, 1e-7, ["p_value"])
+    assert_same(fit.stability(rows), expected.stability(rows))
+
+
+@pytest.mark.parametrize("analysed", [True, False])
+@pytest.mark.parametrize("change", ["x = NULL", "x = 'NaN'", "y = NULL", "kind = NULL", "y = 2", "x = 'Infinity'"])
+def test_what_the_first_rows_and_the_sample_lack_is_still_found(postgres, executing, change, analysed):
+    put_postgres(postgres, "t", generated(6_000)["y", "x", "kind"].with_row_index("id").cast({"id": pl.Int64}))
+    postgres.execute(f"UPDATE t SET {change} WHERE id = 7" + "; ANALYZE t" * analysed)
+    executing(sample_from=1_000, probe_rows=100)
+    formula = "y ~ x + kind" if "kind" in change else "y ~ x"
+    if words := {"y = 2": "'0', '1', '2'", "x = 'Infinity'": "infinite in 1 row"}.get(change):
+        with pytest.raises(LogitError, match=words):
+            logit_sql.fit("t", formula, con=postgres)
+    else:
+        fit = logit_sql.fit("t", formula, con=postgres)
+        assert row(fit.statistics)["n"] == 5_999
+        assert_same_fit(fit, logit_sql.fit("SELECT * FROM t", formula, con=postgres), 1e-6)
+
+
 def test_rights_to_some_columns_are_enough(postgres):
     rows = generated(160_000)["y", "x", "z", "kind"]
     put_postgres(postgres, "t", rows)
@@ -279,12 +312,12 @@ def test_spark_codes_lost_rows_again_under_the_sessions_settings(spark, data, mo
     # Executors read this setting as they run, and by default refuse a map with a repeated key.
     request.addfinalizer(lambda: spark.conf.unset("spark.sql.mapKeyDedupPolicy"))
     spark.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
-    frame = spark.createDataFrame(data.to_arrow()).repartition(2).selectExpr("y", "map(y, z, y, x)[y] AS x")
+    frame = spark.createDataFrame(data.to_arrow()).repartition(2).selectExpr("y", "map_values(map(y, z, y, x))[0] AS x")
     run, stores = RddStore.run, []
 
     def after_a_loss(store, *args):
         stores.append(store)
-        spark._jsc.sc().env().blockManager().master().removeRdd(store._rows.id(), True)
+        store._rows.unpersist(blocking=True)
         return run(store, *args)
 
     monkeypatch.setattr(RddStore, "run", after_a_loss)

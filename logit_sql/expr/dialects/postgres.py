@@ -72,7 +72,8 @@ class Postgres(Dialect):
     name = "PostgreSQL"
     double_type = "float8"
     widest_result = 1_600
-    fence = ", clock_timestamp() AS {0}"  # volatile, yet it allows parallel workers, unlike OFFSET 0
+    # It counts as volatile, though the clock is never read. Unlike OFFSET 0, it allows parallel workers.
+    fence = ", CASE WHEN false THEN clock_timestamp() END AS {0}"
 
     @cached_property
     def overrides(self) -> Mapping[str, Spelling]:
