@@ -18,18 +18,21 @@ def copy_rows(sources: Sequence[Array], rows: Array, targets: Sequence[Array]) -
 
 
 class Block:
-    """The engine's inputs for some rows: doubles, and unsigned 32-bit codes."""
+    """The engine's inputs for some rows: doubles, and unsigned 32-bit codes. The arrays are never replaced."""
 
     def __init__(self, values: dict[Expr, Array], n_rows: int) -> None:
         self.values, self.n_rows = values, n_rows
         self.matrices: dict[Layout, Matrix] = {}
 
+    def empty(self, n_rows: int) -> "Block":
+        """Room for the same inputs. It is one allocation, since large ones come in fewer and cheaper pages."""
+        space = np.empty((len(self.values), n_rows))
+        return Block({e: row.view(a.dtype)[:n_rows] for row, (e, a) in zip(space, self.values.items())}, n_rows)
+
     def take(self, rows: Array, copy: Copy = copy_rows) -> "Block":
-        # One allocation, since the system hands out large ones in fewer and cheaper pages.
-        space = np.empty((len(self.values), len(rows)))
-        targets = [row.view(array.dtype)[: len(rows)] for row, array in zip(space, self.values.values())]
-        copy(list(self.values.values()), rows, targets)
-        return Block(dict(zip(self.values, targets)), len(rows))
+        taken = self.empty(len(rows))
+        copy(list(self.values.values()), rows, list(taken.values.values()))
+        return taken
 
     def split(self, most_rows: int) -> list["Block"]:
         if 0 < self.n_rows <= most_rows:
@@ -47,3 +50,10 @@ class Block:
             return blocks[0]
         values = {expr: np.concatenate([b.values[expr] for b in blocks]) for expr in blocks[0].values}
         return Block(values, sum(b.n_rows for b in blocks))
+
+    @staticmethod
+    def sorted_by(blocks: Sequence["Block"], code: Expr, n_codes: int) -> "Block":
+        """All the rows, in order of a code. Rows with the same code keep their order."""
+        whole = Block.joined(blocks)
+        codes = whole.values[code].astype(np.min_scalar_type(n_codes))  # up to 16 bits sort by radix
+        return whole.take(np.argsort(codes, kind="stable"))

@@ -35,6 +35,7 @@ def _doubles(value: Any, n_rows: int) -> Array:
 
 class Kernel:
     copy_rows = staticmethod(copy_rows)
+    sorted_by = staticmethod(Block.sorted_by)
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.coding = plan, plan.coding

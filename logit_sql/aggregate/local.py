@@ -122,10 +122,9 @@ class BlockRows(Rows):
 
     def _blocks_for(self, requests: Sequence[Request]) -> Iterable[Block]:
         """Leave out finished groups, so that a few slow ones do not cost passes over all rows."""
-        group, masks = self.coding.group, [r.active for r in requests if r.active is not None]
-        if group is None or not isinstance(self._blocks, list) or len(masks) < len(requests):
+        group, active = self.coding.group, passes.active_groups(requests, self.coding)
+        if group is None or active is None or not isinstance(self._blocks, list):
             return self.blocks()
-        active = np.any(masks, axis=0)
         held, blocks = np.ones_like(active), self._blocks
         if self._narrowed is not None and not (active & ~self._narrowed[0]).any():
             held, blocks = self._narrowed

@@ -17,7 +17,7 @@ from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
-from logit_sql.expr.nodes import Expr
+from logit_sql.expr.nodes import Array, Expr
 
 _STATE_BUDGET = 400e6  # bytes of partial sums, across threads
 _WORTH_PARTING, _PARTED_ROWS = 20, 32_768  # Gram matrices in a pass; rows that are parted while in cache
@@ -77,8 +77,11 @@ def _lanes(count: int) -> Iterator[list[ThreadPoolExecutor]]:
         yield lanes
 
 
-def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int) -> Iterator[Any]:
-    """work(lane, block) for each block, in order. A block's lane is fixed, so sums are repeatable."""
+def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int, ahead: int = 0) -> Iterator[Any]:
+    """work(lane, block) for each block, in order. A block's lane is fixed, so sums are repeatable.
+
+    `ahead` more blocks than lanes may be under way, so that no lane waits for another.
+    """
     if count == 1:
         yield from (work(0, block) for block in blocks)
         return
@@ -86,7 +89,7 @@ def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int)
     with _lanes(count) as lanes:
         for number, block in enumerate(blocks):
             pending.append(lanes[number % count].submit(work, number % count, block))
-            if len(pending) > count:
+            if len(pending) > count + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -99,6 +102,12 @@ def parted(block: Block, number: Kernel) -> Iterator[Block]:
     for low, high in pairwise([0, *np.cumsum(np.bincount(numbers)).tolist()]):
         if high > low:
             yield Block({expr: values[low:high] for expr, values in in_order.values.items()}, high - low)
+
+
+def active_groups(requests: Sequence[Request], coding: Coding) -> Array | None:
+    """The groups whose sums will be read, or None for all."""
+    masks = [request.active for request in requests if request.active is not None]
+    return None if coding.group is None or len(masks) < len(requests) else np.any(masks, axis=0)
 
 
 def partial_sums(
@@ -119,7 +128,8 @@ def partial_sums(
         size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
         states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
 
-    kernel = kind(Plan(coding, [aggregate for request in requests for aggregate in request.aggregates]))
+    aggregates = [aggregate for request in requests for aggregate in request.aggregates]
+    kernel = kind(Plan(coding, aggregates, active=active_groups(requests, coding)))
     flat = [list(chain(*lane)) for lane in states]
     n_grams = sum(isinstance(aggregate, Gram) for aggregate in kernel.plan.aggregates)
     number = kind(Plan(coding, outputs=[arranged_by])) if arranged_by and n_grams >= _WORTH_PARTING else None
@@ -131,7 +141,7 @@ def partial_sums(
         return block.n_rows
 
     report, done = execution.current().progress if coding.total_weight else None, 0
-    for n_rows in in_lanes(work, blocks, len(states)):
+    for n_rows in in_lanes(work, blocks, len(states), len(blocks) if isinstance(blocks, list) else 0):
         done += n_rows
         if report:
             report(done, coding.n_rows)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Tally
 from logit_sql.aggregate.rows import Coding
-from logit_sql.expr.nodes import ONE, Expr, Layout, Numbers, where
+from logit_sql.expr.nodes import ONE, Array, Expr, Layout, Numbers, where
 
 
 class Step(NamedTuple):
@@ -23,8 +23,15 @@ class Plan:
     magnitudes and gram (their detail is the number of a state), and output (an array for the caller).
     """
 
-    def __init__(self, coding: Coding, aggregates: Sequence[Aggregate] = (), outputs: Sequence[Expr] = ()) -> None:
-        self.coding, self.aggregates = coding, aggregates
+    def __init__(
+        self,
+        coding: Coding,
+        aggregates: Sequence[Aggregate] = (),
+        outputs: Sequence[Expr] = (),
+        active: Array | None = None,
+    ) -> None:
+        """A kernel may leave out the sums of groups that are not `active`."""
+        self.coding, self.aggregates, self.active = coding, aggregates, active
         self.steps: list[Step] = []
         self.n_outputs = 0
         self._inputs = frozenset(coding.inputs)

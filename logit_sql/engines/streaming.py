@@ -10,13 +10,13 @@ from logit_sql import execution
 from logit_sql.aggregate.block import SET_KEYS, Block
 from logit_sql.aggregate.block_file import BlockFile, NoRoom
 from logit_sql.aggregate.clusters import HASHED_CLUSTER
+from logit_sql.aggregate.kernel_choice import KernelChoice
 from logit_sql.aggregate.local import BlockRows, Scan, block_rows
-from logit_sql.aggregate.passes import in_lanes
 from logit_sql.aggregate.rows import Coding
 from logit_sql.errors import SourceChanged, UnexpectedMissing
 from logit_sql.expr.nodes import Array, Expr, is_code
 
-_SHORT_RUN, _LONG_RUN = 60, 500  # rows of a group that lie together
+_SHORT_RUN = 24  # rows of a group that lie together
 Batches = Callable[[Sequence[Expr]], Iterable[pl.DataFrame]]
 
 
@@ -116,28 +116,13 @@ def block_source(batches: Batches, coding: Coding, borrowed: int = 0, skim: Batc
         and coding.n_rows > setting.small_rows
         and coding.n_rows * (row_bytes + 8 * borrowed) < setting.memory
     ):
-        blocks = _in_runs(blocks, coding.group, coding.n_groups)
+        blocks = _in_runs(blocks, coding.group, coding)
     return LocalRows(coding, blocks)
 
 
-def _in_runs(blocks: list[Block], group: Expr, n_groups: int) -> list[Block]:
+def _in_runs(blocks: list[Block], group: Expr, coding: Coding) -> list[Block]:
     """A group's rows are added up several times faster when they lie together."""
     codes = blocks[0].values[group]
-    if n_groups > 2**16 or np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / 24:
+    if np.count_nonzero(codes[1:] != codes[:-1]) < len(codes) / _SHORT_RUN:
         return blocks
-
-    def in_order(_lane: int, bundle: list[Block]) -> Block:
-        keys = np.concatenate([block.values[group] for block in bundle], dtype=np.uint16, casting="unsafe")
-        order = np.argsort(keys, kind="stable")  # 16 bits sort by radix
-        # Each column is joined in the same spare row, which is still in cache when it is read in the new order.
-        space, spare, values = np.empty((len(bundle[0].values), len(order))), np.empty(len(order)), {}
-        for row, (expr, first) in zip(space, bundle[0].values.items()):
-            joined, place = (array.view(first.dtype)[: len(order)] for array in (spare, row))
-            np.concatenate([block.values[expr] for block in bundle], out=joined)
-            values[expr] = joined.take(order, out=place, mode="clip")
-        return Block(values, len(order))
-
-    n_rows, cores = sum(block.n_rows for block in blocks), execution.current().cores
-    n_bundles = cores * -(-n_rows // (_LONG_RUN * n_groups * cores))  # as many for each core
-    bundles = _bundles((blocks.pop(0) for _ in range(len(blocks))), max(n_rows / n_bundles, _SHORT_RUN * n_groups))
-    return list(in_lanes(in_order, bundles, cores))
+    return KernelChoice(coding).for_reading().sorted_by(blocks, group, coding.n_groups).split(block_rows(coding))

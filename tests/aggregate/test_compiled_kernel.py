@@ -62,3 +62,39 @@ def test_copied_rows_keep_every_bit(rows):
     block = Block({Expr("argument", value=i): column for i, column in enumerate(columns)}, 100)
     taken = block.take(np.array(rows, int), compiled.CompiledKernel.copy_rows)
     assert [found.tobytes() for found in taken.values.values()] == [column[rows].tobytes() for column in columns]
+
+
+@pytest.mark.parametrize("n_codes", [1, 300, 70_000])
+@pytest.mark.parametrize("most_rows", [7, 400, 5_000])
+def test_both_kernels_sort_rows_stably(n_codes, most_rows):
+    rng, code, x, other = np.random.default_rng(0), Expr("code"), Expr("argument"), Expr("code", value=1)
+    values = {code: rng.integers(0, n_codes, 999, np.uint32), x: rng.normal(size=999)}
+    values[other] = np.arange(999, dtype=np.uint32)
+    order = sorted(range(999), key=values[code].__getitem__)
+    for kind in (Kernel, compiled.CompiledKernel):
+        found = kind.sorted_by(Block(values, 999).split(most_rows), code, n_codes)
+        assert all(np.array_equal(found.values[expr], own[order]) for expr, own in values.items())
+
+
+@pytest.mark.parametrize("n_groups", [3, 40, 900])
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_active_groups_keep_their_sums_when_others_are_skipped(n_groups, share):
+    rng, group, x = np.random.default_rng(n_groups), Expr("code"), Expr("argument")
+    block = Block({group: np.sort(rng.integers(0, n_groups, 5_000, np.uint32)), x: rng.normal(size=5_000)}, 5_000)
+    layout, active = Layout((TermBlock(ONE), TermBlock(x))), rng.random(n_groups) < share
+    wanted, coding = [Total(x), Range(x), Cross(x, layout), Gram(x, layout)], Coding((group, x), ONE, group, n_groups)
+    found, expected = ([aggregate.zero(n_groups) for aggregate in wanted] for _ in range(2))
+    compiled.CompiledKernel(Plan(coding, wanted, active=active)).add(block, found)
+    Kernel(Plan(coding, wanted)).add(block, expected)
+    for aggregate, a, b in zip(wanted, found, expected):
+        assert_allclose(aggregate.finish(a)[active], aggregate.finish(b)[active], atol=1e-10)
+    assert n_groups != 40 or not found[0][~active].all()
+
+
+def test_blocks_may_hold_their_inputs_in_any_order():
+    x, z = (Expr("argument", value=i) for i in range(2))
+    kernel, state = compiled.CompiledKernel(Plan(Coding((x, z)), [Total(x - z)])), np.zeros(1)
+    blocks = [Block({x: np.full(9, 3.0), z: np.ones(9)}, 9), Block({z: np.ones(5), x: np.full(5, 11.0)}, 5)]
+    for block in 2 * blocks:
+        kernel.add(block, [state])
+    assert state[0] == 2 * (9 * 2 + 5 * 10)

@@ -5,21 +5,23 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from logit_sql.aggregate.block import Block
-from logit_sql.aggregate.compiled import gather, machine
+from logit_sql.aggregate.compiled import gather, machine, sorting
 from logit_sql.aggregate.compiled.machine import STRIP, Op
 from logit_sql.aggregate.compiled.products import gram_space
 from logit_sql.aggregate.compiled.simd import WIDTH, address_of
 from logit_sql.aggregate.compiled.wide_gram import WIDE, wide_gram_space
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan, Step
-from logit_sql.expr.nodes import Array, is_code
+from logit_sql.expr.nodes import Array, Expr, is_code
 from logit_sql.expr.operations import OPERATIONS
 
 _ZEROS = 0  # the register that holds them
+_ADDRESSES: WeakKeyDictionary[Block, tuple[tuple[Expr, ...], Array]] = WeakKeyDictionary()  # of a block's inputs
 
 
 class _Ufunc(ctypes.Structure):
@@ -46,13 +48,15 @@ def _loop(op: str) -> tuple[int, int]:
 
 class CompiledKernel(Kernel):
     copy_rows = staticmethod(gather.copy_rows)
+    sorted_by = staticmethod(sorting.sorted_by)
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._offsets: list[int] = []  # of each register in a thread's own space, in doubles
         self._space_size = 0
         self._constants: dict[int, float] = {}
-        self._bound: list[tuple[int, str, Any]] = []  # registers that point outside the space
+        self._bound: list[tuple[int, str, Any]] = []  # registers that point at states and outputs
+        self._inputs: dict[int, Expr] = {}  # and those that point into a block
         self._shared: dict[Any, int] = {}
         self._uncopied: dict[int, Step] = {}  # outputs that are an input or a constant
         self._idle: list[int] = []
@@ -64,7 +68,7 @@ class CompiledKernel(Kernel):
         self._implied_squares: list[Array] = []  # for each matrix, the columns whose squares are not added up
         self._local = threading.local()
         self._reserve(STRIP)
-        self._group = _ZEROS if plan.coding.group is None else self._bind("input", plan.coding.group)
+        self._group = _ZEROS if plan.coding.group is None else self._input(plan.coding.group)
         self._results: list[int] = []
         self._temporaries: set[int] = set()
         for step, spent in zip(plan.steps, self._spent):
@@ -74,9 +78,11 @@ class CompiledKernel(Kernel):
             np.array(rows, np.int64).reshape(len(rows), width)
             for rows, width in ((self._instructions, 8), (self._matrices, 7), (self._term_blocks, 4))
         ]
+        self._active = np.ones(0, bool) if plan.active is None or plan.n_outputs else np.array(plan.active, bool)
         self._strides = np.zeros(len(self._offsets), np.int64)
-        for register, kind, detail in self._bound:
-            self._strides[register] = 0 if kind == "state" else 4 if kind == "input" and is_code(detail) else 8
+        self._strides[[register for register, kind, _ in self._bound if kind == "output"]] = 8
+        self._input_registers = np.array(list(self._inputs), int)
+        self._strides[self._input_registers] = [4 if is_code(expr) else 8 for expr in self._inputs.values()]
 
     def _reserve(self, size: int) -> int:
         self._offsets.append(self._space_size)
@@ -91,6 +97,11 @@ class CompiledKernel(Kernel):
     def _bind(self, kind: str, detail: Any) -> int:
         self._bound.append((self._reserve(0), kind, detail))
         return self._bound[-1][0]
+
+    def _input(self, expr: Expr) -> int:
+        register = self._reserve(0)
+        self._inputs[register] = expr
+        return register
 
     def _emit(self, op: Op, result: int, *args: int, address: int = 0, size: int = 0, matrix: int = 0) -> int:
         self._instructions.append((op, result, *args, *[_ZEROS] * (3 - len(args)), address, size, matrix))
@@ -114,12 +125,12 @@ class CompiledKernel(Kernel):
 
     def _held(self, array: Array) -> int:
         self._arrays.append(np.ascontiguousarray(array, float))
-        return address_of(self._arrays[-1])
+        return address_of(self._arrays[-1].ravel())
 
     def _translate(self, step: Step) -> int:
         op, args, detail = step
         if op == "input":
-            return self._bind(op, detail)
+            return self._input(detail)
         if op == "const":
             self._constants[self._space_size] = detail
             return self._reserve(STRIP)
@@ -197,15 +208,27 @@ class CompiledKernel(Kernel):
             aligned = self._local.space = space[-address_of(space) % (8 * WIDTH) // 8 :]
             for offset, value in self._constants.items():
                 aligned[offset : offset + STRIP] = value
+            self._local.inputs = None
             self._local.starts = address_of(aligned) + 8 * np.array(self._offsets, np.int64)
         return self._local.starts
 
+    def _point_at(self, block: Block) -> None:
+        """Threads queue for the GIL here, so a block that comes again costs no Python for each column."""
+        if block not in _ADDRESSES:
+            _ADDRESSES[block] = tuple(block.values), np.array(list(map(address_of, block.values.values())), np.int64)
+        own, (inputs, addresses) = self._local, _ADDRESSES[block]
+        if inputs != own.inputs:
+            place = {expr: i for i, expr in enumerate(inputs)}
+            own.inputs, own.places = inputs, np.array([place[expr] for expr in self._inputs.values()], int)
+        own.starts[self._input_registers] = addresses[own.places]
+
     def run(self, block: Block, states: Sequence[Any] = ()) -> list[Array]:
         starts, outputs = self._own_registers(), [np.empty(block.n_rows) for _ in range(self.plan.n_outputs)]
-        arrays: dict[str, Any] = {"input": block.values, "state": states, "output": outputs}
+        self._point_at(block)
+        arrays: dict[str, Any] = {"state": states, "output": outputs}
         for register, kind, detail in self._bound:
             starts[register] = address_of(arrays[kind][detail])
-        machine.run(*self._tables, starts, self._strides, self._group, block.n_rows)
+        machine.run(*self._tables, starts, self._strides, self._group, self._active, block.n_rows)
         for index, offset, width, padded, implied in self._borders:
             border = self._local.space[offset : offset + width * padded].reshape(width, padded)
             states[index][0, :, :padded] += border

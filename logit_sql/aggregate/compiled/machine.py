@@ -136,6 +136,15 @@ def _find_runs(groups: int, n: int, runs: Array) -> int:
 
 
 @compiled
+def _alike(runs: Array, groups: int, active: Array) -> Array:
+    """The first runs, for as long as all are active or none is."""
+    group, count = codes_at(groups, 0), 1
+    while count < len(runs) - 1 and active[group[runs[count]]] == active[group[0]]:
+        count += 1
+    return runs[: count + 1]
+
+
+@compiled
 def _has_weight(weight: int, n: int) -> bool:
     w, count = doubles_at(weight, 0), 0
     if w[0] != 0:
@@ -147,17 +156,35 @@ def _has_weight(weight: int, n: int) -> bool:
 
 @compiled
 def run(
-    program: Array, matrices: Array, term_blocks: Array, starts: Array, strides: Array, group: int, n_rows: int
+    program: Array,
+    matrices: Array,
+    term_blocks: Array,
+    starts: Array,
+    strides: Array,
+    group: int,
+    active: Array,
+    n_rows: int,
 ) -> None:
-    """A register is an address, which moves on by its stride for each row. `group` is a register too."""
+    """A register is an address, which moves on by its stride for each row. `group` is a register too.
+
+    `active` marks the groups whose sums are wanted, and is empty if all are.
+    """
     at, bounds = np.empty(len(starts), np.int64), np.zeros(STRIP // _SHORTEST_RUN + 2, np.int64)
     tables, call = np.empty(4 * len(term_blocks), np.int64), np.full(7, 8, np.int64)
-    for low in range(0, n_rows, STRIP):
-        n = min(STRIP, n_rows - low)
+    low = 0
+    while low < n_rows:
+        groups, n = starts[group] + low * strides[group], min(STRIP, n_rows - low)
+        bounds[1] = n
+        runs = bounds[: _find_runs(groups, n, bounds) if strides[group] else 2]
+        if len(active) and len(runs) > 1:
+            runs = _alike(runs, groups, active)
+            n = runs[-1]
+            if not active[codes_at(groups, 0)[0]]:
+                low += n
+                continue
         for register in range(len(at)):
             at[register] = starts[register] + low * strides[register]
-        groups, bounds[1] = at[group], n
-        runs = bounds[: _find_runs(groups, n, bounds) if strides[group] else 2]
+        low += n
         for k in range(len(program)):
             op, address, size = program[k, OP], program[k, ADDRESS], program[k, SIZE]
             result, a, b = at[program[k, RESULT]], at[program[k, A]], at[program[k, B]]

@@ -7,6 +7,7 @@ share a group; where groups change too often there are no runs, and `n_dense` is
 import numpy as np
 
 from logit_sql.aggregate.compiled.simd import (
+    LINE,
     SIDE,
     WIDTH,
     codes_at,
@@ -21,6 +22,7 @@ from logit_sql.aggregate.compiled.simd import (
     prefetch,
     store,
     store_square,
+    store_transposed,
     sum_of,
     with_lower_products,
     with_products,
@@ -30,7 +32,7 @@ from logit_sql.expr.nodes import Array
 VALUE, CODE, START, PARTNERS = range(4)  # the rows of a table
 STRIP = 1024  # rows that go through every step together
 TILE = 128  # rows whose columns all stay in the first-level cache while every pair is multiplied
-_PANEL, _SQUARE, LINE = SIDE * TILE, SIDE * SIDE * WIDTH, 8  # in doubles
+_PANEL, _SQUARE = SIDE * TILE, SIDE * SIDE * WIDTH  # in doubles
 
 
 @compiled
@@ -142,6 +144,20 @@ def dense_gram(
 
 
 @compiled
+def transpose(table: Array, first: int, end: int, low: int, n: int, target: int, stride: int) -> None:
+    """Copy n rows of some columns, so that each row's values lie side by side."""
+    out, whole_rows, whole_columns = doubles_at(target, 0), n - n % WIDTH, end - (end - first) % WIDTH
+    for j in range(first, whole_columns, WIDTH):
+        columns = np.int64(table.ctypes.data) + 8 * j
+        for i in range(0, whole_rows, WIDTH):
+            store_transposed(columns, low + i, doubles_at(target, i * stride + j - first), stride)
+    for j in range(first, end):
+        x = doubles_at(table[VALUE, j], low)
+        for i in range(whole_rows if j < whole_columns else 0, n):
+            out[i * stride + j - first] = x[i]
+
+
+@compiled
 def scattered_gram(
     table: Array,
     n_dense: int,
@@ -164,10 +180,7 @@ def scattered_gram(
     weighted, leading = doubles_at(space, 0), doubles_at(space, TILE)
     for low in range(0, n_rows, TILE):
         w, g, n = doubles_at(weight, low), codes_at(groups, low), min(TILE, n_rows - low)
-        for b in range(n_leading):
-            x = doubles_at(table[VALUE, b], low)
-            for i in range(n):
-                leading[i * padded + b] = x[i]
+        transpose(table, 0, n_leading, low, n, space + 8 * TILE, padded)
         for a in range(n_dense, table.shape[1]):
             x, code, start = doubles_at(table[VALUE, a], low), codes_at(table[CODE, a], low), table[START, a]
             share = 0.5 if a < n_leading else 1.0

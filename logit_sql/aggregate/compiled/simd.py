@@ -1,8 +1,10 @@
 """Pointers, vector registers and calls by address, which Numba lacks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, njit, types
 from numba.core import cgutils, codegen
@@ -12,6 +14,7 @@ from numba.extending import intrinsic, models, register_model
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 8 if "+avx512f" in _FEATURES else 4  # doubles in a register
 SIDE = 4 if WIDTH == 8 else 3  # of a square of vectors that fits in the registers
+LINE = 8  # doubles in a line of the cache
 _WORD = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _DOUBLES = types.CPointer(types.float64)
@@ -46,10 +49,6 @@ def _in_every_lane(builder: Any, value: Any) -> Any:
     for lane in range(WIDTH):
         vector = builder.insert_element(vector, value, _WORD(lane))
     return vector
-
-
-def address_of(array: Any) -> int:
-    return array.__array_interface__["data"][0]
 
 
 def _pointer(pointer: Any) -> Any:
@@ -208,6 +207,25 @@ def with_outer_product(_context: Any, square: Any, numbers: Any, stride: Any, ve
 
 
 @intrinsic
+def store_transposed(_context: Any, columns: Any, row: Any, target: Any, stride: Any) -> Any:
+    """WIDTH rows of the WIDTH columns whose addresses lie at `columns`, as vectors that start `stride` apart."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        addresses = builder.inttoptr(args[0], ir.DoubleType().as_pointer().as_pointer())
+        pointers = [builder.load(builder.gep(addresses, [_WORD(k)])) for k in range(WIDTH)]
+        vectors = [builder.load(_vector_address(builder, (pointer, args[1])), align=8) for pointer in pointers]
+        half = WIDTH // 2
+        zips = [[lane for k in range(low, low + half) for lane in (k, k + WIDTH)] for low in (0, half)]
+        masks = [ir.Constant(ir.VectorType(_WORD, WIDTH), lanes) for lanes in zips]
+        for _ in range(half.bit_length()):  # so many perfect shuffles make a transpose
+            vectors = [builder.shuffle_vector(a, b, mask) for a, b in zip(vectors, vectors[half:]) for mask in masks]
+        for k, vector in enumerate(vectors):
+            builder.store(vector, _vector_address(builder, (args[2], builder.mul(args[3], args[3].type(k)))), align=8)
+
+    return types.void(types.int64, types.int64, _DOUBLES, types.int64), generate
+
+
+@intrinsic
 def call_loop(_context: Any, function: Any, arguments: Any, length: Any, strides: Any, data: Any) -> Any:
     """Call the inner loop of a NumPy ufunc. Everything is passed by address."""
 
@@ -219,10 +237,16 @@ def call_loop(_context: Any, function: Any, arguments: Any, length: Any, strides
     return types.void(*[types.int64] * 5), generate
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], nogil: bool = True) -> Any:
     # Reordering sums lets them vectorise; NaN and infinity must still come through.
-    settings = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    settings = {"nogil": nogil, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
         return njit(cache=True, **settings)(function)
     except RuntimeError:  # no writable cache folder
         return njit(**settings)(function)
+
+
+# Several times faster than NumPy's own ways, which tells when every block has hundreds of columns.
+@partial(compiled, nogil=False)
+def address_of(array: Any) -> int:
+    return int(np.int64(array.ctypes.data))

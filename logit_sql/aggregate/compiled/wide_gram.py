@@ -4,8 +4,9 @@
 Here a vector holds the sums of several pairs, at the price of transposing the rows.
 """
 
-from logit_sql.aggregate.compiled.products import LINE, START, TILE, VALUE
+from logit_sql.aggregate.compiled.products import START, TILE, VALUE, transpose
 from logit_sql.aggregate.compiled.simd import (
+    LINE,
     SIDE,
     WIDTH,
     codes_at,
@@ -35,7 +36,7 @@ def wide_gram(
     table: Array, n_dense: int, runs: Array, groups: int, weight: int, out: int, width: int, space: int
 ) -> None:
     n_bands = (n_dense + _BAND - 1) // _BAND
-    transposed, sums_at = doubles_at(space, _TRANSPOSED), _WEIGHTED + n_bands * _BAND * _STRIDE
+    sums_at = _WEIGHTED + n_bands * _BAND * _STRIDE
     for run in range(len(runs) - 1):
         for low in range(runs[run], runs[run + 1], TILE):
             w, n, at, asked = doubles_at(weight, low), min(TILE, runs[run + 1] - low), sums_at, 0
@@ -45,8 +46,7 @@ def wide_gram(
                     weighted = doubles_at(space, _WEIGHTED + (first + k) * _STRIDE)
                     for i in range(n):
                         weighted[i] = w[i] * x[i]
-                    for i in range(n):
-                        transposed[i * _BAND + k] = x[i]
+                transpose(table, first, min(first + _BAND, n_dense), low, n, space + 8 * _TRANSPOSED, _BAND)
                 for row in range(0, min(first + _BAND, n_dense), SIDE):
                     sums = load_square(doubles_at(space, at if low > runs[run] else 0))
                     for i in range(n):
