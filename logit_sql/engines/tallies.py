@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from logit_sql.engines.dictionaries import worth_numbering
+
 _COUNTABLE = (pl.Enum, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 _MOST_CELLS = 1 << 16
 _PART_ROWS = 1 << 17  # which stay in cache
@@ -18,7 +20,7 @@ def countable(schema: pl.Schema) -> bool:
 def tallied(batches: Iterable[pl.DataFrame], schema: pl.Schema) -> pl.DataFrame | None:
     """The distinct rows, then their counts. None if a value is null, negative or large."""
     counts = np.zeros([1] * len(schema), np.int64)
-    for keys in (part for batch in batches for part in batch.iter_slices(_PART_ROWS)):
+    for keys, n_rows in ((part, batch.height) for batch in batches for part in batch.iter_slices(_PART_ROWS)):
         if any(key.has_nulls() for key in keys):
             return None
         parts = [key.to_physical().to_numpy() for key in keys]
@@ -33,6 +35,10 @@ def tallied(batches: Iterable[pl.DataFrame], schema: pl.Schema) -> pl.DataFrame 
         if counts.size == 2:  # most outcomes. Each addition to so few counts would wait for the last
             ones = np.count_nonzero(cell)
             counts += np.reshape([len(cell) - ones, ones], shape)
+        elif worth_numbering(n_rows):  # bincount is slower, and holds the GIL
+            from logit_sql.aggregate.compiled.sorting import count_codes
+
+            count_codes(cell, counts.reshape(-1))
         else:
             counts += np.bincount(cell, minlength=counts.size).reshape(shape)
     seen = [pl.Series(name, codes) for name, codes in zip(schema, counts.nonzero())]

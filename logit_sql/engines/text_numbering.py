@@ -16,6 +16,7 @@ from logit_sql.expr.nodes import Array
 _SLOTS = 1 << 16
 _MOST_TEXTS = _SLOTS // 2
 _INLINE = 12
+_RECENT_BITS = 12
 _ODD = 0x2545F4914F6CDD1D  # multiplying by a large odd number spreads each bit over those above it
 
 
@@ -49,13 +50,21 @@ def number_texts(views: int, buffers: Array, is_null: Array, numbers: Array) -> 
     """
     slots = np.zeros(_SLOTS, np.uint16)
     known = np.empty((_MOST_TEXTS, 5), np.int64)
-    first_rows, count = np.zeros(_MOST_TEXTS, np.int64), 1
+    recent = np.full((1 << _RECENT_BITS, 3), -1, np.int64)  # a view and its number
+    first_rows, count, n_missed = np.zeros(_MOST_TEXTS, np.int64), 1, 0
     for row in range(len(numbers)):
         if len(is_null) and is_null[row]:
             numbers[row], first_rows[0] = 0, row
             continue
         view = views + 16 * row
         head, place = _word_at(view), _word_at(view + 8)
+        # Short texts, and those that came from a dictionary as in Parquet, repeat their views and need not be read.
+        entry = np.uint64((head * _ODD + place) * _ODD) >> np.uint64(64 - _RECENT_BITS)
+        views_repeat = n_missed < len(recent) + row // 8
+        if views_repeat and (recent[entry, 0] == head) & (recent[entry, 1] == place):
+            numbers[row] = recent[entry, 2]
+            continue
+        n_missed += 1
         length = head & 0xFFFFFFFF
         # Lengths come in no order, so masks and overlapping words stand in for branches, up to 28 bytes.
         outside = (_INLINE - length) >> 63
@@ -84,4 +93,5 @@ def number_texts(views: int, buffers: Array, is_null: Array, numbers: Array) -> 
             first_rows[number] = row
             count += 1
         numbers[row] = number
+        recent[entry, 0], recent[entry, 1], recent[entry, 2] = head, place, number
     return first_rows[:count].copy()

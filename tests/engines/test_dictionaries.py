@@ -22,6 +22,13 @@ def test_any_texts_come_back(texts, offset):
     assert as_enum(series).to_list() == series.to_list()
 
 
+def test_texts_whose_views_stop_repeating_come_back():
+    texts = pl.Series([f"{k} {'long ' * (k % 5)}" for k in range(6_000)])
+    order = np.random.default_rng(0).integers(0, 6_000, 40_000)
+    series = pl.concat([texts.gather(order % 50), texts.gather(order) + "", texts.gather(order)], rechunk=True)
+    assert as_enum(series).to_list() == series.to_list()
+
+
 def test_texts_that_differ_in_one_byte_stay_apart():
     texts = [("x" * at + "y").ljust(length, "x") for length in range(70) for at in range(length)]
     series = pl.concat([pl.Series(texts * 9), pl.Series([None, *texts[::-1] * 9])])
@@ -36,7 +43,9 @@ def test_identifiers_and_empty_columns_are_left_alone():
 
 
 @pytest.mark.parametrize("names", [["flag"], ["rising"], ["enum"], ["rising", "enum", "flag"], ["zero", "flag"]])
-def test_tallies_are_those_of_a_group_by(names):
+@pytest.mark.parametrize("kernel", ["numpy", "compiled"])
+def test_tallies_are_those_of_a_group_by(names, kernel, executing):
+    executing(kernel=kernel)
     rng, n = np.random.default_rng(0), 300_000
     keys = pl.DataFrame(
         {
