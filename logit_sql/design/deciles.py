@@ -5,6 +5,7 @@ the rows cannot bias the sample. A row is drawn where that number times its grou
 stands for the greater of the two. Tied values stay together, in the tenth that holds their middle.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -121,7 +122,7 @@ def cuts_and_shares(tenths: Tenths, n_groups: int) -> tuple[list[Array], Array]:
         slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high))
         apart = np.flatnonzero(low[1:] - high[:-1] > np.minimum(slack[1:], slack[:-1]))
         if len(apart):
-            cuts.append(np.array([_round_between(high[i], low[i + 1]) for i in apart]))
+            cuts.append(np.array(list(map(_round_between, high[apart].tolist(), low[apart + 1].tolist()))))
             shares[group, : len(apart) + 1] = np.add.reduceat(weight, [0, *(apart + 1)]) / weight.sum()
         elif len(low):  # a constant, so that any other value is a change
             cuts.append(np.array([low[0], high[-1]]) + np.array([-1, 1]) * (slack[0] or _ROUNDING))
@@ -133,4 +134,4 @@ def cuts_and_shares(tenths: Tenths, n_groups: int) -> tuple[list[Array], Array]:
 
 def _round_between(low: float, high: float) -> float:
     """A short number near the middle. A cut on a row's own value would leave its bin to the last bit of a sum."""
-    return round(float(low + high) / 2, -int(np.floor(np.log10(0.49 * (high - low)))))
+    return round((low + high) / 2, -math.floor(math.log10(0.49 * (high - low))))

@@ -28,6 +28,23 @@ def _large_factor(matrix: Array) -> Array:
     return cholesky(matrix[0].T, check_finite=False).T[None]
 
 
+def _many_and_small(free: Array) -> bool:
+    """Whether working across all the matrices at once beats LAPACK on each."""
+    return len(free) >= 100 and free.shape[1] <= 20
+
+
+def _many_factors(matrices: Array) -> Array:
+    """A column of all the factors at a time."""
+    lower = matrices.transpose(1, 2, 0).copy()
+    with np.errstate(all="ignore"):  # a singular matrix shows in its pivots
+        for j in range(len(lower)):
+            column = lower[j:, j]
+            column -= np.einsum("ikg,kg->ig", lower[j:, :j], lower[j, :j])
+            column /= np.sqrt(column[0])
+            lower[:j, j] = 0
+    return lower.transpose(2, 0, 1)
+
+
 def _forward(lower: Array, columns: Array) -> Array:
     """Forward substitution by blocks. NumPy has no triangular solver, and would factor the whole matrix again."""
     found = np.empty((len(lower), *columns.shape[-2:]))
@@ -54,6 +71,8 @@ class Cholesky:
     ) -> None:
         """`sparse` marks columns that share few rows, such as a large factor's."""
         self._sparse = sparse
+        if _many_and_small(free):  # with the groups side by side in memory, NumPy's inner loops are long
+            matrix, free = np.asfortranarray(matrix), np.asfortranarray(free)
         sizes = diagonal(matrix)
         usable = free & (sizes > 1e-300)
         self.scale = usable / np.sqrt(np.where(usable, sizes, 1))
@@ -62,8 +81,11 @@ class Cholesky:
         self.unit *= self.scale[:, None]
         diagonal(self.unit)[:] = 1
         tolerance = np.reshape(tolerance, (-1, 1))
+        factor = (
+            _large_factor if self._one_and_large else _many_factors if _many_and_small(free) else np.linalg.cholesky
+        )
         try:
-            self.lower = _large_factor(self.unit) if self._one_and_large else np.linalg.cholesky(self.unit)
+            self.lower = factor(self.unit)
             self.pivots = diagonal(self.lower) ** 2
         except np.linalg.LinAlgError:
             self.pivots = np.zeros(sizes.shape)
@@ -94,18 +116,13 @@ class Cholesky:
         self.lower[groups] = (lower * np.sign(diagonal(lower))[:, None])[groups]
 
     @property
-    def _many_and_small(self) -> bool:
-        """Whether substitution across all the matrices at once beats LAPACK on each."""
-        return len(self.kept) >= 100 and self.kept.shape[1] <= 20
-
-    @property
     def _one_and_large(self) -> bool:
         """Whether SciPy's triangular routines repay their import and their own BLAS threads."""
         return len(self.unit) == 1 and self.unit.shape[1] > 600
 
     def solve(self, vectors: Array) -> Array:
         """The solution that is zero in the columns left out."""
-        if not self._many_and_small:
+        if not _many_and_small(self.kept):
             return self.solve_many(vectors[..., None])[..., 0]
         lower, x = np.ascontiguousarray(self.lower.transpose(1, 2, 0)), (self.scale * vectors).T.copy()
         for j in range(len(x)):
@@ -138,7 +155,7 @@ class Cholesky:
             from scipy.linalg.lapack import dtrtri
 
             return dtrtri(self.lower[0].T)[0].T * self.scale[:, None]
-        if not self._many_and_small:
+        if not _many_and_small(self.kept):
             return np.linalg.inv(self.lower) * self.scale[:, None]
         inverse = np.eye(self.kept.shape[1])[:, :, None] * self.scale.T
         for j, column in enumerate(self.lower.transpose(2, 1, 0).copy()):
