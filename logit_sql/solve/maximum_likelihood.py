@@ -9,12 +9,13 @@ from logit_sql.aggregate.rows import Rows, Steps
 from logit_sql.expr.nodes import Array, total
 from logit_sql.solve.basis import Basis, reconditioned
 from logit_sql.solve.class_pairs import information_factor
+from logit_sql.solve.corrected import CorrectedSolver
 from logit_sql.solve.likelihood_solver import LikelihoodSolver, Watcher
 from logit_sql.solve.linalg import Cholesky, any_of
 from logit_sql.solve.newton import Stopping, trace
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.solution import Solution
-from logit_sql.solve.warm_start import CorrectedSolver, Start, sample_fit, start_from, with_borrowed_hessian
+from logit_sql.solve.warm_start import Start, sample_fit, start_from, with_borrowed_hessian
 
 # The most that the last step may change any row's linear predictor. Passes over many rows are dear.
 TOLERANCE, LARGE_TOLERANCE = 2e-8, 2e-7
@@ -65,7 +66,8 @@ class _Search:
             return None
         start = yield from start_from(guess, self.problem, basis)
         start = yield from with_borrowed_hessian(start, guess, rows, self.tolerance)
-        solver, active = CorrectedSolver(start, self.tolerance, self.watch, rows.sample), self._active(start.basis)
+        solver = CorrectedSolver(start, self.tolerance, self.watch, rows, rows.sample)
+        active = self._active(start.basis)
         found = yield from solver.maximise(start.theta, active, min(self.max_steps, _MOST_WARM_STEPS))
         # Without a proof of separation, rows may be certain only because the sample's fit put them far out.
         unproven = any_of(found.separated) & ~_at_limit(found)

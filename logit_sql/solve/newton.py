@@ -97,6 +97,11 @@ class NewtonSolver:
         return None
         yield
 
+    def refined(self, theta: Array, step: Array, groups: Array) -> Steps[Array]:
+        """A chance to improve the new steps of `groups` by passes that cost less than trying them."""
+        return step
+        yield
+
     def _log(self, n_tried: int, point: Point, reach: Array, moved: Array, active: Array) -> None:
         state = "moving" if moved.any() else "step shortened"
         trace.debug(
@@ -132,6 +137,7 @@ class NewtonSolver:
             restarted = yield from self.rescue(step, point, active & moved)
             if restarted is not None:
                 step[restarted], point.value[restarted], idle_steps[restarted] = 0, -np.inf, 0
+            step = yield from self.refined(theta, step, active & moved)
             trial = theta + step * (length * active)[:, None]
             reached = yield from self.evaluate(trial, active)
             moved = active & reached.usable & (reached.value >= self.floor(point))

@@ -13,7 +13,7 @@ from logit_sql import execution
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
-from logit_sql.solve.likelihood_solver import LikelihoodSolver, Watcher
+from logit_sql.solve.likelihood_solver import LikelihoodSolver
 from logit_sql.solve.linalg import Cholesky, any_of
 from logit_sql.solve.newton import trace
 from logit_sql.solve.problem import Point, Problem
@@ -22,6 +22,7 @@ from logit_sql.solve.solution import Solution
 from logit_sql.solve.start import start_of
 
 _ROUGH = 0.05  # a step size at which a sample's fit is close enough
+_ROUGHEST = 0.2  # the same, where the step is well within the sample's own error
 _MOST_BORROWED_STEPS = 25
 _DEAR_HESSIAN = 30  # term blocks in all equations, past which a Hessian costs several gradients
 _FIRST_RATE = 0.05  # roughly how much of the error a step by the sample's Hessian leaves
@@ -35,6 +36,15 @@ class Start(NamedTuple):
 
 
 class _RoughSolver(LikelihoodSolver):
+    def __init__(self, start: Start, n_rows: int) -> None:
+        super().__init__(start.basis, _ROUGH, start.directions)
+        # What a step from the sample's maximum to that of all rows would gain: so much is the sample's own error.
+        self._sampling_gain = self.free.sum(axis=1) * self._weight.sum() / max(n_rows, 1)
+
+    def settled(self, point: Point, step: Array, reach: Array) -> Array:
+        within_error = (point.gradient * step).sum(axis=1) < 0.25 * self._sampling_gain
+        return reach <= np.where(within_error, _ROUGHEST, _ROUGH)
+
     def begin(self, theta: Array, active: Array) -> Steps[Point]:
         return self.evaluate(theta, active)
 
@@ -42,7 +52,7 @@ class _RoughSolver(LikelihoodSolver):
         return self.basis.size(step)
 
 
-def _is_wide(problem: Problem) -> bool:
+def is_wide(problem: Problem) -> bool:
     return len(problem.layout.term_blocks) > execution.current().wide_terms
 
 
@@ -51,7 +61,7 @@ def sample_fit(problem: Problem, rows: Rows, basis: Basis | None = None) -> Solu
 
     def steps(sample: Rows) -> Steps[Solution]:
         start = yield from start_from(sample_fit(problem, sample, basis), problem, basis)
-        solver = _RoughSolver(start.basis, _ROUGH, start.directions)
+        solver = _RoughSolver(start, sample.coding.n_rows)
         return (yield from solver.maximise(start.theta, any_of(start.basis.problem.free), 100))
 
     return None if rows.sample is None else rows.sample.gathered(lambda sample: sample.run(steps(sample)))
@@ -82,10 +92,10 @@ def start_from(guess: Solution | None, problem: Problem, basis: Basis | None) ->
 def with_borrowed_hessian(start: Start, guess: Solution, rows: Rows, tolerance: float) -> Steps[Start]:
     """Steps that take only the gradient from the rows, which pays where reading them costs less than a Hessian."""
     basis, theta, problem = start.basis, start.theta, start.basis.problem
-    dear = _is_wide(problem) or len(problem.layout.term_blocks) * len(problem.placements) > _DEAR_HESSIAN
+    dear = is_wide(problem) or len(problem.layout.term_blocks) * len(problem.placements) > _DEAR_HESSIAN
     if not (dear and rows.stable and rows.local) or guess.separating_directions or guess.basis is not basis:
         return start
-    wide, last_reach, history = _is_wide(problem), np.inf, list[tuple[Array, Array]]()
+    wide, last_reach, history = is_wide(problem), np.inf, list[tuple[Array, Array]]()
     for _ in range(_MOST_BORROWED_STEPS):
         wanted = [with_ranges(basis), problem.gradient(problem.logits(theta), guess.converged)]
         basis, gradient = yield from together(wanted)
@@ -117,28 +127,3 @@ def _quasi_newton_step(hessian: Cholesky, history: list[tuple[Array, Array]]) ->
     for (move, change), inverse, share in zip(pairs, inverse_curvatures, shares[::-1]):
         step += move * (share - inverse * dot(change, step))
     return step
-
-
-class CorrectedSolver(LikelihoodSolver):
-    """The sample shows how far the quadratic is from the truth along a step, which often saves a pass."""
-
-    patience = 2  # a good start needs no shortened steps, and the null model is the better start then
-
-    def __init__(self, start: Start, tolerance: float, watch: Watcher | None, sample: Rows) -> None:
-        super().__init__(start.basis, tolerance, start.directions, watch)
-        self._sample = sample
-        self._last_theta = start.theta if _is_wide(self.problem) else None  # one pass may do
-
-    def propose(self, theta: Array, point: Point, groups: Array) -> Array:
-        step = np.zeros_like(theta)
-        step[groups] = super().propose(theta, point, groups)
-        size = self.basis.size(step)
-        if size.max() > 0.5 or self.reach(step, theta).max() ** 2 < self.tolerance:
-            return step[groups]
-        change = self._sample.run(self.problem.departure(theta, step, self.directions))
-        if not change.usable.all():
-            return step[groups]
-        correction = np.zeros_like(step)
-        correction[groups] = self.solve(point.hessian + change.hessian, change.gradient, groups)
-        trusted = self.reach(correction, theta) < 0.3 * self.reach(step, theta)
-        return np.where(trusted[:, None], step + correction, step)[groups]

@@ -1,5 +1,6 @@
 """What must hold of a large fit beside its numbers: repeatable bits, a fallback, thread limits, stated limits."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -40,6 +41,19 @@ def test_a_repeated_fit_has_the_same_bits(rows, con):
         assert len({repr(con.execute(f"FROM {function}('t', '{FORMULA}')").fetchall()) for _ in range(3)}) == 1
     in_sql = con.sql(f"FROM logit_cross_validation('t', '{FORMULA}')").pl()
     assert_same(in_sql, logit_sql.fit(rows, FORMULA).cross_validation())
+
+
+@pytest.mark.parametrize("group_by", [None, "g"])
+def test_a_pass_without_a_hessian_leads_to_the_same_fit(without_sample, caplog, group_by):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (3, 400_000))
+    rows = pl.DataFrame({"y": x.sum(axis=0) > rng.logistic(size=400_000), "g": np.arange(400_000) % 2})
+    rows = rows.with_columns(a=x[0], b=x[1], c=x[2])
+    with caplog.at_level(logging.DEBUG, "logit_sql.solve"):
+        fast = logit_sql.fit(rows, "y ~ a + b + c", group_by=group_by)
+    assert "by the forecast Hessian" in caplog.text
+    without_sample()
+    assert_same(fast.coefficients, logit_sql.fit(rows, "y ~ a + b + c", group_by=group_by).coefficients, 1e-6)
 
 
 SCRIPT = """
