@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.collections import PolyCollection
+from matplotlib.transforms import ScaledTranslation
 
 from logit_sql.design.design import term_label
 from logit_sql.design.learned import transform_name
@@ -20,6 +22,7 @@ from logit_sql.report.wording import Figures, shortened
 
 INK, FAINT, ALERT = "#1f5fa8", "#6b7280", "#b3261e"
 MOST_LINES = 150
+_GAP = 7  # points between the plot and the text on either side
 
 
 class Line(NamedTuple):
@@ -140,9 +143,10 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
         return math.exp(value) if odds else value
 
     axes.axvline(place(0), color=FAINT, linewidth=1, linestyle="--")
+    across = axes.get_yaxis_transform()
+    stripes = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(1, len(lines), 2)]
+    axes.add_collection(PolyCollection(stripes, color="#f3f5f8", linewidth=0, zorder=0, transform=across), autolim=False)
     for y, line in enumerate(lines):
-        if y % 2:
-            axes.axhspan(y - 0.5, y + 0.5, color="#f3f5f8", linewidth=0, zorder=0)
         if line.kind == "estimate":
             middle, left, right = line.values
             if left is not None and right is not None:
@@ -155,16 +159,7 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
             axes.plot(place(0), y, "o", color=FAINT, markerfacecolor="white", markersize=5)
         elif line.kind == "set aside":
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-            axes.text(
-                0.5,
-                y,
-                line.note,
-                color=ALERT,
-                ha="center",
-                va="center",
-                transform=axes.get_yaxis_transform(),
-                bbox=backing,
-            )
+            axes.text(0.5, y, line.note, color=ALERT, ha="center", va="center", transform=across, bbox=backing)
     if odds:
         axes.set_xscale("log")
         ratio_ticks(axes.xaxis, high - low)
@@ -173,14 +168,13 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     certainty = "shrunken, so no interval" if model.options.penalty else f"with {wording.level_label(model)} interval"
     certainty += f"\n{shortened(within(model))}" * bool(model.spec.structure)
     axes.set_xlabel(f"{'Odds ratio (log scale)' if odds else scale + ' coefficient'}, {certainty}")
-    notes = axes.secondary_yaxis("right")
+    axes.tick_params(axis="y", left=False, length=0, pad=_GAP)
     axes.set_yticks(range(len(lines)), [shortened(line.label) for line in lines])
-    notes.set_yticks(range(len(lines)), ["no estimate" if line.kind == "set aside" else line.note for line in lines])
-    for side in (axes, notes):
-        side.tick_params(axis="y", length=0, pad=7)
-        for text, line in zip(side.get_yticklabels(), lines):
-            text.set_color({"reference": FAINT, "set aside": ALERT}.get(line.kind, "black"))
-            text.set_fontweight("bold" if line.kind == "heading" else "normal")
+    beside = across + ScaledTranslation(_GAP / 72, 0, axes.figure.dpi_scale_trans)
+    for y, (label, line) in enumerate(zip(axes.get_yticklabels(), lines)):
+        color = {"reference": FAINT, "set aside": ALERT}.get(line.kind, "black")
+        label.set(color=color, fontweight="bold" if line.kind == "heading" else "normal")
+        note = "no estimate" if line.kind == "set aside" else line.note
+        axes.text(1, y, note, color=color, va="center_baseline", transform=beside)
     axes.spines["left"].set_visible(False)
-    notes.spines["right"].set_visible(False)
     axes.grid(False)

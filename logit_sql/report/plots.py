@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -33,6 +34,8 @@ from logit_sql.report.stability_panel import stability_panel
 from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
+_DPI = 150
+_SAVING: Any = ("savefig.bbox", "savefig.facecolor", "savefig.edgecolor", "savefig.transparent")  # which only savefig reads
 # Without a date, the same plot gives the same bytes.
 _METADATA: dict[str, Any] = {"svg": {"Date": None}, "png": None, "pdf": {"CreationDate": None}}
 _STYLE: Any = {
@@ -66,6 +69,17 @@ def file_format(path: str | os.PathLike[str]) -> str:
     return format
 
 
+def _print_svg(figure: Figure, buffer: io.BytesIO) -> None:
+    """Lay the figure out as it is drawn, where `savefig` would draw it twice."""
+    canvas, dpi = figure.canvas, figure.dpi
+    try:
+        figure.dpi = _DPI  # of any part that is a bitmap
+        FigureCanvasSVG(figure).print_svg(buffer, metadata=_METADATA["svg"])
+    finally:
+        figure.set_canvas(canvas)
+        figure.dpi = dpi
+
+
 class Plot:
     """Shows in a notebook. `figure` is the Matplotlib figure."""
 
@@ -76,7 +90,10 @@ class Plot:
         """The picture, as "svg", "png" or "pdf"."""
         buffer = io.BytesIO()
         with _styled():
-            self.figure.savefig(buffer, format=format, dpi=150, metadata=_METADATA.get(format))
+            if format == "svg" and all(matplotlib.rcParams[k] == matplotlib.rcParamsDefault[k] for k in _SAVING):
+                _print_svg(self.figure, buffer)
+            else:
+                self.figure.savefig(buffer, format=format, dpi=_DPI, metadata=_METADATA.get(format))
         return buffer.getvalue()
 
     def as_address(self) -> str:
