@@ -182,7 +182,7 @@ def pairwise(analysis: ModelData, variable: str | None = None, at: At = None) ->
     items, shown, pairs = [], [], list(combinations(levels, 2))
     for base in bases:
         at_level = {level: base.setting(predictor, level) for level in levels}
-        by_pair = [log_odds_ratios(predictor, at_level[low], at_level[high]) for low, high in pairs]
+        by_pair = [log_odds_ratios(predictor, at_level[low], [at_level[high].end]) for low, high in pairs]
         for outcome, measures in zip(outcomes, zip(*by_pair)):
             refuse_unprofiled(analysis, measures, "pairwise")
             found = inferred(model, measures, analysis)

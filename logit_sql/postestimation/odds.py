@@ -1,6 +1,6 @@
 """Odds ratios per chosen unit, between chosen levels, and within interactions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from math import prod
@@ -31,6 +31,7 @@ from logit_sql.postestimation.predictors import (
     predictors_of,
 )
 from logit_sql.postestimation.scenarios import (
+    End,
     Scenario,
     refuse_large_factor,
     refuse_too_many,
@@ -96,20 +97,20 @@ def within_partners(model: Model, base: Scenario, predictor: Predictor, has_ends
     return [Scenario(model, base.settings | dict(zip(open_ones, chosen))) for chosen in product(*levels)]
 
 
-def log_odds_ratios(predictor: Predictor, before: Scenario, after: Scenario) -> list[Measure]:
-    """One for each equation. Terms without the predictor cancel, so any value will do for theirs."""
-    model = before.model
-    with np.errstate(invalid="ignore"):
-        change = np.where(involved_columns(model, predictor), after.any_row - before.any_row, 0)
-    family, measures = model.family, []
-    n_predictors = family.n_classes - 1
-    for a in range(len(family.equations)):
-        by_predictor = np.zeros((len(change), n_predictors, change.shape[1]))
-        by_predictor[:, a] = family.predictor_sign * change
-        gradient = family.score_gradient(by_predictor)
-        lacking = (model.aliased | model.separated | ~family.estimable()) & (gradient != 0)
-        known = before.possible & after.possible & ~lacking.any(axis=1)
-        measures.append(Measure((gradient * model.theta).sum(axis=1), gradient).known_where(known))
+def log_odds_ratios(predictor: Predictor, before: Scenario, ends: Iterable[End]) -> list[Measure]:
+    """One for each end and equation. Terms without the predictor cancel, so any value will do for theirs."""
+    model, family, measures = before.model, before.model.family, []
+    involved, (start, possible) = involved_columns(model, predictor), before.end
+    unknown = model.aliased | model.separated | ~family.estimable()
+    for row, reached in ends:
+        with np.errstate(invalid="ignore"):
+            change = np.where(involved, row - start, 0)
+        for a in range(len(family.equations)):
+            by_predictor = np.zeros((len(change), family.n_classes - 1, change.shape[1]))
+            by_predictor[:, a] = family.predictor_sign * change
+            gradient = family.score_gradient(by_predictor)
+            known = possible & reached & ~(unknown & (gradient != 0)).any(axis=1)
+            measures.append(Measure((gradient * model.theta).sum(axis=1), gradient).known_where(known))
     return measures
 
 
@@ -210,6 +211,6 @@ def odds_ratios(
     for predictor, unit in _units(model, variable, per, starts).items():
         for term, base, before, after, has, step in _comparisons(model, predictor, unit, starts.get(predictor), at):
             labels += [{"term": term, "at": base.describe(), "per": step, "outcome": name} for name in outcomes]
-            measures += log_odds_ratios(predictor, before, after)
+            measures += log_odds_ratios(predictor, before, [after.end])
             shown += [has] * len(outcomes)
     return effect_table("odds_ratios", analysis, list(zip(labels, ratio_columns(analysis, measures))), shown)

@@ -57,9 +57,10 @@ def odds_ratio_curve(
             values = np.linspace(low[drawn].min(), high[drawn].max(), points).tolist()
         bases = [s for given in scenarios(model, rest) for s in within_partners(model, given, predictor, True)]
         refuse_too_many(len(bases) * len(values), "points")
-        for (base, before), value in product([(base, base.setting(predictor, start)) for base in bases], values):
-            label = {"variable": predictor.name, "value": value, "against": start, "at": base.describe()}
-            labels += [label | {"outcome": name} for name in equation_labels(model)]
-            measures += log_odds_ratios(predictor, before, base.setting(predictor, value))
-            shown += [(low <= value) & (value <= high)] * len(equation_labels(model))
+        for base in bases:
+            measures += log_odds_ratios(predictor, base.setting(predictor, start), base.along(predictor, values))
+            label = {"variable": predictor.name, "against": start, "at": base.describe()}
+            for value, outcome in product(values, equation_labels(model)):
+                labels.append(label | {"value": value, "outcome": outcome})
+                shown.append((low <= value) & (value <= high))
     return effect_table("odds_ratio_curve", analysis, list(zip(labels, ratio_columns(analysis, measures))), shown)

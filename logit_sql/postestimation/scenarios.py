@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import product, repeat
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,7 +12,9 @@ import numpy as np
 from logit_sql import limits
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.local import BlockRows
+from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding, Steps, T, ask, together
 from logit_sql.design.factors import spelled, to_number
 from logit_sql.design.learned import gap_in, inputs_of_variable
@@ -31,6 +33,7 @@ from logit_sql.expr.nodes import (
     fold,
     greatest,
     integer,
+    lift,
     pick,
     total,
 )
@@ -48,9 +51,11 @@ from logit_sql.postestimation.predictors import (
     model_inputs,
     moved_factors,
     moved_inputs,
+    moves,
 )
 
 _MOST_SCENARIOS = 10_000
+_VALUE = Expr("argument")  # a setting that takes many values at once
 
 
 def refuse_too_many(count: int, option: str = "at") -> None:
@@ -66,6 +71,13 @@ def refuse_large_factor(model: Model, predictor: Predictor) -> None:
             "Read its coefficients, or name a few levels or other predictors with at in risk_contrasts(), or with "
             "variable in odds_ratios()."
         )
+
+
+class End(NamedTuple):
+    """One side of a comparison between scenarios."""
+
+    row: Array  # (groups, columns): the design's columns, with arbitrary values for whatever is not set
+    possible: Array
 
 
 class ProbabilitySums(NamedTuple):
@@ -84,7 +96,7 @@ class Scenario:
 
     @cached_property
     def _numbers(self) -> dict[Predictor, Expr]:
-        return {p: const(value) for p, value in self.settings.items() if p.factor is None}
+        return {p: lift(value) for p, value in self.settings.items() if p.factor is None}
 
     def _level_at(self, variable: Variable, argument: Expr) -> Array:
         """In each group, the level that a value falls in; -1 where there is none."""
@@ -236,20 +248,40 @@ class Scenario:
         return measures
 
     @cached_property
-    def any_row(self) -> Array:
-        """(groups, columns): the design's columns, with arbitrary values for whatever is not set."""
-        model, group = self.model, self.model.groups.code
+    def end(self) -> End:
+        return End(self._rows_at(np.zeros(1))[0], self.possible)
+
+    def along(self, predictor: Predictor, values: Sequence[float]) -> list[End]:
+        """The `end` at each value of a numeric predictor."""
+        if any(moves(self.model, predictor, factor) for factor in self.model.design.factors):
+            return [self.setting(predictor, value).end for value in values]
+        moving = self.setting(predictor, _VALUE)
+        return list(map(End, moving._rows_at(np.array(values, float)), repeat(moving.possible)))
+
+    def _rows_at(self, values: Array) -> Array:
+        """(values, groups, columns), where each value in turn stands for `_VALUE`."""
+        model, group, n_groups = self.model, self.model.groups.code, len(self.model.groups)
         rest = {leaf: ZERO if is_condition(leaf) else ONE for leaf in model_inputs(model)}
         rest |= {factor.code: integer(ZERO) for factor in model.design.factors.values()}
         rest |= {group: group} if group else {}
         settings = {old: substitute(new, rest) for old, new in self._replacements.items()}
-        # Bases are costly to rewrite and to compile for each value, so their arguments come as a row's inputs.
-        arguments = {x: substitute(x, settings) for x in (model.spec.numeric[v] for v in model.spec.bases)}
+        inputs = {_VALUE: np.repeat(values, n_groups)}
+        inputs |= {group: np.tile(np.arange(n_groups, dtype=np.uint32), len(values))} if group else {}
+
+        def computed(exprs: Sequence[Expr]) -> list[Array]:
+            coding, block = Coding(tuple(inputs), ONE, group, n_groups), Block(inputs, len(values) * n_groups)
+            return Kernel(Plan(coding, outputs=exprs)).run(block)
+
+        # Bases are costly to rewrite, so their arguments come as a row's inputs.
+        arguments = [model.spec.numeric[v] for v in model.spec.bases]
+        inputs |= zip(arguments, computed([substitute(x, settings) for x in arguments]))
         settings |= {column: column for columns in model.spec.bases.values() for column in columns}
-        totals = [Total(x) for x in arguments.values()]
-        values = dict(zip(arguments, without_rows(model, ask(totals)) if totals else ()))
-        (row,) = without_rows(model, ask([Cross(ONE, model.design.layout_with(settings))]), values)
-        return row[:, model.design.slots]
+        layout = model.design.layout_with(settings)
+        parts, rows = iter(computed(layout.parts)), np.zeros((len(values) * n_groups, layout.width))
+        for (_, code, size), start in zip(layout.term_blocks, layout.starts):
+            value, level = next(parts), 0 if code is None else next(parts).clip(0, size - 1).astype(int)
+            rows[np.arange(len(rows)), start + level] = value
+        return rows[:, model.design.slots].reshape(len(values), n_groups, -1)
 
     def mean_row(self) -> Steps[tuple[Array, Array]]:
         """The average of each design column, and of the offset."""
@@ -296,7 +328,7 @@ def averaged(analysis: ModelData, chosen: Sequence[Scenario], procedures: Sequen
     return analysis.run(steps) if any(scenario.needs_rows for scenario in chosen) else without_rows(model, steps)
 
 
-def without_rows(model: Model, steps: Steps[T], inputs: Mapping[Expr, Array] | None = None) -> T:
+def without_rows(model: Model, steps: Steps[T]) -> T:
     group, n_groups = model.groups.code, len(model.groups)
-    block = Block({**(inputs or {}), **({group: np.arange(n_groups, dtype=np.uint32)} if group else {})}, n_groups)
+    block = Block({group: np.arange(n_groups, dtype=np.uint32)} if group else {}, n_groups)
     return BlockRows(Coding(tuple(block.values), ONE, group, n_groups, n_groups), [block]).run(steps)
