@@ -133,9 +133,12 @@ class Scenario:
     def layout(self) -> Layout:
         return self.model.design.layout_with(self._replacements) if self.settings else self.model.design.layout
 
+    def value(self, expr: Expr) -> Expr:
+        return substitute(expr, self._replacements)
+
     @cached_property
     def offset(self) -> Expr:
-        return substitute(self.model.spec.offset, self._replacements)
+        return self.value(self.model.spec.offset)
 
     @property
     def needs_rows(self) -> bool:
@@ -178,13 +181,15 @@ class Scenario:
         size = len(self._arguments[0])
         return [[ONE if a == b else ZERO for b in range(size)] for a in range(size)]
 
-    def probability_sums(self, shift: Expr = ZERO) -> Steps[ProbabilitySums]:
-        """With `shift` added to the offset."""
+    def probability_sums(self, shift: Expr = ZERO, rows: Expr = ONE) -> Steps[ProbabilitySums]:
+        """With `shift` added to the offset. Only where `rows` is 1, though the weight is that of all."""
         family, classes = self.model.family, reported_classes(self.model)
         etas, separating, offset = self._arguments
         p = family.probabilities(etas, separating, offset + shift)
         slopes = [family.probability_derivatives(etas, separating, offset + shift, unit) for unit in self._units]
-        wanted = [[Total(greatest(p[k], 1e-200)), *(Cross(s[k], self.layout) for s in slopes)] for k in classes]
+        wanted = [
+            [Total(greatest(p[k], 1e-200) * rows), *(Cross(s[k] * rows, self.layout) for s in slopes)] for k in classes
+        ]
         (weight,), *sums = yield from together([ask([Total(ONE)]), *map(ask, wanted)])
         totals, crosses = np.array([own[0] for own in sums]), np.array([own[1:] for own in sums])
         return ProbabilitySums(weight, totals.T, crosses.transpose(2, 0, 1, 3))
@@ -207,13 +212,13 @@ class Scenario:
         """
         model, family, full = self.model, self.model.family, self.model.design.layout
         term_blocks, slots, forms = [], list[int](), forms_of(model, predictor)
-        gaps = [substitute(marker, self._replacements) for marker in gap_markers(model, predictor)]
+        gaps = [self.value(marker) for marker in gap_markers(model, predictor)]
         has_value = 1 - fold("greatest", gaps) if gaps else ONE
 
         def slope(expr: Expr) -> Expr:
             rates = [derivative(expr, form, self._replacements) for form in forms]
             rate = total(rate for rate in rates if rate != ZERO)
-            return rate if rate == ZERO else substitute(rate, self._replacements) * has_value
+            return rate if rate == ZERO else self.value(rate) * has_value
 
         for own, now, start in zip(full.term_blocks, self.layout.term_blocks, full.starts):
             if (rate := slope(own.value)) != ZERO:

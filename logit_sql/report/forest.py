@@ -145,7 +145,9 @@ def draw_forest(axes: Any, model: Model, lines: list[Line]) -> None:
     axes.axvline(place(0), color=FAINT, linewidth=1, linestyle="--")
     across = axes.get_yaxis_transform()
     stripes = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(1, len(lines), 2)]
-    axes.add_collection(PolyCollection(stripes, color="#f3f5f8", linewidth=0, zorder=0, transform=across), autolim=False)
+    axes.add_collection(
+        PolyCollection(stripes, color="#f3f5f8", linewidth=0, zorder=0, transform=across), autolim=False
+    )
     for y, line in enumerate(lines):
         if line.kind == "estimate":
             middle, left, right = line.values
