@@ -22,6 +22,8 @@ from logit_sql.expr.operations import OPERATIONS
 _WIDEST = 64  # columns; past these, a factor's dummies cost more than its codes
 _CACHED_CELLS = 16_000  # of one expression, for all sets
 _PAIR_CELLS = 250_000
+_KEPT_CELLS = 5_000_000  # from one pass to the next
+SET = Expr("set")  # stands for the group's code
 
 
 class StackedRows:
@@ -45,7 +47,19 @@ class StackedRows:
         few = layout.width <= _WIDEST and rows.coding.n_rows <= execution.current().small_rows
         return cls(rows, layout) if few else None
 
+    @cached_property
+    def _products(self) -> Array | None:
+        width, n_rows = self._matrix.shape
+        return _products_of(self._matrix) if width * (width + 1) // 2 * n_rows <= _KEPT_CELLS else None
+
     def run(self, steps: Steps[T], n_sets: int) -> T:
+        width, n_rows = self._matrix.shape
+        size = max(min(_CACHED_CELLS // n_sets, 2 * _PAIR_CELLS // width**2), 256)
+        folded: dict[Expr, Array] = {}
+        parts = [
+            _Part(self._inputs, self._matrix, self._products, slice(low, low + size), folded)
+            for low in range(0, n_rows, size)
+        ]
         results = None
         while True:
             try:
@@ -53,20 +67,29 @@ class StackedRows:
             except StopIteration as stop:
                 return stop.value
             self._rows.passes += 1
-            results = [self._add_up(request.aggregates, n_sets) for request in requests]
+            results = [self._add_up(request.aggregates, parts, n_sets) for request in requests]
 
-    def _add_up(self, aggregates: Sequence[Aggregate], n_sets: int) -> list[Array]:
+    def _add_up(self, aggregates: Sequence[Aggregate], parts: list["_Part"], n_sets: int) -> list[Array]:
         width, n_rows = self._matrix.shape
-        size = max(min(_CACHED_CELLS // n_sets, 2 * _PAIR_CELLS // width**2), 256)
         weighted = [a.expr if isinstance(a, Least) else a.expr * self._rows.coding.weight for a in aggregates]
-        folded: dict[Expr, Array] = {}
+        # A later pass at the same coefficients mostly builds on these.
+        kept = [a.expr for a in aggregates if isinstance(a, Gram | Cross)]
         total: list[Array] = []
         with np.errstate(all="ignore"):
-            for low in range(0, n_rows, size):
-                part = _Part(self._inputs, self._matrix, slice(low, low + size), folded)
+            for part in parts:
                 sums = [part.sum(a, expr) for a, expr in zip(aggregates, weighted)]
                 total = [a.merge(x, y) for a, x, y in zip(aggregates, total, sums)] if total else sums
+                part.forget(kept if len(kept) * n_sets * n_rows <= _KEPT_CELLS else [])
         return [own[:, _pairs(width)[2]] if isinstance(a, Gram) else own for a, own in zip(aggregates, total)]
+
+
+def _products_of(x: Array) -> Array:
+    """(pairs, rows)."""
+    products, low = np.empty((len(x) * (len(x) + 1) // 2, x.shape[1])), 0
+    for j, column in enumerate(x):
+        np.multiply(column, x[j:], out=products[low : low + len(x) - j])
+        low += len(x) - j
+    return products
 
 
 @cache
@@ -81,19 +104,21 @@ def _pairs(width: int) -> tuple[Array, Array, Array]:
 class _Part:
     """Some of the rows. A value is (sets, rows), or broadcasts to that."""
 
-    def __init__(self, inputs: Block, matrix: Array, rows: slice, folded: dict[Expr, Array]) -> None:
-        self._known: dict[Expr, Any] = {expr: values[rows] for expr, values in inputs.values.items()}
+    def __init__(
+        self, inputs: Block, matrix: Array, products: Array | None, rows: slice, folded: dict[Expr, Array]
+    ) -> None:
+        self._inputs: dict[Expr, Any] = {expr: values[rows] for expr, values in inputs.values.items()}
+        self._known = self._inputs.copy()
         self._matrix, self._folded = matrix[:, rows], folded
+        self._shared_products = None if products is None else products[:, rows]
 
     @cached_property
     def _products(self) -> Array:
-        """(pairs, rows)."""
-        x, low = self._matrix, 0
-        products = np.empty((len(x) * (len(x) + 1) // 2, x.shape[1]))
-        for j, column in enumerate(x):
-            np.multiply(column, x[j:], out=products[low : low + len(x) - j])
-            low += len(x) - j
-        return products
+        return _products_of(self._matrix) if self._shared_products is None else self._shared_products
+
+    def forget(self, but: Sequence[Expr]) -> None:
+        self._known = self._inputs | {expr: self._known[expr] for expr in but if expr in self._known}
+        vars(self).pop("_products", None)
 
     def sum(self, aggregate: Aggregate, expr: Expr) -> Array:
         values = self._value(expr)
@@ -110,6 +135,8 @@ class _Part:
     def _computed(self, expr: Expr) -> Any:
         if expr.op == "const":
             return expr.value
+        if expr.op == "pick" and expr.args[0] == SET:
+            return expr.value.array[:, None]
         if expr.op == "linear":
             return expr.value.array @ self._matrix
         if expr.op == "squares":

@@ -1,6 +1,7 @@
 """What a fit knows beyond its model. It is not saved, so whatever needs it needs the rows too."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,11 @@ class Estimation:
                 "Fit the model without the penalty."
             )
         return self.found
+
+    @cached_property
+    def several_peaks(self) -> Array:
+        """(groups, parameters): where Firth's limits or test met several peaks. The coefficient table fills it."""
+        return np.zeros(self.problem.free.shape, bool)
 
     @property
     def class_counts(self) -> Array:

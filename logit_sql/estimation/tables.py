@@ -23,24 +23,26 @@ def penalised_ratio(solution: Solution, parameters: Array, groups: Array) -> Ste
     """The penalised likelihood-ratio statistic for holding some parameters at zero."""
     held = np.full(len(groups), np.nan)
     if len(at := np.flatnonzero(groups)):
-        held[at] = yield from penalised_maxima_without(solution, np.tile(parameters, (len(at), 1)), at)
+        held[at], _ = yield from penalised_maxima_without(solution, np.tile(parameters, (len(at), 1)), at)
     return 2 * (solution.newton.value - held)
 
 
 def _profiles(
     model: Model, solution: Solution, parameters: Array, groups: Array, values: Array, stacked: StackedRows | None
-) -> Steps[dict[str, Array]]:
-    """For each pair of a parameter and a group, the profile interval and, under a penalty, the test."""
+) -> Steps[tuple[dict[str, Array], Array]]:
+    """For each pair of a parameter and a group, the profile interval and any penalised test; and if it met peaks."""
     drop = 0.5 * normal_critical_value(model.options.conf_level) ** 2
     searches = [profile_limits(solution, parameters, groups, drop, stacked)]
     if solution.penalty:
         searches.append(penalised_maxima_without(solution, parameters[:, None], groups, stacked))
-    (low, high), *held = yield from together(searches)
+    ((low, high), several_peaks), *held = yield from together(searches)
     columns = {"conf_low": low, "conf_high": high}
     if held:
-        test = chi_square(2 * (solution.newton.value[groups] - held[0]), np.ones(1))
+        value, several_at_zero = held[0]
+        several_peaks |= several_at_zero
+        test = chi_square(2 * (solution.newton.value[groups] - value), np.ones(1))
         columns |= {"p_value": test["p_value"], "statistic": np.sign(values) * np.sqrt(test["statistic"])}
-    return columns
+    return columns, several_peaks
 
 
 def profiled(model: Model, solution: Solution, parameter: int, value: Array, groups: Array) -> Steps[dict[str, Array]]:
@@ -48,7 +50,7 @@ def profiled(model: Model, solution: Solution, parameter: int, value: Array, gro
     names = ["conf_low", "conf_high", *(["p_value", "statistic"] if solution.penalty else [])]
     columns = {name: np.full(len(groups), np.nan) for name in names}
     if len(at := np.flatnonzero(groups)):
-        found = yield from _profiles(model, solution, np.full(len(at), parameter), at, value[at], None)
+        found, _ = yield from _profiles(model, solution, np.full(len(at), parameter), at, value[at], None)
         for name, values in found.items():
             columns[name][at] = values
     return columns
@@ -56,12 +58,14 @@ def profiled(model: Model, solution: Solution, parameter: int, value: Array, gro
 
 def _profile_all(model: Model, estimation: Estimation, rows: Rows, columns: dict[str, Array]) -> None:
     solution = estimation.solution
-    stacked = StackedRows.of(rows, solution.problem.layout) if solution.penalty else None
+    regular = model.family.binary and not solution.separating_directions and not model.spec.structure
+    stacked = StackedRows.of(rows, solution.problem.layout) if regular else None
     parameters, groups = np.nonzero(model.sound.T)
     at_once = len(parameters) if stacked else max(estimation.refits_at_once // 3, 1) * len(model.groups)
     for low in range(0, len(parameters), max(at_once, 1)):
         j, g = parameters[low : low + at_once], groups[low : low + at_once]
-        for name, values in rows.run(_profiles(model, solution, j, g, model.theta[g, j], stacked)).items():
+        found, estimation.several_peaks[g, j] = rows.run(_profiles(model, solution, j, g, model.theta[g, j], stacked))
+        for name, values in found.items():
             columns[name][g, j] = values
 
 

@@ -56,6 +56,7 @@ def findings_of(model: Model, estimation: Estimation, rows: Rows) -> list[Findin
             *in_data,
             *_doubtful_errors(model, estimation),
             *thin_levels(model, estimation),
+            *_several_peaks(model, estimation),
             *_few_events(model, estimation),
             *_collinearity(model, estimation),
             *changed_levels(model),
@@ -103,6 +104,20 @@ def _doubtful_errors(model: Model, estimation: Estimation) -> Iterator[Finding]:
             f"{'rows' if estimation.n_units is None else units} involved exactly. Drop the term that tells them apart."
         )
         yield g, "no_std_error", names[0] if len(names) == 1 else None, message
+
+
+def _several_peaks(model: Model, estimation: Estimation) -> Iterator[Finding]:
+    if not model.options.firth:
+        return
+    in_fit = model.fitted & estimation.solution.several_peaks
+    for g in np.flatnonzero(in_fit | any_of(estimation.several_peaks)):
+        names = [] if in_fit[g] else [model.parameters[j].name for j in np.flatnonzero(estimation.several_peaks[g])]
+        what = f"The limits or tests of {listing(names, 5)}" if names else "The estimates"
+        message = (
+            f"Firth's penalised likelihood has several peaks. {what} rest on the highest that was found, which "
+            "cannot be proved the highest of all. A few rows decide them: use fewer terms, or transform skewed ones."
+        )
+        yield g, "several_peaks", names[0] if len(names) == 1 else None, message
 
 
 def _aliasing(model: Model, estimation: Estimation) -> Iterator[Finding]:

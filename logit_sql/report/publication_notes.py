@@ -21,6 +21,7 @@ NOT_ESTIMABLE = {
 # By warning code. A table is read without the fit's warnings, so it carries those that bear on its figures.
 _CAUTIONS = {
     "few_events": "There are few events for the number of parameters, so the estimates may be unstable.",
+    "several_peaks": "The penalised likelihood has several peaks, and the figures rest on the highest that was found.",
     "collinearity": "Some predictors are nearly combinations of the others, so their adjusted estimates are imprecise.",
     "few_clusters": "The standard errors rest on few independent units, so the intervals may be too narrow.",
     "few_rows_per_level": "With so few observations for each level, the odds ratios are biased away from 1.",

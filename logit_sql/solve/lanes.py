@@ -8,23 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from logit_sql.aggregate.rows import Steps, together
-from logit_sql.aggregate.stacked import StackedRows
+from logit_sql.aggregate.rows import Steps, T, together
+from logit_sql.aggregate.stacked import SET, StackedRows
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import Cholesky, times
 from logit_sql.solve.newton import NewtonSolver, among
-from logit_sql.solve.objective import Objective
+from logit_sql.solve.objective import Objective, PenalisedPoint
 from logit_sql.solve.problem import Point, Problem
 
 HESSIAN_CELLS = 2_000_000  # that searches which share a pass may hold
-# A search reports only a height or a limit, whose error is of the order of its last step's square, in standard errors.
-_LAST_STEP_SQUARED, _LAST_REACH = 1e-7, 0.01
+# A search reports only a height or a limit. In standard errors, its error is below the square of the last step times
+# the relative error of the Hessian along that step.
+_ERROR, _LAST_REACH = 1e-7, 0.01
+_CAUTION = 3  # how much worse an approximate Hessian may be along a step than along the one before
 
 
 def searches_at_once(problem: Problem) -> int:
     n_groups, size = problem.free.shape
     return int(min(max(HESSIAN_CELLS // (n_groups * max(size, problem.layout.width) ** 2), 1), 64))
+
+
+def squared_length(move: Array, point: Point) -> Array:
+    """In standard errors."""
+    return (move * times(point.hessian, move)).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +53,23 @@ class Lanes(Objective):
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         return self.each(type(self.objective).evaluate, theta, active)
 
-    def each(self, method: Callable[[Any, Array, Array], Steps[Point]], theta: Array, active: Array) -> Steps[Point]:
-        """A method of the objective, in each active lane."""
+    def each(self, method: Callable[..., Steps[T]], theta: Array, active: Array, *more: Array) -> Steps[T]:
+        """method(objective, theta, active, *more) in each active lane. It returns a dataclass of arrays by group."""
         problem, at = self.basis.problem, np.flatnonzero(active)
+        arrays = (theta, active, *more)
         if self.stacked:
-            objective = replace(self.objective, problem=replace(problem, free=self.free[at]))
-            point = self.stacked.run(method(objective, theta[at], active[at]), len(at))
-            return point if active.all() else _gathered([(at, point)], len(active))
+            family = replace(problem.family, group=SET)
+            objective = replace(self.objective, problem=replace(problem, family=family, free=self.free[at]))
+            found = self.stacked.run(method(objective, *(array[at] for array in arrays)), len(at))
+            return found if active.all() else _gathered([(at, found)], len(active))
         layers, procedures = _layers(at, self.groups), []
         for layer in layers:
-            own, taking_part = np.zeros(problem.free.shape), np.zeros(len(problem.free), bool)
-            own[self.groups[layer]], taking_part[self.groups[layer]] = theta[layer], True
-            procedures.append(_in_groups(method(self.objective, own, taking_part), self.groups[layer]))
-        points = yield from together(procedures, searches_at_once(problem))
-        return _gathered([(layer, point) for layer, point in zip(layers, points)], len(active))
+            by_group = [np.zeros((len(problem.free), *array.shape[1:]), array.dtype) for array in arrays]
+            for own, array in zip(by_group, arrays):
+                own[self.groups[layer]] = array[layer]
+            procedures.append(_in_groups(method(self.objective, *by_group), self.groups[layer]))
+        results = yield from together(procedures, searches_at_once(problem))
+        return _gathered(list(zip(layers, results)), len(active))
 
 
 def _layers(lanes: Array, groups: Array) -> list[Array]:
@@ -69,21 +79,21 @@ def _layers(lanes: Array, groups: Array) -> list[Array]:
     return [lanes[ranks == rank] for rank in range(ranks.max() + 1)]
 
 
-def _arrays(point: Point) -> dict[str, Array]:
-    return {name: values for name, values in vars(point).items() if name != "watched"}
+def _arrays(result: Any) -> dict[str, Array]:
+    return {name: values for name, values in vars(result).items() if name != "watched"}
 
 
-def _in_groups(evaluation: Steps[Point], groups: Array) -> Steps[Point]:
-    point = yield from evaluation
-    return replace(point, **{name: values[groups] for name, values in _arrays(point).items()})
+def _in_groups(procedure: Steps[Any], groups: Array) -> Steps[Any]:
+    result = yield from procedure
+    return replace(result, **{name: values[groups] for name, values in _arrays(result).items()})
 
 
-def _gathered(parts: list[tuple[Array, Point]], n_lanes: int) -> Point:
+def _gathered(parts: list[tuple[Array, T]], n_lanes: int) -> T:
     whole = copy(parts[0][1])
     for name, values in _arrays(whole).items():
         setattr(whole, name, np.zeros((n_lanes, *values.shape[1:]), values.dtype))
-        for lanes, point in parts:
-            getattr(whole, name)[lanes] = getattr(point, name)
+        for lanes, part in parts:
+            getattr(whole, name)[lanes] = getattr(part, name)
     return whole
 
 
@@ -97,13 +107,33 @@ class LaneSolver(NewtonSolver):
         super().__init__(lanes, replace(basis, scale=basis.scale[at], ranges=ranges), tolerance)
         self.free, self._weight = lanes.free, self._weight[at]
         self.reads, self._singular = lanes.reads, lanes.singular[at]
+        self._evaluated: list[Array] = []  # the last two places
+
+    def start_from(self, theta: Array) -> None:
+        """Say where the objective was last known exactly."""
+        self._evaluated = [theta]
+
+    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
+        self._evaluated = [*self._evaluated[-1:], theta.copy()]
+        return super().evaluate(theta, active)
 
     def begin(self, theta: Array, active: Array) -> Steps[Point]:
         return self.evaluate(theta, active)
 
     def settled(self, point: Point, step: Array, reach: Array) -> Array:
-        short = (step * times(point.hessian, step)).sum(axis=1) <= _LAST_STEP_SQUARED
-        return (reach <= self.tolerance) | (short & (reach <= _LAST_REACH))
+        squared = squared_length(step, point)
+        error = squared * np.fmin(reach + self._hessian_error(point, squared), 1)
+        return (reach <= self.tolerance) | ((error <= _ERROR) & (reach <= _LAST_REACH))
+
+    def _hessian_error(self, point: Point, squared: Array) -> Array | float:
+        """A penalty's curvature is approximated. How well shows in how fast the steps shrink."""
+        if not isinstance(point, PenalisedPoint):
+            return 0
+        if len(self._evaluated) < 2:
+            return 1
+        with np.errstate(all="ignore"):
+            rate = np.sqrt(squared / squared_length(self._evaluated[1] - self._evaluated[0], point))
+        return np.where(point.may_bend, 1, _CAUTION * rate)
 
     def directions(self, point: Point, at: Array | slice) -> tuple[Array, Array]:
         """The Newton step, and the cheapest ways to move the parameters that are read."""

@@ -35,3 +35,4 @@ class PenalisedPoint(Point):
     log_likelihood: Array  # these two are without the penalty
     information: Array
     may_bend: Array  # whether some row is so uncertain that there may be another peak
+    score: Array  # the gradient without the penalty

@@ -1,38 +1,28 @@
-"""Looking for a higher peak of Firth's objective, which need not be concave.
+"""Looking for a higher peak of Firth's objective, which need not be concave, by climbing from other starts."""
 
-The penalty rewards a fit for leaving rows uncertain, so each set of rows that can hold the fit up may have a peak.
-The search lets go of the rows that hold it up now, and of those on the other side, and climbs again.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.lanes import HESSIAN_CELLS, Held, Lanes
-from logit_sql.solve.linalg import Cholesky, times
+from logit_sql.solve.lanes import HESSIAN_CELLS, Held, Lanes, squared_length
+from logit_sql.solve.linalg import times
 from logit_sql.solve.objective import PenalisedPoint
-from logit_sql.solve.penalties import Firth
+from logit_sql.solve.peak_starts import starts_near
 from logit_sql.solve.problem import Point
 
-# Each start, as a move along the directions of `_directions`.
-_STARTS = np.array(
-    [
-        [15, 0, 0, 0, 0],
-        [-3, 0, 0, 0, 0],
-        [0, 20, 0, 0, 0],
-        [0, -8, 0, 0, 0],
-        [0, 5, 5, 0, 0],
-        [0, 0, 20, 0, 0],
-        [0, 0, 0, 8, 0],
-        [0, 0, 0, 0, -0.85],
-    ]
-)
 _MOST_STEPS = 40
-_SAME_PEAK = 0.05  # the square of a distance in standard errors
-_ROUGH_STEP = 1e-4  # likewise
+_SAME_PEAK, _OTHER_PEAK, _ROUGH_STEP = 0.05, 0.25, 1e-4  # squares of distances in standard errors
 _HIGHER = 1e-6
 _OVERSHOOT, _PART_WAY = 10, 0.5  # in lengths of the way back to the known peak
 MOST_ROUNDS = 4  # of moving to a higher peak and looking again
+
+
+class Peaks(NamedTuple):
+    higher: Array  # the lanes that have a higher point
+    theta: Array  # for each of those, a point near the highest peak found
+    several: Array  # for every lane, whether it has another peak, higher or lower
 
 
 class _Climb(Held):
@@ -56,51 +46,38 @@ class _Climb(Held):
             return np.where(journeys > _OVERSHOOT, _PART_WAY / journeys, 1)
 
     def settled(self, point: Point, step: Array, reach: Array) -> Array:
-        def squared(move: Array) -> Array:
-            return (move * times(point.hessian, move)).sum(axis=1)
-
-        return (squared(step) < _ROUGH_STEP) | (squared(self._theta + step - self._known) < _SAME_PEAK)
+        returning = squared_length(self._theta + step - self._known, point) < _SAME_PEAK
+        return returning | (squared_length(step, point) < _ROUGH_STEP)
 
 
-def _directions(lanes: Lanes, theta: Array, point: PenalisedPoint) -> Array:
-    """(lanes, 5, parameters): moves that leave the parameters that are read alone.
+def _best_other(lanes: Lanes, theta: Array, value: Array) -> Steps[tuple[Array, Array]]:
+    """For each lane, the highest point that is above `value` or on another peak, and its height or minus infinity."""
+    starts = yield from lanes.each(starts_near, theta, np.ones(len(theta), bool), lanes.reads)
+    best, highest = theta.copy(), np.full(len(theta), -np.inf)
+    all_lanes, all_numbers = np.nonzero(starts.moves.any(axis=2))
+    at_once = max(HESSIAN_CELLS // theta.shape[1] ** 2, len(theta))
+    for low in range(0, len(all_lanes), at_once):
+        at, numbers = all_lanes[low : low + at_once], all_numbers[low : low + at_once]
+        climb = _Climb(lanes[at], theta[at], starts.information[at])
+        found = yield from climb.run(theta[at] + starts.moves[at, numbers], at >= 0, _MOST_STEPS)
+        point = found.point
+        with np.errstate(all="ignore"):
+            elsewhere = found.converged & (squared_length(found.theta - theta[at], point) > _OTHER_PEAK)
+        heights = np.where(point.usable & (elsewhere | (point.value > value[at] + _HIGHER)), point.value, -np.inf)
+        np.maximum.at(highest, at, heights)
+        tops = np.isfinite(heights) & (heights == highest[at])
+        best[at[tops]] = (found.theta - found.step)[tops]
+    return best, highest
 
-    They are a standard error along the plain likelihood's step and the three softest directions, and the fit itself.
-    """
-    usable = point.usable
-    factor = Cholesky(point.information, lanes.free & usable[:, None]).inverse_factor()
-    if lanes.reads.shape[1]:
-        moved = lanes.reads @ factor.swapaxes(1, 2)
-        held = Cholesky(moved @ moved.swapaxes(1, 2), moved.any(axis=2))
-        factor = factor - moved.swapaxes(1, 2) @ held.solve_many(moved @ factor)
-    score = times(factor, np.where(usable[:, None], point.gradient, 0))
-    softness = factor @ np.where(usable[:, None, None], point.hessian, 0) @ factor.swapaxes(1, 2)
-    softest = np.linalg.eigh(softness)[1].swapaxes(1, 2)[:, :-4:-1]
-    units = np.zeros((len(theta), 5, theta.shape[1]))
-    units[:, 0] = score / np.maximum(np.linalg.norm(score, axis=1, keepdims=True), 1e-9)
-    units[:, 1 : 1 + softest.shape[1]] = softest * np.where(times(softest, score) < 0, -1, 1)[..., None]
-    units[:, 4] = times(factor, times(np.where(usable[:, None, None], point.information, 0), theta))
-    return units @ factor
 
-
-def higher_peaks(lanes: Lanes, theta: Array, value: Array) -> Steps[tuple[Array, Array]]:
-    """The lanes that have a higher point with the same parameters read, and a point near the highest peak of each."""
-    point = yield from lanes.each(Firth.softness, theta, np.ones(len(theta), bool))
-    assert isinstance(point, PenalisedPoint)
-    starts = theta[:, None] + _STARTS @ _directions(lanes, theta, point)
-    best, highest = theta.copy(), value + _HIGHER
-    each_lane, at_once = np.arange(len(theta)), max(HESSIAN_CELLS // (theta.size * theta.shape[1]), 1)
-    for low in range(0, len(_STARTS), at_once):
-        own = starts[:, low : low + at_once]
-        at = each_lane.repeat(own.shape[1])
-        climb = _Climb(lanes[at], theta[at], point.information[at])
-        found = yield from climb.run(own.reshape(len(at), -1), at >= 0, _MOST_STEPS)
-        heights = np.where(found.point.usable, found.point.value, -np.inf).reshape(own.shape[:2])
-        points = (found.theta - found.step).reshape(own.shape)[each_lane, heights.argmax(axis=1)]
-        higher = heights.max(axis=1) > highest
-        best[higher], highest[higher] = points[higher], heights.max(axis=1)[higher]
+def other_peaks(lanes: Lanes, theta: Array, value: Array) -> Steps[Peaks]:
+    """With the same values of the parameters that are read. A lower peak may be the way to a higher one."""
+    best, highest = yield from _best_other(lanes, theta, value)
+    several = np.isfinite(highest)
+    if len(at := np.flatnonzero(several & (highest <= value + _HIGHER))):
+        best[at], highest[at] = yield from _best_other(lanes[at], best[at], value[at])
     at = np.flatnonzero(highest > value + _HIGHER)
-    return at, best[at]
+    return Peaks(at, best[at], several)
 
 
 def in_doubt(point: Point) -> Array:

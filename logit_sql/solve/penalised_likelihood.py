@@ -1,5 +1,7 @@
 """The maximum of a penalised likelihood, which is finite even where the rows are separated."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from logit_sql.aggregate.rows import Rows, Steps
@@ -12,7 +14,7 @@ from logit_sql.solve.linalg import any_of
 from logit_sql.solve.maximum_likelihood import TOLERANCE
 from logit_sql.solve.newton import NewtonResult, NewtonSolver, Stopping
 from logit_sql.solve.objective import PenalisedPoint, Penalty
-from logit_sql.solve.peaks import MOST_ROUNDS, higher_peaks, in_doubt
+from logit_sql.solve.peaks import MOST_ROUNDS, in_doubt, other_peaks
 from logit_sql.solve.problem import Problem
 from logit_sql.solve.separation import singularity
 from logit_sql.solve.solution import Solution
@@ -28,12 +30,14 @@ def penalised_likelihood(problem: Problem, rows: Rows, penalty: Penalty, stoppin
     basis, theta, near = yield from _start(problem, rows)
     solver = NewtonSolver(penalty(basis.problem), basis, stopping.tolerance or TOLERANCE)
     newton = yield from solver.run(theta, any_of(basis.problem.free), stopping.max_steps)
+    several = np.zeros(len(theta), bool)
     if not near:
-        yield from _try_other_peak(solver, newton, stopping.max_steps)
-    yield from _leave_lower_peaks(solver, newton, stopping.max_steps, rows)
+        several |= yield from _try_other_peak(solver, newton, stopping.max_steps)
+    several |= yield from _leave_lower_peaks(solver, newton, stopping.max_steps, rows)
     point, none = newton.point, np.zeros(problem.free.shape, bool)
     assert isinstance(point, PenalisedPoint)
-    return Solution(solver.basis, newton, point.information, point.log_likelihood, newton.converged, none, [], penalty)
+    found = Solution(solver.basis, newton, point.information, point.log_likelihood, newton.converged, none)
+    return replace(found, penalty=penalty, several_peaks=several)
 
 
 def _start(problem: Problem, rows: Rows) -> Steps[tuple[Basis, Array, bool]]:
@@ -47,37 +51,48 @@ def _start(problem: Problem, rows: Rows) -> Steps[tuple[Basis, Array, bool]]:
     return basis, (yield from start_of(basis)), False
 
 
-def _try_other_peak(solver: NewtonSolver, found: NewtonResult, max_steps: int) -> Steps[None]:
-    """Climb again from the plain estimates, and keep the higher peak.
+def _try_other_peak(solver: NewtonSolver, found: NewtonResult, max_steps: int) -> Steps[Array]:
+    """Climb again from the plain estimates, and keep the higher peak. Returns the groups that have two.
 
     A far row adds so much information while it is uncertain that the penalty has a peak at a slope near zero.
     """
-    plain = yield from LikelihoodSolver(solver.basis, _ROUGH).run(found.theta, any_of(solver.free), max_steps)
-    elsewhere = plain.converged & (solver.reach(plain.theta - found.theta, found.theta) > _SAME_PEAK)
-    if elsewhere.any():
-        yield from _move_if_higher(solver, found, plain.theta, elsewhere, max_steps)
+    groups = any_of(solver.free) & (in_doubt(found.point) | ~found.converged)
+    if not groups.any():
+        return groups
+    plain = yield from LikelihoodSolver(solver.basis, _ROUGH).run(found.theta, groups, max_steps)
+    elsewhere = plain.converged & _apart(solver, plain, found)
+    if not elsewhere.any():
+        return elsewhere
+    other = yield from solver.run(plain.theta, elsewhere, max_steps)
+    several = other.converged & found.converged & _apart(solver, other, found)
+    _keep_higher(found, other)
+    return several
 
 
-def _move_if_higher(
-    solver: NewtonSolver, found: NewtonResult, start: Array, groups: Array, max_steps: int
-) -> Steps[Array]:
-    other = yield from solver.run(start, groups, max_steps)
+def _apart(solver: NewtonSolver, one: NewtonResult, other: NewtonResult) -> Array:
+    return solver.reach(one.theta - other.theta, other.theta) > _SAME_PEAK
+
+
+def _keep_higher(found: NewtonResult, other: NewtonResult) -> Array:
     higher = other.converged & (~found.converged | (other.value > found.value + 1e-7))
     found.update(other, higher)
     return higher
 
 
-def _leave_lower_peaks(solver: NewtonSolver, found: NewtonResult, max_steps: int, rows: Rows) -> Steps[None]:
-    moved, problem = found.converged, solver.basis.problem
+def _leave_lower_peaks(solver: NewtonSolver, found: NewtonResult, max_steps: int, rows: Rows) -> Steps[Array]:
+    """Returns the groups in which another peak was seen."""
+    moved, several, problem = found.converged, np.zeros_like(found.converged), solver.basis.problem
     for _ in range(MOST_ROUNDS):
         if not len(groups := np.flatnonzero(moved & in_doubt(found.point))):
-            return
+            break
         stacked = StackedRows.of(rows, problem.layout) if problem.share == ONE else None
         reads = np.zeros((len(groups), 0, found.theta.shape[1]))
         lanes = Lanes(solver.objective, solver.basis, singularity([], len(moved)), stacked, groups, reads)
-        higher, theta = yield from higher_peaks(lanes, found.theta[groups], found.value[groups])
-        if not len(higher):
-            return
+        peaks = yield from other_peaks(lanes, found.theta[groups], found.value[groups])
+        several[groups] |= peaks.several
+        if not len(peaks.higher):
+            break
         start, moved = found.theta.copy(), np.zeros_like(moved)
-        start[groups[higher]], moved[groups[higher]] = theta, True
-        moved = yield from _move_if_higher(solver, found, start, moved, max_steps)
+        start[groups[peaks.higher]], moved[groups[peaks.higher]] = peaks.theta, True
+        moved = _keep_higher(found, (yield from solver.run(start, moved, max_steps)))
+    return several

@@ -1,21 +1,22 @@
 """Penalised objectives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logit_sql.aggregate.aggregates import Cross, Gram, Least
+from logit_sql.aggregate.aggregates import Cross, Gram, Least, Total
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import Array, Expr, greatest, squares
-from logit_sql.families.links.logit import Logistic
 from logit_sql.solve.linalg import Cholesky, diagonal
 from logit_sql.solve.objective import Objective, PenalisedPoint
 from logit_sql.solve.problem import Point, Problem
 
-# The objective is concave where no row's logit has a variance above this.
+# A peak is the highest if no row's logit has a variance above 2 there. The log-determinant lies below its tangent in
+# the information, and with that tangent in its place each row's term is concave.
 _CONCAVE = 2
-_SLIGHT = 0.003  # the penalty's share of the curvature
+LONE_ROW = 4  # the least variance of a row that fixes a parameter by itself; a level without events stays below it
 _OUT_OF_REACH = 5  # standard errors from zero, at which a row's logit cannot become uncertain nearby
+_SLIGHT = 0.05  # the penalty's share of the curvature, below which that at the fit will do nearby
 
 
 @dataclass(frozen=True)
@@ -24,33 +25,42 @@ class Firth(Objective):
 
     problem: Problem
     stiffness: Array | None = None  # stands for the penalty's curvature everywhere, which saves a Gram matrix
+    doubt_above: float = _CONCAVE  # the variance of a row's logit that calls for a search for other peaks
 
-    def near(self, point: Point) -> "Firth":
-        """For searches from a fit. With many rows the penalty hardly bends, and its curvature there will do."""
+    def near(self, point: Point, several_peaks: Array) -> "Firth":
+        """For searches from a fit. If that showed a single peak, only lone rows can give them another."""
         assert isinstance(point, PenalisedPoint)
-        stiffness = point.hessian - point.information
-        slight = (diagonal(stiffness) <= _SLIGHT * diagonal(point.information)).all() and not point.may_bend.any()
-        return Firth(self.problem, stiffness) if slight else self
+        slight = penalty_share(point) <= _SLIGHT and not point.may_bend.any()
+        stiffness = point.hessian - point.information if slight else None
+        return replace(self, stiffness=stiffness, doubt_above=_CONCAVE if several_peaks.any() else LONE_ROW)
 
-    def _first_pass(self, theta: Array, active: Array) -> Steps[tuple[Point, Array, Expr, Expr]]:
+    def variance(self, factor: Array) -> Expr:
+        """Of each row's logit, given a factor of the covariance."""
+        problem = self.problem
+        return squares(problem.layout, problem.spread(factor, problem.placements[0]), problem.family.group)
+
+    def margin(self, logit: Expr, variance: Expr) -> Least:
+        """Negative where there may be another peak."""
+        return Least((greatest(logit * logit * _OUT_OF_REACH**-2, self.doubt_above) - variance) * self.problem.share)
+
+    def first_pass(self, theta: Array, active: Array) -> Steps[tuple[Point, Array, Expr, Expr]]:
         """The plain likelihood and the penalty; and each row's logit, with its variance."""
         problem = self.problem
         (logit,) = problem.logits(theta)
         plain = yield from problem.evaluate([logit], active)
         cholesky = Cholesky(plain.hessian, problem.free & active[:, None])
         penalty = np.where((cholesky.kept == problem.free).all(axis=1), 0.5 * cholesky.log_determinant(), -np.inf)
-        factor = problem.spread(cholesky.inverse_factor(), problem.placements[0])
-        return plain, penalty, logit, squares(problem.layout, factor, problem.family.group)
+        return plain, penalty, logit, self.variance(cholesky.inverse_factor())
 
     def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
         """Two passes, since leverages need the information."""
         problem = self.problem
-        plain, penalty, logit, variance = yield from self._first_pass(theta, active)
-        at = Logistic.at(logit)
-        leverage = at.density * variance * problem.share
-        margin = greatest(logit * logit * _OUT_OF_REACH**-2, _CONCAVE) - variance
-        wanted = [Cross(leverage * (at.tail - 0.5), problem.layout), Least(margin * problem.share)]
-        wanted += [Gram(leverage * at.density, problem.layout)] if self.stiffness is None else []
+        plain, penalty, logit, variance = yield from self.first_pass(theta, active)
+        _, (residual,), curvatures = problem.family.row([logit])
+        leverage = curvatures[0, 0] * variance * problem.share
+        from_half = residual + (0.5 - problem.family.outcome)  # a half less the probability
+        wanted = [Cross(leverage * from_half, problem.layout), self.margin(logit, variance)]
+        wanted += [Gram(leverage * curvatures[0, 0], problem.layout)] if self.stiffness is None else []
         pull, least_margin, *gram = yield from ask(wanted, active)
         # The penalty's own curvature is approximated, which slows the last steps but not where they end.
         return PenalisedPoint(
@@ -60,12 +70,35 @@ class Firth(Objective):
             plain.value,
             plain.hessian,
             least_margin < 0,
+            plain.gradient,
         )
 
-    def softness(self, theta: Array, active: Array) -> Steps[Point]:
-        """The plain likelihood's point, but for its `hessian`: twice the most that the penalty can bend upwards."""
-        problem = self.problem
-        plain, _, logit, variance = yield from self._first_pass(theta, active)
-        (bound,) = yield from ask([Gram(Logistic.at(logit).density * variance * problem.share, problem.layout)], active)
-        bound = problem.gather_matrix({(0, 0): bound})
-        return PenalisedPoint(plain.value, plain.gradient, bound, plain.value, plain.hessian, active)
+
+def penalty_share(point: PenalisedPoint) -> float:
+    """Of the curvature: the most in any parameter and group."""
+    information = diagonal(point.information)
+    with np.errstate(all="ignore"):
+        return float(np.nanmax(np.where(information > 0, diagonal(point.hessian) / information - 1, 0), initial=0))
+
+
+@dataclass(frozen=True)
+class TangentPenalty(Objective):
+    """The log-likelihood plus the penalty's tangent at a fit. It takes one pass, and only proposes parameters."""
+
+    problem: Problem
+    origin: Array
+    fit: PenalisedPoint
+    own_hessian: bool  # or else the fit's, which saves a Gram matrix
+
+    def evaluate(self, theta: Array, active: Array) -> Steps[Point]:
+        problem, fit = self.problem, self.fit
+        if self.own_hessian:
+            plain = yield from problem.evaluate(problem.logits(theta), active)
+        else:
+            row = problem.family.row(problem.logits(theta))
+            wanted = [Total(row.log_likelihood * problem.share), Cross(row.scores[0] * problem.share, problem.layout)]
+            value, score = yield from ask(wanted, active)
+            plain = Point(value, problem.gather_vector([score]), fit.information + np.zeros((len(theta), 1, 1)))
+        pull = fit.gradient - fit.score
+        penalty = fit.value - fit.log_likelihood + ((theta - self.origin) * pull).sum(axis=1)
+        return Point(plain.value + penalty, plain.gradient + pull, plain.hessian)

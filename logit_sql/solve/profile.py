@@ -1,20 +1,25 @@
 """Searches along the likelihood from a fit: profile limits, and maxima with parameters held at zero."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from logit_sql.aggregate.rows import Steps
 from logit_sql.aggregate.stacked import StackedRows
 from logit_sql.expr.nodes import Array
-from logit_sql.solve.lanes import Held, Lanes, LaneSolver
-from logit_sql.solve.linalg import times
+from logit_sql.solve.lanes import Held, Lanes, LaneSolver, squared_length
+from logit_sql.solve.linalg import any_of, times
 from logit_sql.solve.newton import NewtonResult, among
-from logit_sql.solve.peaks import MOST_ROUNDS, higher_peaks, in_doubt
-from logit_sql.solve.penalties import Firth
+from logit_sql.solve.objective import PenalisedPoint
+from logit_sql.solve.peaks import MOST_ROUNDS, in_doubt, other_peaks
+from logit_sql.solve.penalties import Firth, TangentPenalty, penalty_share
 from logit_sql.solve.problem import Point
 from logit_sql.solve.separation import singularity
 from logit_sql.solve.solution import Solution
 
 _MOST_BISECTIONS = 100
+_STRAIGHT = 0.005  # the penalty's share of the curvature, below which its tangent leads to within a step of the end
+_NEAR = 0.05  # the square of a step in standard errors, after which the next is short enough to be the last
 
 
 def lanes_of(solution: Solution, parameters: Array, groups: Array, stacked: StackedRows | None = None) -> Lanes:
@@ -24,15 +29,36 @@ def lanes_of(solution: Solution, parameters: Array, groups: Array, stacked: Stac
     singular = singularity(solution.separating_directions, len(solution.theta))
     objective = solution.objective
     if isinstance(objective, Firth):
-        objective = objective.near(solution.newton.point)
+        objective = objective.near(solution.newton.point, np.asarray(solution.several_peaks))
     return Lanes(objective, basis, singular, stacked, groups, reads)
 
 
-def _from_fit(solution: Solution, search: LaneSolver, groups: Array) -> Steps[NewtonResult]:
-    """The first step needs no pass."""
-    at_fit, theta, every = solution.newton.point, solution.theta[groups], np.ones(len(groups), bool)
+def _from_fit(solution: Solution, search: LaneSolver, lanes: Lanes) -> Steps[NewtonResult]:
+    """The first step needs no pass. Where a penalty hardly bends, its tangent serves for all but the last."""
+    at_fit, groups = solution.newton.point, lanes.groups
+    theta, every = solution.theta[groups], np.ones(len(groups), bool)
+    search.start_from(theta)
     point = Point(at_fit.value[groups], at_fit.gradient[groups], at_fit.hessian[groups])
-    return search.run(theta + search.propose(theta, point, every), every)
+    theta = theta + search.propose(theta, point, every)
+    if isinstance(at_fit, PenalisedPoint) and penalty_share(at_fit) <= _STRAIGHT and not at_fit.may_bend.any():
+        tangent = TangentPenalty(solution.problem, solution.theta, at_fit, own_hessian=isinstance(search, Held))
+        theta = yield from _approached(search, replace(lanes, objective=tangent), theta, solution.theta[groups], point)
+    return (yield from search.run(theta, every))
+
+
+def _approached(search: LaneSolver, lanes: Lanes, theta: Array, origin: Array, start: Point) -> Steps[Array]:
+    """The search's steps on a cheaper objective, for as long as they are long and shrinking."""
+    theta, active, last = theta.copy(), np.ones(len(theta), bool), squared_length(theta - origin, start)
+    while active.any():
+        point = yield from lanes.evaluate(theta, active)
+        step, active = np.zeros_like(theta), active & point.usable
+        if active.any():
+            step[active] = search.propose(theta, point, active)
+        squared = squared_length(step, start)
+        active &= squared < last / 4
+        theta[active] += step[active]
+        active, last = active & (squared > _NEAR), squared
+    return theta
 
 
 class _Limit(LaneSolver):
@@ -57,8 +83,11 @@ class _Limit(LaneSolver):
 
 def profile_limits(
     solution: Solution, parameters: Array, groups: Array, drop: float, stacked: StackedRows | None = None
-) -> Steps[Array]:
-    """(2, pairs): for each pair of a parameter and a group, the ends between which the profile is within `drop`."""
+) -> Steps[tuple[Array, Array]]:
+    """(2, pairs): for each pair of a parameter and a group, the ends between which the profile is within `drop`.
+
+    And for each pair, whether several peaks were seen.
+    """
     sides = np.repeat([-1, 1], len(groups))
     parameters, groups = np.tile(parameters, 2), np.tile(groups, 2)
     lanes = lanes_of(solution, parameters[:, None], groups, stacked)
@@ -66,21 +95,24 @@ def profile_limits(
     target, stride = solution.newton.value[groups] - drop, 1 / solution.basis.scale[groups, parameters]
     unit = np.eye(solution.theta.shape[1])[parameters] * sides[:, None]
     at, inside, theta = np.arange(len(groups)), solution.theta[groups], solution.theta[groups]
-    newton = yield from _from_fit(solution, _Limit(lanes, target), groups)
+    several = np.zeros(len(groups), bool)
+    newton = yield from _from_fit(solution, _Limit(lanes, target), lanes)
     for rounds_left in reversed(range(MOST_ROUNDS + 1)):
         outward = times(lanes.reads[at], newton.theta - inside)[:, 0] > 0
-        lost = ~(newton.converged & outward & (np.abs(newton.point.value - target[at]) < 1e-3))
+        height = newton.point.value + (newton.point.gradient * newton.step).sum(axis=1)
+        lost = ~(newton.converged & outward & (np.abs(height - target[at]) < 1e-3))
         theta[at] = newton.theta
         if len(own := at[lost]):
             theta[own] = yield from _bisected(lanes[own], inside[lost], target[own], unit[own], stride[own])
         at = at[in_doubt(newton.point) | (lost & bool(solution.penalty))]
         if not (len(at) and rounds_left):
             break
-        higher, inside = yield from higher_peaks(lanes[at], theta[at], target[at])
+        higher, inside, seen = yield from other_peaks(lanes[at], theta[at], target[at])
+        several[at] |= seen
         if not len(at := at[higher]):
             break
         newton = yield from _Limit(lanes[at], target[at]).run(inside, at >= 0)
-    return (sides * times(lanes.reads, theta)[:, 0]).reshape(2, -1)
+    return (sides * times(lanes.reads, theta)[:, 0]).reshape(2, -1), any_of(several.reshape(2, -1).T)
 
 
 def _bisected(lanes: Lanes, theta: Array, target: Array, unit: Array, stride: Array) -> Steps[Array]:
@@ -101,18 +133,23 @@ def _bisected(lanes: Lanes, theta: Array, target: Array, unit: Array, stride: Ar
 
 def penalised_maxima_without(
     solution: Solution, parameters: Array, groups: Array, stacked: StackedRows | None = None
-) -> Steps[Array]:
-    """The best objective with each row of parameters at zero in its group, under the full model's penalty."""
+) -> Steps[tuple[Array, Array]]:
+    """The best objective with each row of parameters at zero in its group, under the full model's penalty.
+
+    And whether several peaks were seen there.
+    """
     lanes, zeros = lanes_of(solution, parameters, groups, stacked), np.zeros(parameters.shape)
     at, values = np.arange(len(groups)), np.full(len(groups), np.nan)
-    newton = yield from _from_fit(solution, Held(lanes, zeros, 1e-5), groups)
+    several = np.zeros(len(groups), bool)
+    newton = yield from _from_fit(solution, Held(lanes, zeros, 1e-5), lanes)
     for rounds_left in reversed(range(MOST_ROUNDS + 1)):
         values[at] = np.fmax(values[at], np.where(newton.converged, newton.value, np.nan))
         doubtful = newton.converged & in_doubt(newton.point)
         if not (len(at := at[doubtful]) and rounds_left):
             break
-        higher, theta = yield from higher_peaks(lanes[at], newton.theta[doubtful], values[at])
+        higher, theta, seen = yield from other_peaks(lanes[at], newton.theta[doubtful], values[at])
+        several[at] |= seen
         if not len(at := at[higher]):
             break
         newton = yield from Held(lanes[at], zeros[at], 1e-5).run(theta, at >= 0)
-    return values
+    return values, several

@@ -28,6 +28,7 @@ class Solution:
     # Where the likelihood ties rows together: the units' score products over the problem's layout, and their number.
     unit_scores: Callable[[], tuple[Array, Array]] | None = None
     n_absorbed: Array | int = 0  # level effects that were estimated beside the parameters
+    several_peaks: Array | bool = False  # for each group, whether a penalised objective was seen to have them
 
     @property
     def n_parameters(self) -> Array:

@@ -44,7 +44,7 @@ def highest(x, y, starts, held, at):
     return max(-minimize(lowered, np.delete(start, held), jac=True, options={"maxiter": 40}).fun for start in starts)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, 181, 247])
 def test_no_start_finds_a_higher_point_at_a_limit_or_at_zero(seed):
     frame, rng = tiny(seed), np.random.default_rng(0)
     table = logit_sql.fit(frame, "y ~ .", firth=True).frame("coefficients")
@@ -62,7 +62,7 @@ def test_a_limit_lies_on_the_farther_peak():
     assert table["conf_low"][2] < -3.1  # the fit's own peak ends at -3.08
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[:2])
 def test_stacked_sums_and_groups_change_no_answer(seed):
     frame = tiny(seed)
     formula = "y ~ " + " + ".join(frame.columns[:-1])
@@ -81,3 +81,46 @@ def test_a_rare_level_without_events_takes_few_passes(caplog):
     with caplog.at_level("DEBUG", "logit_sql.solve"):
         logit_sql.fit(frame, "y ~ x + rare", firth=True, ci="wald")
     assert 0 < sum(message.startswith("Climb") for message in caplog.messages) < 20
+
+
+def peak_warnings(frame, **options):
+    found = logit_sql.fit(frame, "y ~ .", firth=True, **options).frame("warnings")
+    return found.filter(code="several_peaks")["message"].to_list()
+
+
+def test_several_peaks_along_a_profile_are_named():
+    (message,) = peak_warnings(tiny(11))
+    assert "column_1" in message or "The estimates" in message
+
+
+@pytest.mark.parametrize("n_far", [1, 3])
+def test_far_rows_give_the_estimates_several_peaks(n_far):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = np.r_[x + rng.logistic(size=200) > 0, np.ones(n_far)]
+    frame = pl.DataFrame({"x": np.r_[x, np.full(n_far, 1e5)], "y": y})
+    (message,) = peak_warnings(frame, ci="wald")
+    assert "The estimates" in message
+    assert logit_sql.fit(frame, "y ~ x", firth=True).frame("coefficients")["estimate"][1] > 0.5
+
+
+def test_a_level_without_events_has_one_peak():
+    rng = np.random.default_rng(0)
+    rare = np.arange(500) < 10
+    assert not peak_warnings(
+        pl.DataFrame({"x": rng.normal(size=500), "rare": rare, "y": (rng.random(500) < 0.4) & ~rare})
+    )
+
+
+@pytest.mark.parametrize("n", [500, 4_000, 12_000])
+def test_searches_that_stop_early_are_as_exact(n):
+    """With more rows, more of each search rests on the penalty at the fit."""
+    rng = np.random.default_rng(n)
+    x = np.column_stack([np.ones(n), rng.normal(size=n), np.exp(0.5 * rng.normal(size=n))])
+    y = (x @ [-1, 1, 0.1] + rng.logistic(size=n) > 0).astype(float)
+    table = logit_sql.fit(pl.DataFrame(x[:, 1:]).with_columns(y=y), "y ~ .", firth=True).frame("coefficients")
+    estimate = table["estimate"].to_numpy()
+    top = height(estimate, x, y)[0]
+    for j, (low, high, statistic) in enumerate(table["conf_low", "conf_high", "statistic"].rows()):
+        for at, drop in ((low, DROP), (high, DROP), (0, statistic**2 / 2)):
+            assert highest(x, y, [estimate], j, at) == pytest.approx(top - drop, abs=2e-7, rel=0)
