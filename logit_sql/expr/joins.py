@@ -145,4 +145,6 @@ def _table(index: Expr, lookups: Sequence[Expr], name: str) -> tuple[Expr, pl.Da
     positions = pl.int_range(len(keys), eager=True)
     results = [positions if node.op == "code" else np.resize(node.value.array, len(keys)) for node in lookups]
     table = pl.DataFrame({f"{name}_{i}": values for i, values in enumerate([keys, *results])})
-    return key, table.filter(keys.is_first_distinct())
+    # A large look-up's texts are known to differ, and numbers in rising order do.
+    distinct = keys.dtype == pl.String or (keys[:-1] < keys[1:]).all()
+    return key, table if distinct else table.filter(keys.is_first_distinct())

@@ -42,7 +42,7 @@ def _applied(operation: Operation, operands: Sequence[pl.Expr]) -> pl.Expr:
 def _among_texts(key: pl.Expr, levels: Levels, texts: Callable[[], pl.Series]) -> pl.Expr:
     """An Enum is a hash table that is built once, where `replace_strict` would build one for each batch."""
     if "enum" not in levels.derived:
-        levels.derived["enum"] = pl.Enum(texts())
+        levels.derived["enum"] = pl.Enum(texts()).to_dtype_expr()  # or each cast would hash the levels again
     return key.cast(levels.derived["enum"], strict=False).to_physical().cast(pl.Int32)
 
 

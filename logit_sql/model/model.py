@@ -138,9 +138,11 @@ class Model:
         if self.options.decimal == ",":  # all that a model of format version 1 knows of its file
             types = {n: replace(t, spelling=replace(t.spelling, decimal_comma=True)) for n, t in types.items()}
         known = [(factor.key, factor.values) for factor in (self.outcome, *self.factors)]
-        for key, levels in (*known, *zip(self.groups.keys, zip(*self.groups.values))):
+        for key, values in zip(self.groups.keys, zip(*self.groups.values)):
+            known.append((key, tuple(value for value in dict.fromkeys(values) if value is not None)))
+        for key, levels in known:
             for name in map(self.spec.schema.resolve, columns_in([key.expr]) if key.kind == "text" else ()):
-                types[name] = replace(types[name], declared=tuple(v for v in dict.fromkeys(levels) if v is not None))
+                types[name] = replace(types[name], declared=levels)
         return types
 
     @cached_property
