@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from helpers import assert_same_fit, put_postgres
 
 import logit_sql
 from logit_sql import LogitError
@@ -175,3 +176,12 @@ def test_one_number_in_both_precisions_is_named():
     for formula, options in (("y ~ C(b)", {}), ("y ~ 1", {"group_by": "b"})):
         with pytest.warns(logit_sql.LogitWarning, match="0.1 and 0.10000000149011612"):
             assert logit_sql.fit(stacked, formula, **options).warnings["code"].to_pylist() == ["similar_levels"]
+
+
+def test_singles_fit_alike_in_a_server_and_in_the_compiled_kernel(postgres, compiled):
+    doubles, singles = (rows.with_columns(c=0.1 + pl.int_range(400) % 2 / 10) for rows in both_precisions([0.1, 0.2]))
+    put_postgres(postgres, "singles", singles)
+    for formula in ("y ~ C(b)", "y ~ I(b = c)"):
+        expected = logit_sql.fit(doubles, formula)
+        assert_same_fit(logit_sql.fit(singles, formula), expected)
+        assert_same_fit(logit_sql.fit("singles", formula, con=postgres), expected)
