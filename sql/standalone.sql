@@ -42,8 +42,10 @@ CREATE OR REPLACE MACRO logit_standalone_kind(type) AS CASE
 END;
 CREATE OR REPLACE MACRO logit_standalone_is_numeric(type) AS logit_standalone_kind(type) IN ('integer', 'number', 'boolean');
 
--- A value as the name of a level. NaN has none.
+-- A value as the name of a level. NaN has none, and a single-precision 0.1 has the double's.
 CREATE OR REPLACE MACRO logit_standalone_level(x) AS (CASE
+    WHEN typeof(x) = 'FLOAT' AND TRY_CAST(x AS DOUBLE) <> floor(TRY_CAST(x AS DOUBLE))
+        THEN CAST(TRY_CAST(CAST(x AS VARCHAR) AS DOUBLE) AS VARCHAR)
     WHEN regexp_full_match(typeof(x), 'DOUBLE|FLOAT|DECIMAL\([0-9, ]*\)')
         THEN nullif(regexp_replace(CAST(TRY_CAST(x AS DOUBLE) + 0e0 AS VARCHAR), '\.0$|^-?nan$', ''), '')
     WHEN typeof(x) = 'TIMESTAMP WITH TIME ZONE' THEN CAST(make_timestamp(epoch_us(TRY_CAST(x AS TIMESTAMPTZ))) AS VARCHAR)

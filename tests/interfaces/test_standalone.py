@@ -304,3 +304,19 @@ def test_small_samples_get_the_same_statuses_and_numbers(alone, registered, form
     for name in ("estimate", "std_error"):
         wanted = theirs[name].filter(informative).to_numpy()
         np.testing.assert_allclose(ours[name].filter(informative).to_numpy(), wanted, rtol=1e-5, atol=1e-7)
+
+
+def test_levels_match_in_either_precision():
+    doubles = generated().select("y", "x", b=(pl.col("w") + 1) / 10).with_columns(pl.col("b").round(1))
+    singles = doubles.cast({"b": pl.Float32})
+    expected = logit_sql.fit(singles, "y ~ C(b)")
+    with duckdb.connect() as con:
+        con.execute(script())
+        con.register("doubles", doubles.to_arrow())
+        con.register("singles", singles.to_arrow())
+        con.execute("CREATE TABLE model AS FROM logit_fit('singles', 'y ~ C(b)')")
+        assert con.sql("FROM logit('model')").pl()["term"].to_list() == expected.coefficients["term"].to_pylist()
+        scores = con.sql("FROM logit_predict('model', 'doubles')").pl()["probability"]
+        loaded = logit_sql.from_json(con.table("model").pl()["model"].item())
+    for found in (scores, loaded.predict(singles)["probability"]):
+        np.testing.assert_allclose(found, expected.predict(singles)["probability"], rtol=1e-6)
