@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, reduce
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from logit_sql import execution
 from logit_sql.aggregate.aggregates import Gram, Request
 from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.joint_factors import joint_layouts, original_state, over_joint
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan
 from logit_sql.aggregate.rows import Coding
@@ -119,25 +120,26 @@ def partial_sums(
     arranged_by: Expr | None = None,
 ) -> list[list[Any]]:
     """Unfinished states, which merge with those of other rows."""
+    asked = [aggregate for request in requests for aggregate in request.aggregates]
+    joints = {} if kind is Kernel else joint_layouts(asked, coding)
+    aggregates = [over_joint(aggregate, joints) for aggregate in asked]
 
-    def zeros() -> list[list[Any]]:
-        return [[a.zero(coding.n_groups) for a in request.aggregates] for request in requests]
+    def zeros() -> list[Any]:
+        return [aggregate.zero(coding.n_groups) for aggregate in aggregates]
 
     states = [zeros()]
     if threads > 1:
-        size = sum(getattr(state, "nbytes", 0) for group in states[0] for state in group)
+        size = sum(getattr(state, "nbytes", 0) for state in states[0])
         states += [zeros() for _ in range(min(threads, max(2, int(_STATE_BUDGET / (size + 1)))) - 1)]
 
-    aggregates = [aggregate for request in requests for aggregate in request.aggregates]
-    kernel = kind(Plan(coding, aggregates, active=active_groups(requests, coding)))
-    flat = [list(chain(*lane)) for lane in states]
+    kernel = kind(Plan(coding, aggregates, active=active_groups(requests, coding), joints=joints))
     n_grams = sum(isinstance(aggregate, Gram) for aggregate in kernel.plan.aggregates)
     number = kind(Plan(coding, outputs=[arranged_by])) if arranged_by and n_grams >= _WORTH_PARTING else None
 
     def work(lane: int, block: Block) -> int:
         for piece in block.split(_PARTED_ROWS) if number else [block]:
             for part in parted(piece, number) if number else [piece]:
-                kernel.add(part, flat[lane])
+                kernel.add(part, states[lane])
         return block.n_rows
 
     report, done = execution.current().progress if coding.total_weight else None, 0
@@ -145,7 +147,9 @@ def partial_sums(
         done += n_rows
         if report:
             report(done, coding.n_rows)
-    return reduce(lambda a, b: merged(requests, a, b), states)
+    with np.errstate(all="ignore"):
+        totals = (original_state(a, reduce(a.merge, own), joints) for a, *own in zip(asked, *states))
+        return [[next(totals) for _ in request.aggregates] for request in requests]
 
 
 def merged(requests: Sequence[Request], a: list[list[Any]], b: list[list[Any]]) -> list[list[Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from logit_sql.aggregate.aggregates import Aggregate, Cross, Gram, Least, Range, Tally
+from logit_sql.aggregate.joint_factors import JointLayout
 from logit_sql.aggregate.rows import Coding
 from logit_sql.expr.nodes import ONE, Array, Expr, Layout, Numbers, where
 
@@ -29,8 +30,10 @@ class Plan:
         aggregates: Sequence[Aggregate] = (),
         outputs: Sequence[Expr] = (),
         active: Array | None = None,
+        joints: dict[Layout, JointLayout] | None = None,
     ) -> None:
-        """A kernel may leave out the sums of groups that are not `active`."""
+        """A kernel may skip the groups that are not `active`. `joints` stand in for layouts in linear predictors."""
+        self._joints = joints or {}
         self.coding, self.aggregates, self.active = coding, aggregates, active
         self.steps: list[Step] = []
         self.n_outputs = 0
@@ -74,7 +77,10 @@ class Plan:
         if node.op == "coalesce":
             return self._value(where(node.args[0].equals(node.args[0]), *node.args))
         if node.op in ("linear", "squares"):
-            return self._step(node.op, self._value(node.value.layout), detail=node.value.array)
+            layout, coefficients = node.value.layout, node.value.array
+            if joint := self._joints.get(layout):
+                layout, coefficients = joint.layout, joint.coefficients(coefficients)
+            return self._step(node.op, self._value(layout), detail=coefficients)
         detail = node.value.array if isinstance(node.value, Numbers) else node.value
         return self._step(node.op, *map(self._value, node.args), detail=detail)
 
