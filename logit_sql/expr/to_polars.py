@@ -110,7 +110,10 @@ def to_polars(
             return None
         texts = pl.lit(pl.Series(categories, dtype=pl.String))
         results = pl.select(function(texts.str.strip_chars(PADDING) if key.op == "trim" else texts)).to_series()
-        return pl.lit(results).gather(render(origin).to_physical())
+        places = render(origin).to_physical()
+        if results.dtype.is_integer() and results.equals(pl.int_range(len(results), eager=True)):
+            return places.cast(results.dtype)
+        return pl.lit(results).gather(places)
 
     def coded(key: Expr, levels: Levels) -> pl.Expr:
         found = by_category(key, lambda texts: _code(texts, levels, None)) if isinstance(levels[0], str) else None

@@ -54,7 +54,7 @@ class CorrectedSolver(LikelihoodSolver):
         correction[groups] = self.solve(hessian, change.gradient, groups)
         correction_reach = self.reach(correction, theta)
         trusted = correction_reach < _TRUSTED * reach
-        if self._dear_hessian and trusted[groups].all():
+        if trusted[groups].all():
             # The start was the sample's maximum, so this step's gain shows how far the sample is from all rows.
             noise = np.sqrt(np.abs((point.gradient * step).sum(axis=1)) / (1 + np.abs(point.value)))
             self._forecast = _Forecast(hessian, reach.max(), (2 * noise * correction_reach)[groups].max())
@@ -65,7 +65,11 @@ class CorrectedSolver(LikelihoodSolver):
         forecast, self._forecast = self._forecast, None
         if forecast is None or self.directions or not groups.any():
             return step
-        if forecast.error < 3 * self.tolerance or forecast.later_error > 2 * self._close_enough:
+        if forecast.error < 3 * self.tolerance:
+            return step
+        if not self._dear_hessian or forecast.later_error > 2 * self._close_enough:
+            if forecast.error > 30 * self.tolerance:
+                self._last_theta = None  # nor need it take the closing sums
             return step
         gradient = yield from self.problem.gradient(self.problem.logits(theta + step), groups)
         more = np.zeros_like(step)
