@@ -32,7 +32,9 @@ def total_rows(source: Table, chosen: Table, observations: Observations) -> list
         return []
     counts, labelled = _counts(observations), list(_suspect_columns(observations))
     unused = [name for name, found in source.schema.types.items() if found.kind == "text" and name not in spec.columns]
-    rows = _small_table(chosen, observations, counts) if unused or spec.options.trials else None
+    # A lone total doubles each class's count, so an odd one rules it out unless rows were dropped.
+    may_be_doubled = observations.census.dropped.any() or not (observations.class_counts % 2).any()
+    rows = _small_table(chosen, observations, counts) if unused or (spec.options.trials and may_be_doubled) else None
     if unused and rows is not None and _has_sum_of_neighbours(rows[:, : len(counts)]):
         labelled += unused
     if labelled:
