@@ -18,6 +18,8 @@ _QUOTED = re.compile(
 _LOST = re.compile(
     r"StatusCode\.UNAVAILABLE|RETRIES_EXCEEDED|NO_ACTIVE_SESSION|INVALID_HANDLE\.SESSION_|on closed channel"
 )
+_PYTHON_ERROR = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+(\S.*)")
+_AMBIGUOUS = re.compile(r"\[AMBIGUOUS_REFERENCE\] Reference `(.*?)` is ambiguous")
 _RETRIES, _LONGEST_WAIT = 6, 4_000  # 12 seconds in all; the wait is in milliseconds
 
 
@@ -81,6 +83,13 @@ def running(session: Any, retry: bool = True) -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     """Java wraps a task's failure several times. Spark's own errors start with their name in brackets."""
+    if in_python := _PYTHON_ERROR.findall(str(error)):
+        absent = "No module named 'logit_sql" in in_python[-1]
+        return f"an executor raised {in_python[-1]}" + ". Install the same logit_sql on the executors." * absent
+    if "Queries with streaming sources" in str(error):
+        return "a streaming frame can be scored, but not fitted or checked. Read it with spark.read."
+    if repeated := _AMBIGUOUS.search(str(error)):
+        return f"the frame has several columns named {repeated[1]!r}, as after a join. Drop or rename all but one."
     java = getattr(error, "java_exception", None)
     messages: list[str] = []
     while java is not None:

@@ -44,8 +44,11 @@ def store_of(inputs: Any, coding: Coding, step: Array | None) -> Store:
             inputs = inputs.coalesce(n_tasks)
             batch_rows = int(session.conf.get("spark.sql.execution.arrow.maxRecordsPerBatch"))
         if 0 < 8 * batch_rows * len(coding.inputs) <= _LARGEST_BATCH:
-            with suppress(DatabaseError):  # if the data is at fault, the other store meets that too
+            try:
                 return RddStore(inputs, coding, step)
+            except DatabaseError as error:  # if the data is at fault, the other store meets that too
+                if "cancel" in str(error).lower():
+                    raise
     return FrameStore(inputs, coding, step)
 
 

@@ -125,6 +125,10 @@ def test_spark_connect_errors_name_their_cause(gateway, path):
     frame = gateway.session.read.parquet(path)
     refusal(frame.where("raise_error('no such row') IS NULL"), "Spark: .*no such row")
     refusal(gateway.session.table("absent"), "Spark: .*absent")
+    refusal(frame.join(frame.select("y", "x"), "y"), "several columns named 'x'")
+    refusal(gateway.session.readStream.format("rate").load().selectExpr("value y", "value x"), "streaming frame can")
+    gateway.session.udf.register("broken", lambda x: 1 / 0, "double")
+    refusal(frame.selectExpr("y", "broken(x) AS x"), "an executor raised ZeroDivisionError")
     refusal(gateway.session, "Pass a Spark DataFrame")
     gateway.refusal = lambda method, request: f"The token {spark_connect.TOKEN} has expired."
     refusal(frame, r"Spark: The token \*\*\* has expired")

@@ -15,6 +15,7 @@ from logit_sql import LogitError
 from logit_sql.engines.postgres_table import PostgresTable
 from logit_sql.engines.spark_rows import _SampleRows
 from logit_sql.engines.spark_stores import RddStore
+from logit_sql.errors import DatabaseError
 
 
 @pytest.fixture
@@ -312,7 +313,8 @@ def test_spark_codes_lost_rows_again_under_the_sessions_settings(spark, data, mo
     # Executors read this setting as they run, and by default refuse a map with a repeated key.
     request.addfinalizer(lambda: spark.conf.unset("spark.sql.mapKeyDedupPolicy"))
     spark.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
-    frame = spark.createDataFrame(data.to_arrow()).repartition(2).selectExpr("y", "map_values(map(y, z, y, x))[0] AS x")
+    frame = spark.createDataFrame(data.to_arrow()).repartition(2)
+    frame = frame.selectExpr("y", "transform_keys(map(0, z, 1, x), (k, v) -> 0)[0] AS x")
     run, stores = RddStore.run, []
 
     def after_a_loss(store, *args):
@@ -323,6 +325,17 @@ def test_spark_codes_lost_rows_again_under_the_sessions_settings(spark, data, mo
     monkeypatch.setattr(RddStore, "run", after_a_loss)
     assert_same_fit(logit_sql.fit(frame, "y ~ x"), logit_sql.fit(data, "y ~ x"))
     assert stores and spark.sparkContext.getLocalProperty("spark.sql.mapKeyDedupPolicy") is None
+
+
+def test_spark_falls_back_on_a_cached_frame_unless_it_is_cancelled(spark, data, monkeypatch):
+    def refused(*args):
+        raise DatabaseError(f"Spark: {causes.pop()}")
+
+    frame, causes = spark.createDataFrame(data.to_arrow()).coalesce(1), ["Job 3 cancelled", "Method is not whitelisted"]
+    monkeypatch.setattr(RddStore, "__init__", refused)
+    assert_same_fit(logit_sql.fit(frame, "y ~ x"), logit_sql.fit(data, "y ~ x"))
+    with pytest.raises(LogitError, match="cancelled"):
+        logit_sql.fit(frame, "y ~ x")
 
 
 def test_spark_names_a_column_that_its_sample_finds_too_large(spark, executing):
