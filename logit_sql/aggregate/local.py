@@ -13,7 +13,7 @@ import numpy as np
 from logit_sql import execution
 from logit_sql.aggregate import clusters, passes
 from logit_sql.aggregate.aggregates import Cross, Request
-from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.block import Block, copy_rows
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.kernel_choice import KernelChoice
 from logit_sql.aggregate.plan import Plan
@@ -128,13 +128,14 @@ class BlockRows(Rows):
         held, blocks = np.ones_like(active), self._blocks
         if self._narrowed is not None and not (active & ~self._narrowed[0]).any():
             held, blocks = self._narrowed
-        if active.sum() < 0.3 * held.sum():
+        if blocks and active.sum() < 0.3 * held.sum():
 
-            def kept(_lane: int, block: Block) -> Block:
-                return block.take(np.flatnonzero(active.take(block.values[group])))
+            def kept(_lane: int, block: Block) -> Array:
+                return np.flatnonzero(active.take(block.values[group]))
 
             threads = execution.current().threads_for(sum(block.n_rows for block in blocks))
-            blocks = Block.joined(list(passes.in_lanes(kept, blocks, threads))).split(block_rows(self.coding))
+            rows = list(passes.in_lanes(kept, blocks, threads))
+            blocks = passes.gathered(blocks, rows, copy_rows, threads).split(block_rows(self.coding))
             self._narrowed = active, blocks
         return blocks
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from logit_sql import execution
 from logit_sql.aggregate.aggregates import Gram, Request
-from logit_sql.aggregate.block import Block
+from logit_sql.aggregate.block import Block, Copy
 from logit_sql.aggregate.joint_factors import joint_layouts, original_state, over_joint
 from logit_sql.aggregate.kernel import Kernel
 from logit_sql.aggregate.plan import Plan
@@ -94,6 +94,19 @@ def in_lanes(work: Callable[[int, Any], Any], blocks: Iterable[Any], count: int,
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def gathered(blocks: Sequence[Block], rows: Sequence[Array], copy: Copy, lanes: int) -> Block:
+    """Some rows of each block, copied straight into one."""
+    ends = np.cumsum([len(own) for own in rows]).tolist()
+    result = blocks[0].empty(ends[-1])
+
+    def fill(_lane: int, i: int) -> None:
+        targets = [values[ends[i] - len(rows[i]) : ends[i]] for values in result.values.values()]
+        copy([blocks[i].values[expr] for expr in result.values], rows[i], targets)
+
+    deque(in_lanes(fill, range(len(blocks)), lanes, len(blocks)), maxlen=0)
+    return result
 
 
 def parted(block: Block, number: Kernel) -> Iterator[Block]:

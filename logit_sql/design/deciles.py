@@ -16,7 +16,7 @@ import numpy as np
 
 from logit_sql import execution
 from logit_sql.aggregate.block import Block, Copy, copy_rows
-from logit_sql.aggregate.passes import in_lanes
+from logit_sql.aggregate.passes import gathered, in_lanes
 from logit_sql.aggregate.rows import Coding, Rows, T
 from logit_sql.expr.nodes import ONE, Array
 
@@ -53,7 +53,9 @@ class Sample:
         parts = [part for block in blocks for part in block.split(CYCLE)]
         *firsts, self.n_seen = accumulate((part.n_rows for part in parts), initial=self.n_seen)
         lanes = execution.current().cores if len(parts) > 1 else 1
-        self._parts += in_lanes(lambda _, pair: pair[0].take(self._chosen(*pair), copy), zip(parts, firsts), lanes)
+        if parts:
+            chosen = list(in_lanes(lambda _, pair: self._chosen(*pair), zip(parts, firsts), lanes))
+            self._parts.append(gathered(parts, chosen, copy, lanes))
 
     def _chosen(self, block: Block, first: int) -> Array:
         if not self._step.any():

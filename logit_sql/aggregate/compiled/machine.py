@@ -171,9 +171,9 @@ def run(
     """
     at, bounds = np.empty(len(starts), np.int64), np.zeros(STRIP // _SHORTEST_RUN + 2, np.int64)
     tables, call = np.empty(4 * len(term_blocks), np.int64), np.full(7, 8, np.int64)
-    low = 0
+    low, strip = 0, STRIP if len(term_blocks) <= WIDE else STRIP // 2  # more of a wide strip then stays in cache
     while low < n_rows:
-        groups, n = starts[group] + low * strides[group], min(STRIP, n_rows - low)
+        groups, n = starts[group] + low * strides[group], min(strip, n_rows - low)
         bounds[1] = n
         runs = bounds[: _find_runs(groups, n, bounds) if strides[group] else 2]
         if len(active) and len(runs) > 1:

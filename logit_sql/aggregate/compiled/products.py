@@ -64,7 +64,7 @@ def cross(
     table: Array, n_dense: int, runs: Array, groups: int, n: int, weight: int, out: int, width: int, magnitudes: bool
 ) -> None:
     last, group, w = n_dense - 1, codes_at(groups, 0), doubles_at(weight, 0)
-    for j in range(0, n_dense, 4):
+    for j in range(last // 4 * 4, -1, -4):  # the columns that `dot` read last are the likeliest to be in cache
         x0, x1 = doubles_at(table[VALUE, j], 0), doubles_at(table[VALUE, min(j + 1, last)], 0)
         x2, x3 = doubles_at(table[VALUE, min(j + 2, last)], 0), doubles_at(table[VALUE, min(j + 3, last)], 0)
         for run in range(len(runs) - 1):
