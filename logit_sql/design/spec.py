@@ -37,9 +37,9 @@ class Spec:
     survey: Strata | None = None  # once the source's units are counted; it is not saved
 
     @classmethod
-    def bind(cls, text: str, options: Options, schema: Schema) -> "Spec":
+    def bind(cls, text: str, options: Options, schema: Schema, saved: bool = False) -> "Spec":
         reserved = {schema.resolve(name) for name in options.columns}
-        formula = parse(text, [name for name in schema.types if name not in reserved], schema)
+        formula = parse(text, [name for name in schema.types if name not in reserved], schema, saved)
         refuse_unknown_columns(formula, schema)
         spec = cls(formula, options, schema)
         spec._check()

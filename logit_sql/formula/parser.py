@@ -14,7 +14,7 @@ from logit_sql.formula.transforms import BINNING, TRANSFORMS, transform_argument
 from logit_sql.formula.values import rounded_alike
 
 
-def parse(text: str, all_columns: Sequence[str] = (), schema: Schema | None = None) -> Formula:
+def parse(text: str, all_columns: Sequence[str] = (), schema: Schema | None = None, saved: bool = False) -> Formula:
     """`all_columns` are those that a dot may stand for.
 
     The columns' types settle what a comparison means. Without a `schema`, they are guessed from their use.
@@ -26,7 +26,10 @@ def parse(text: str, all_columns: Sequence[str] = (), schema: Schema | None = No
             f"The formula has {len(text):,} characters; the limit is {limits.FORMULA_CHARACTERS:,}. "
             "Write a dot for all other columns."
         )
-    return _Parser(text, all_columns, schema or Schema({})).formula()
+    formula = _Parser(text, all_columns, schema or Schema({})).formula()
+    if formula.repeats_outcome and not saved:  # a model of format version 1 may, in another spelling
+        raise LogitError(f"The outcome {formula.outcome.label!r} is also a predictor. Remove it after the ~.")
+    return formula
 
 
 class _Parser(ExpressionParser):

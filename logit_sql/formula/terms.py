@@ -61,6 +61,7 @@ class Formula:
     mentions: dict[str, int]  # where in the text each column is first named
     has_dot: bool
     random: Variable | None = None  # the factor of a random intercept
+    repeats_outcome: bool = False  # among the predictors, in any spelling
 
     @cached_property
     def predictors(self) -> tuple[Variable, ...]:
@@ -136,7 +137,7 @@ class TermList:
 
     def finished(self, text: str, outcome: Variable, mentions: dict[str, int], has_dot: bool) -> Formula:
         apart: dict[str, list[Variable]] = {"offset": [], "random": []}
-        terms, outcome_expr = [], self.resolved(outcome).expr
+        terms = []
         for term in self.terms.values():
             roles = [variable.role for variable in term if variable.role in apart]
             if not roles:
@@ -146,8 +147,6 @@ class TermList:
             else:
                 what = "An offset" if roles[0] == "offset" else "A random intercept"
                 raise LogitError(f"{what} cannot be part of an interaction. Add it with +.")
-            if any(self.resolved(variable).expr == outcome_expr for variable in term):
-                raise LogitError(f"The outcome {outcome.label!r} is also a predictor. Remove it after the ~.")
         random = next(iter(apart["random"]), None)
         if len(apart["random"]) > 1:
             raise LogitError(SECOND_RANDOM_FACTOR)
@@ -155,7 +154,9 @@ class TermList:
             as_term = self.resolved(Variable.of_column(random.label))
             terms = [term for term in terms if as_term not in map(self.resolved, term)]
         ordered, offsets = tuple(sorted(terms, key=len)), tuple(apart["offset"])  # main effects first, as in R
-        return Formula(text, outcome, ordered, offsets, self.intercept is not False, mentions, has_dot, random)
+        used = {self.resolved(variable).expr for term in self.terms.values() for variable in term}
+        intercept, repeats_outcome = self.intercept is not False, self.resolved(outcome).expr in used
+        return Formula(text, outcome, ordered, offsets, intercept, mentions, has_dot, random, repeats_outcome)
 
 
 def _joined(a: Term, b: Term) -> Term:

@@ -45,9 +45,8 @@ def restored_design(body: Mapping[str, Any]) -> Design:
     schema = Schema(
         {n: ColumnType(kind, names.get(n, kind), spelling=spellings.get(n, Spelling())) for n, kind in body["columns"]}
     )
-    spec = Spec.bind(body["expanded_formula"], Options.parse(body["options"]), schema).described_as(
-        str(body["formula"])
-    )
+    options = Options.parse(body["options"])
+    spec = Spec.bind(body["expanded_formula"], options, schema, saved=True).described_as(str(body["formula"]))
     groups = Groups(tuple(spec.group_keys), tuple(map(tuple, body["groups"])))
     n_groups = len(groups)
     if any(len(row) != len(groups.keys) for row in groups.values) or len(groups.index) != n_groups or not n_groups:

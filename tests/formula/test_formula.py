@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 import logit_sql
 from logit_sql import LogitError
 from logit_sql.formula.parser import parse
+from logit_sql.model.restoring import restored_design
+from logit_sql.model.saving import stored_body
 
 
 @pytest.mark.parametrize(
@@ -178,3 +180,8 @@ def test_any_text_gives_a_fit_or_a_refusal(right, left):
 def test_the_outcome_is_no_predictor_in_another_spelling(data, formula):
     with pytest.raises(LogitError, match="also a predictor"):
         logit_sql.fit(data, formula)
+
+
+def test_a_saved_model_with_the_outcome_as_a_predictor_still_opens(data):
+    body = stored_body(logit_sql.fit(data, "y ~ x + z").model) | {"expanded_formula": "y ~ x + Y"}
+    assert restored_design(body).spec.formula.repeats_outcome
