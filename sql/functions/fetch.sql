@@ -2,7 +2,7 @@
 -- Otherwise they are fed. Anything but a table must be read only once, since it may be slow or a stream.
 -- Only a table has a rowid that is not among its columns; elsewhere that name finds the outer text.
 WITH logit_seen AS (
-    SELECT count(*) AS n_rows, sum(logit_hash) AS total
+    SELECT count(*) AS n_rows, sum(_logit_sql_hash) AS total
     FROM ($hashed), (SELECT '' AS rowid)
     WHERE typeof((SELECT rowid FROM $table)) = 'BIGINT' AND typeof((SELECT rowid FROM (FROM $table))) = 'VARCHAR'
 ),

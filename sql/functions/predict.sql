@@ -3,16 +3,16 @@
 WITH logit_statement AS MATERIALIZED (FROM $lease LIMIT 1),
 logit_loaded AS MATERIALIZED (
     SELECT
-        $address AS logit_address,
-        CASE WHEN answer.problem IS NULL THEN answer.foreseen ELSE error(answer.problem) END AS logit_foreseen
+        $address AS _logit_sql_address,
+        CASE WHEN answer.problem IS NULL THEN answer.foreseen ELSE error(answer.problem) END AS _logit_sql_foreseen
     FROM (SELECT token, $load(token, $call, ($columns), ($models)) AS answer FROM logit_statement)
 ),
 logit_rows AS NOT MATERIALIZED (
     SELECT
-        logit_row.*,
-        logit_foreseen,
-        CASE WHEN NOT logit_foreseen THEN $score(logit_address, $handed) END AS logit_by_python
-    FROM $source AS logit_row, logit_loaded
+        _logit_sql_row.*,
+        _logit_sql_foreseen,
+        CASE WHEN NOT _logit_sql_foreseen THEN $score(_logit_sql_address, $handed) END AS _logit_sql_by_python
+    FROM $source AS _logit_sql_row, logit_loaded
 )
-SELECT * EXCLUDE (logit_foreseen, logit_by_python, logit_in_sql$hidden)$replaced, $selection
-FROM (SELECT *, $in_sql AS logit_in_sql FROM $staged)
+SELECT * EXCLUDE (_logit_sql_foreseen, _logit_sql_by_python, _logit_sql_in_sql$hidden)$replaced, $selection
+FROM (SELECT *, $in_sql AS _logit_sql_in_sql FROM $staged)

@@ -128,3 +128,14 @@ def test_a_waiting_checkpoint_does_not_block_it(tmp_path, monkeypatch):
     con.execute(f"CREATE TABLE result AS {FIT}")
     checkpoint.join()
     assert_same(con.table("result").pl(), expected(con))
+
+
+@pytest.mark.parametrize("name", ["logit_row", "logit_hash", "logit_filler", "logit_foreseen"])
+@pytest.mark.parametrize("source", ["t", "FROM t"])
+def test_a_column_may_be_named_like_the_functions(con, name, source):
+    fit = logit_sql.fit(ROWS.rename({"x": name}), f"y ~ {name}")
+    con.execute(f"ALTER TABLE t RENAME x TO {name}")
+    con.execute(f"CREATE TABLE model AS FROM logit_fit('{source}', 'y ~ {name}')")
+    assert_same(con.sql("FROM logit('model')").pl(), fit.coefficients)
+    scored = con.sql(f"FROM logit_predict('model', '{source}')").pl()
+    assert_same(scored, fit.predict(con.table("t").pl()))

@@ -52,3 +52,17 @@ def test_comparing_stored_models(con, rows):
 def test_the_command_line(rows, capsys, flags, start):
     assert main(["fit", "rows.csv", "y ~ x", "--format", "csv", "--table", *flags]) == 0
     assert capsys.readouterr().out.startswith(start)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "logit_statistics('padded', 'y ~ x', group_by := ['ward'])",
+        "logit_performance('padded', 'y ~ x', by := ['WARD'])",
+        "logit_performance('padded', stored := 'model', by := ['ward'])",
+    ],
+)
+def test_keys_of_a_padded_enum_are_spelled_as_it_declares(con, rows, call):
+    ward = "if(flag, ' east', 'west ')::ENUM(' east', 'west ', 'west  ')"
+    con.execute(f"CREATE TABLE padded AS SELECT x, y, {ward} AS ward FROM t")
+    assert con.sql(f"SELECT DISTINCT ward FROM {call} ORDER BY ward").fetchall() == [(" east",), ("west ",)]

@@ -17,7 +17,7 @@ from logit_sql.model.schemas import SCHEMAS
 from logit_sql.model.scoring import PREDICT_ARGUMENTS
 from logit_sql.options import FILE_OPTIONS, OPTIONS, Argument, Options
 
-FILLER = "logit_filler"  # a column that goes with the rows, so that there is always one
+FILLER = "_logit_sql_filler"  # a column that goes with the rows, so that there is always one
 
 
 class Function(NamedTuple):

@@ -22,6 +22,7 @@ from logit_sql.design.segments import segments_beside
 from logit_sql.engines.duckdb_table import kind_of, without_extensions
 from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.errors import LogitError, listing
+from logit_sql.expr.levels import PADDING
 from logit_sql.expr.nodes import Expr, columns_in
 from logit_sql.expr.schema import ColumnType, Schema
 from logit_sql.interfaces.duckdb_functions.calls import CONVERSIONS, FILLER, Call
@@ -135,6 +136,16 @@ def _result(call: Call, data: Any, models: list[str | None] | None) -> pl.DataFr
     return fit.frame(call.result, data, **call.only(CHECKS[call.result].arguments if call.result in CHECKS else ()))
 
 
+def _with_declared_keys(frame: pl.DataFrame, call: Call, orders: dict[str, Any]) -> pl.DataFrame:
+    """A key loses its padding, but the statement casts it back to its ENUM, which knows only its own spelling."""
+    for key, name in zip(call.keys, frame.columns):
+        if "formula" in call.arguments or key in call.by:
+            for column in matching([key], list(orders)):
+                levels = sorted(orders[column], key=len, reverse=True)  # the least padded comes last, and wins
+                frame = frame.with_columns(frame[name].replace({level.strip(PADDING): level for level in levels}))
+    return frame
+
+
 def _as_rows(frame: pl.DataFrame, n_keys: int) -> pa.Array:
     def spelled_out(key: pl.Series) -> pl.Expr:
         zone = "+00" if key.dtype == pl.Datetime else ""
@@ -155,7 +166,8 @@ def finish(token: Column, calls: Column, fed: Column, columns: Column, models: C
         with closing(inbox), execution.using(**call.execution):
             refuse_swapped_model(call, models[0].as_py(), names)
             data = _received(call, inbox, fed[0].as_py(), names) if described else call.file
-            rows = _as_rows(_result(call, data, models[0].as_py()), len(call.keys))
+            result = _with_declared_keys(_result(call, data, models[0].as_py()), call, inbox.orders)
+            rows = _as_rows(result, len(call.keys))
     except LogitError as error:
         if isinstance(error, NotBinary) and not call.file:
             session = REGISTRATIONS[call.connection].session(call.settings)

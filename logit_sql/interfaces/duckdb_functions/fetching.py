@@ -19,7 +19,7 @@ from logit_sql.interfaces.duckdb_functions.inbox import Inbox, batch_rows
 from logit_sql.interfaces.duckdb_functions.session import Session, described
 from logit_sql.io.files import could_name_table
 
-_HASH = "logit_hash"
+_HASH = "_logit_sql_hash"
 _MODULUS = 2**64
 
 

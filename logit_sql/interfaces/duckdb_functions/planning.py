@@ -184,7 +184,7 @@ class Planner:
             names = list(columns)
             texts = [expr.op == "label" for expr in columns.values()]
             needs, options = needs_of(model, columns), reading_options(model, given)
-        source, handed = relation(call.scan or given["source"]), "logit_row"
+        source, handed = relation(call.scan or given["source"]), "_logit_sql_row"
         types: dict[str, ColumnType] = {}
         if (files := call.file) is not None:
             paths, kind = data_files(files)
@@ -193,7 +193,7 @@ class Planner:
             else:
                 copy = self.copies.of(files, needs, options, numbered=True)
                 source, call = copy.relation, replace(call, copy=str(copy.path))
-                handed, types = f"logit_row.{ROW_NUMBER}", copy.types
+                handed, types = f"_logit_sql_row.{ROW_NUMBER}", copy.types
         if model is not None and call.copy:
             check_columns(model, list(columns.values()), Schema(types))
         schema = None if model is None or call.copy else self.session.schema(source)
@@ -210,8 +210,8 @@ class Planner:
         replaced = ", ".join(f"{twin} AS {identifier(name)}" for name, twin in written.items())
         selection = []
         for i, name in enumerate(names):
-            by_python = f"logit_by_python.{'texts' if texts[i] else 'numbers'}[{i + 1}]"
-            selection.append(f"if(logit_foreseen, logit_in_sql.c{i}, {by_python}) AS {identifier(name)}")
+            by_python = f"_logit_sql_by_python.{'texts' if texts[i] else 'numbers'}[{i + 1}]"
+            selection.append(f"if(_logit_sql_foreseen, _logit_sql_in_sql.c{i}, {by_python}) AS {identifier(name)}")
         return template(
             "predict",
             lease=self.lease,
