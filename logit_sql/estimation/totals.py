@@ -18,7 +18,7 @@ from logit_sql.engines.polars_table import PolarsTable
 from logit_sql.estimation.record import Finding
 from logit_sql.expr.nodes import ONE, Array, Expr, indicator, is_finite, number, where
 from logit_sql.expr.to_polars import to_polars
-from logit_sql.io.subtotals import MARGIN_ROWS, TOTAL_WORD, margins
+from logit_sql.io.subtotals import TOTAL_WORD, margins
 
 _TOTAL_WORD = re.compile(TOTAL_WORD)
 _BEYOND_CHANCE = 5  # rows whose events and trials must add up to a row that has no label
@@ -35,7 +35,9 @@ def total_rows(source: Table, chosen: Table, observations: Observations) -> list
     # A lone total doubles each class's count, so an odd one rules it out unless rows were dropped.
     may_be_doubled = observations.census.dropped.any() or not (observations.class_counts % 2).any()
     rows = _small_table(chosen, observations, counts) if unused or (spec.options.trials and may_be_doubled) else None
-    if unused and rows is not None and _has_sum_of_neighbours(rows[:, : len(counts)]):
+    # Whole layers of subtotals, in any order, multiply each class's count by the same number.
+    may_be_layered = np.gcd.reduce(observations.class_counts.astype(np.int64), axis=None) > 1
+    if unused and rows is not None and (may_be_layered or _has_sum_of_neighbours(rows[:, : len(counts)])):
         labelled += unused
     if labelled:
         subset = source if spec.options.subset is None else source.subset(spec.options.subset)
@@ -72,7 +74,7 @@ def _suspect_columns(observations: Observations) -> Iterator[str]:
         else:
             labels = np.array([_is_label(level) for level in seen.levels])
         n_labelled = rows[labels].min(initial=np.inf)  # a subtotal and a grand total may each add up the rest
-        if counts[labels].sum() >= counts[~labels].sum() and rows[~labels].sum() > MARGIN_ROWS * n_labelled:
+        if counts[labels].sum() >= counts[~labels].sum() and rows[~labels].sum() > n_labelled:
             yield spec.schema.resolve(variable.columns[0])
 
 

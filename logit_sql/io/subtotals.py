@@ -13,7 +13,8 @@ from logit_sql.options import Options
 TOTAL_WORD = r"(?i)\b(?:(?:sub)?total[se]?|totaal|sum|all|overall|both sexes|(?:ins)?gesamt|(?:zwischen)?summe)\b"
 LABELS, FITTED = "logit_sql labels", "logit_sql fitted"
 SEPARATOR = "\x1f"
-MARGIN_ROWS = 1.5  # a margin adds up two or more levels, though some may lack rows
+_MARGIN_ROWS = 1.5  # a margin adds up two or more levels, though some may lack rows
+_MOST_LAYERS = 8
 
 
 def count_columns(names: Sequence[str], needs: Needs, options: Options) -> list[str]:
@@ -65,11 +66,17 @@ def _by_label(rows: pl.LazyFrame, values: list[str]) -> pl.DataFrame:
 
 
 def margins(labels: pl.DataFrame, values: list[str]) -> pl.DataFrame:
-    """Labels whose rows, wherever they are, add up to the other rows; alone, or with the rest of their column's."""
+    """Labels whose rows, wherever they are, add up to the other rows; alone, or with the rest of their column's.
+
+    ROLLUP gives one label to each layer of subtotals and to the grand total, so its rows add them up several times.
+    """
 
     def adds_up(own: dict[str, pl.Expr]) -> pl.Expr:
-        agree = [own[name].is_close(pl.col(f"other {name}")) for name in values]
-        return pl.all_horizontal(*agree, own[values[0]] > 0, pl.col("other size") > MARGIN_ROWS * own["size"])
+        layers = (own[values[0]] / pl.col(f"other {values[0]}")).round().clip(1, _MOST_LAYERS)
+        agree = [own[name].is_close(layers * pl.col(f"other {name}")) for name in values]
+        are_few = pl.col("other size") > own["size"] * pl.max_horizontal(_MARGIN_ROWS / layers, 1)
+        are_enough = own["size"] >= 2 * layers - 1  # only the top layer has a single row
+        return pl.all_horizontal(*agree, own[values[0]] > 0, are_few, are_enough)
 
     alone = {name: pl.col(name) for name in [*values, "size"]}
     together = {name: column.sum().over("at") for name, column in alone.items()}

@@ -117,3 +117,17 @@ def test_a_real_level_called_total_passes(seed):
 def test_clean_counts_are_not_read_again(con):
     fit = logit_sql.fit(con.from_arrow(counts().to_arrow()), "events ~ dose + region", trials="n")
     assert not fit.statements
+
+
+@pytest.mark.parametrize("label", ["'Total'", "NULL"])
+@pytest.mark.parametrize("keys", [("region", "sex"), ("sex", "region", "age")])
+def test_every_layer_of_a_rollup_in_any_order(con, label, keys):
+    rows = counts().with_columns(sex=(pl.col("dose") % 2).cast(pl.String), age=(pl.col("dose") // 2).cast(pl.String))
+    con.register("parts", rows.to_arrow())
+    labels = ", ".join(f"coalesce(parts.{key}, {label}) AS {key}" for key in keys)
+    layers = ", ".join(f"parts.{key}" for key in keys)
+    query = f"SELECT {labels}, sum(events)::INT AS events, sum(n)::INT AS n FROM parts GROUP BY ROLLUP ({layers})"
+    rolled = con.sql(f"{query} ORDER BY ALL").pl().sample(fraction=1, shuffle=True, seed=0)
+    assert totals(rolled, f"events ~ {keys[0]}")
+    # Rows with a null in the last key are left out, and they are all the totals.
+    assert bool(totals(rolled, f"events ~ {' + '.join(keys)}")) == (label != "NULL")
