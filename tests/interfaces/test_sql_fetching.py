@@ -139,3 +139,9 @@ def test_a_column_may_be_named_like_the_functions(con, name, source):
     assert_same(con.sql("FROM logit('model')").pl(), fit.coefficients)
     scored = con.sql(f"FROM logit_predict('model', '{source}')").pl()
     assert_same(scored, fit.predict(con.table("t").pl()))
+
+
+def test_the_users_macros_do_not_replace_those_of_the_checksum(con, fed):
+    con.execute("CREATE MACRO hash(text) AS md5(text); CREATE TEMP MACRO encode(text, key) AS text || key")
+    assert_same(con.sql(FIT).pl(), expected(con))
+    assert not fed
