@@ -21,31 +21,42 @@ from logit_sql.expr.operations import OPERATIONS
 
 _WIDEST = 64  # columns; past these, a factor's dummies cost more than its codes
 _CACHED_CELLS = 16_000  # of one expression, for all sets
-_PAIR_CELLS = 250_000
+_PAIR_CELLS = 500_000  # products of columns in one part of the rows
 _KEPT_CELLS = 5_000_000  # from one pass to the next
-SET = Expr("set")  # stands for the group's code
+
+SET = Expr("set")  # the set's number, which stands for the group's code
+
+
+def by_set(values: Sequence[Expr]) -> Expr:
+    """One of the values for each set."""
+    return Expr("by set", *values)
 
 
 class StackedRows:
     """It adds up a Total, a Least, or one layout's Cross or Gram, of expressions in the coefficients."""
 
-    def __init__(self, rows: BlockRows, layout: Layout) -> None:
+    def __init__(self, rows: BlockRows, layout: Layout, fixed: Sequence[Expr]) -> None:
         self._rows = rows
-        self._inputs = Block.joined(list(rows.blocks()))
+        inputs = Block.joined(list(rows.blocks()))
         columns = [
             value if code is None else value * indicator(code.equals(level))
             for value, code, size in layout.term_blocks
             for level in range(size)
         ]
-        self._matrix = np.array(Kernel(Plan(rows.coding, outputs=columns)).run(self._inputs))
+        found = Kernel(Plan(rows.coding, outputs=[*columns, *fixed])).run(inputs)
+        self._matrix = np.array(found[: len(columns)])
+        self._fixed = dict(zip(fixed, found[len(columns) :])) | inputs.values
 
     @classmethod
-    def of(cls, rows: Rows | None, layout: Layout) -> "StackedRows | None":
-        """None unless the rows are one group, in memory, and so few that a pass is mostly Python's overhead."""
+    def of(cls, rows: Rows | None, layout: Layout, fixed: Sequence[Expr]) -> "StackedRows | None":
+        """None unless the rows are one group, in memory, and so few that a pass is mostly Python's overhead.
+
+        `fixed` are the values that no coefficient changes, such as an offset. They are computed once.
+        """
         if not isinstance(rows, BlockRows) or not rows.stable or rows.coding.group is not None:
             return None
         few = layout.width <= _WIDEST and rows.coding.n_rows <= execution.current().small_rows
-        return cls(rows, layout) if few else None
+        return cls(rows, layout, [*fixed, rows.coding.weight]) if few else None
 
     @cached_property
     def _products(self) -> Array | None:
@@ -54,12 +65,9 @@ class StackedRows:
 
     def run(self, steps: Steps[T], n_sets: int) -> T:
         width, n_rows = self._matrix.shape
-        size = max(min(_CACHED_CELLS // n_sets, 2 * _PAIR_CELLS // width**2), 256)
-        folded: dict[Expr, Array] = {}
-        parts = [
-            _Part(self._inputs, self._matrix, self._products, slice(low, low + size), folded)
-            for low in range(0, n_rows, size)
-        ]
+        size = max(min(_CACHED_CELLS // n_sets, _PAIR_CELLS // width**2), 256)
+        common: dict[Expr, Array] = {}
+        parts = [_Part(self, slice(low, low + size), n_sets, common) for low in range(0, n_rows, size)]
         results = None
         while True:
             try:
@@ -67,20 +75,22 @@ class StackedRows:
             except StopIteration as stop:
                 return stop.value
             self._rows.passes += 1
-            results = [self._add_up(request.aggregates, parts, n_sets) for request in requests]
+            sums = iter(self._add_up([a for request in requests for a in request.aggregates], parts, n_sets))
+            results = [[next(sums) for _ in request.aggregates] for request in requests]
 
     def _add_up(self, aggregates: Sequence[Aggregate], parts: list["_Part"], n_sets: int) -> list[Array]:
-        width, n_rows = self._matrix.shape
         weighted = [a.expr if isinstance(a, Least) else a.expr * self._rows.coding.weight for a in aggregates]
         # A later pass at the same coefficients mostly builds on these.
         kept = [a.expr for a in aggregates if isinstance(a, Gram | Cross)]
+        kept = kept if len(kept) * n_sets * self._matrix.shape[1] <= _KEPT_CELLS else []
         total: list[Array] = []
         with np.errstate(all="ignore"):
             for part in parts:
                 sums = [part.sum(a, expr) for a, expr in zip(aggregates, weighted)]
                 total = [a.merge(x, y) for a, x, y in zip(aggregates, total, sums)] if total else sums
-                part.forget(kept if len(kept) * n_sets * n_rows <= _KEPT_CELLS else [])
-        return [own[:, _pairs(width)[2]] if isinstance(a, Gram) else own for a, own in zip(aggregates, total)]
+                part.forget(but=kept)
+        cells = _pairs(len(self._matrix))[2]
+        return [own[:, cells] if isinstance(a, Gram) else own for a, own in zip(aggregates, total)]
 
 
 def _products_of(x: Array) -> Array:
@@ -104,23 +114,23 @@ def _pairs(width: int) -> tuple[Array, Array, Array]:
 class _Part:
     """Some of the rows. A value is (sets, rows), or broadcasts to that."""
 
-    def __init__(
-        self, inputs: Block, matrix: Array, products: Array | None, rows: slice, folded: dict[Expr, Array]
-    ) -> None:
-        self._inputs: dict[Expr, Any] = {expr: values[rows] for expr, values in inputs.values.items()}
-        self._known = self._inputs.copy()
-        self._matrix, self._folded = matrix[:, rows], folded
-        self._shared_products = None if products is None else products[:, rows]
+    def __init__(self, whole: StackedRows, rows: slice, n_sets: int, common: dict[Expr, Array]) -> None:
+        self._whole, self._rows, self._n_sets = whole, rows, n_sets
+        self._matrix = whole._matrix[:, rows]
+        self._common = common  # to all the parts
+        self._known: dict[Expr, Any] = {}
 
     @cached_property
     def _products(self) -> Array:
-        return _products_of(self._matrix) if self._shared_products is None else self._shared_products
+        kept = self._whole._products
+        return _products_of(self._matrix) if kept is None else kept[:, self._rows]
 
     def forget(self, but: Sequence[Expr]) -> None:
-        self._known = self._inputs | {expr: self._known[expr] for expr in but if expr in self._known}
+        self._known = {expr: self._known[expr] for expr in but if expr in self._known}
         vars(self).pop("_products", None)
 
     def sum(self, aggregate: Aggregate, expr: Expr) -> Array:
+        """A Gram has each pair of columns once."""
         values = self._value(expr)
         if isinstance(aggregate, Gram | Cross):
             return values @ (self._products if isinstance(aggregate, Gram) else self._matrix).T
@@ -135,13 +145,23 @@ class _Part:
     def _computed(self, expr: Expr) -> Any:
         if expr.op == "const":
             return expr.value
-        if expr.op == "pick" and expr.args[0] == SET:
-            return expr.value.array[:, None]
+        if (fixed := self._whole._fixed.get(expr)) is not None:
+            return fixed[self._rows]
+        if expr.op in OPERATIONS:
+            return OPERATIONS[expr.op].numpy_function(*map(self._value, expr.args))
         if expr.op == "linear":
             return expr.value.array @ self._matrix
         if expr.op == "squares":
-            if expr not in self._folded:  # x'Vx, with each pair of columns once
+            if expr not in self._common:  # x'Vx, with each pair of columns once
                 root, (first, second, _) = expr.value.array, _pairs(len(self._matrix))
-                self._folded[expr] = (root.swapaxes(1, 2) @ root)[:, first, second] * np.where(first == second, 1, 2)
-            return self._folded[expr] @ self._products
-        return OPERATIONS[expr.op].numpy_function(*map(self._value, expr.args))
+                self._common[expr] = (root.mT @ root)[:, first, second] * np.where(first == second, 1, 2)
+            return self._common[expr] @ self._products
+        if expr.op == "pick":
+            return expr.value.array.take(self._value(expr.args[0]))
+        if expr == SET:
+            return np.arange(self._n_sets)[:, None]
+        assert expr.op == "by set"
+        values = np.empty((len(expr.args), self._matrix.shape[1]))
+        for own, x in zip(values, expr.args):
+            own[:] = self._value(x)
+        return values

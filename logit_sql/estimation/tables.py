@@ -14,6 +14,7 @@ from logit_sql.expr.nodes import Array
 from logit_sql.model.intervals import normal_critical_value
 from logit_sql.model.model import ALIASED, OK, SEPARATED, Model
 from logit_sql.model.schemas import grid_frame, group_frame, texts_at
+from logit_sql.solve.lanes import stacked_for
 from logit_sql.solve.linalg import any_of
 from logit_sql.solve.profile import penalised_maxima_without, profile_limits
 from logit_sql.solve.solution import Solution
@@ -59,7 +60,7 @@ def profiled(model: Model, solution: Solution, parameter: int, value: Array, gro
 def _profile_all(model: Model, estimation: Estimation, rows: Rows, columns: dict[str, Array]) -> None:
     solution = estimation.solution
     regular = model.family.binary and not solution.separating_directions and not model.spec.structure
-    stacked = StackedRows.of(rows, solution.problem.layout) if regular else None
+    stacked = stacked_for(solution.problem, rows) if regular else None
     parameters, groups = np.nonzero(model.sound.T)
     at_once = len(parameters) if stacked else max(estimation.refits_at_once // 3, 1) * len(model.groups)
     for low in range(0, len(parameters), max(at_once, 1)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from logit_sql.aggregate.rows import Steps, T, together
+from logit_sql.aggregate.rows import Rows, Steps, T, together
 from logit_sql.aggregate.stacked import SET, StackedRows
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis
@@ -27,6 +27,10 @@ _CAUTION = 3  # how much worse an approximate Hessian may be along a step than a
 def searches_at_once(problem: Problem) -> int:
     n_groups, size = problem.free.shape
     return int(min(max(HESSIAN_CELLS // (n_groups * max(size, problem.layout.width) ** 2), 1), 64))
+
+
+def stacked_for(problem: Problem, rows: Rows) -> StackedRows | None:
+    return StackedRows.of(rows, problem.layout, [problem.offset, problem.share])
 
 
 def squared_length(move: Array, point: Point) -> Array:

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from logit_sql.aggregate.rows import Rows, Steps
-from logit_sql.aggregate.stacked import StackedRows
-from logit_sql.expr.nodes import ONE, Array
+from logit_sql.expr.nodes import Array
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
-from logit_sql.solve.lanes import Lanes
+from logit_sql.solve.lanes import Lanes, stacked_for
 from logit_sql.solve.likelihood_solver import LikelihoodSolver
 from logit_sql.solve.linalg import any_of
 from logit_sql.solve.maximum_likelihood import TOLERANCE
@@ -85,7 +84,7 @@ def _leave_lower_peaks(solver: NewtonSolver, found: NewtonResult, max_steps: int
     for _ in range(MOST_ROUNDS):
         if not len(groups := np.flatnonzero(moved & in_doubt(found.point))):
             break
-        stacked = StackedRows.of(rows, problem.layout) if problem.share == ONE else None
+        stacked = stacked_for(problem, rows)
         reads = np.zeros((len(groups), 0, found.theta.shape[1]))
         lanes = Lanes(solver.objective, solver.basis, singularity([], len(moved)), stacked, groups, reads)
         peaks = yield from other_peaks(lanes, found.theta[groups], found.value[groups])

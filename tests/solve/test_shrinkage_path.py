@@ -113,7 +113,8 @@ def test_the_order_of_terms_and_levels_does_not_change_the_folds(options):
 
 
 def test_a_ridge_path_takes_little_more_than_a_pass_for_each_strength(data):
-    fit = logit_sql.fit(data, "y ~ x + z + kind", penalty="ridge")
+    with execution.using(small_rows=100, threads=1):  # on fewer rows a pass costs too little to be worth sharing
+        fit = logit_sql.fit(data, "y ~ x + z + kind", penalty="ridge")
     assert row(fit.statistics)["passes"] < 1.4 * len(fit.penalty_path())
 
 

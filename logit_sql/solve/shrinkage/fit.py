@@ -76,7 +76,7 @@ def shrunken(
 
     if isinstance(strength, Units):
         ((folds, counts),) = dealt_folds
-        splits = Splits(likelihood, folds, counts, lasso_share, stopping.max_steps)
+        splits = Splits(likelihood, folds, counts, lasso_share, stopping.max_steps, rows)
         path, found = yield from cross_validated(splits, rows, strength.n_observations, finish)
     else:
         path = _given(likelihood, rows, strength, lasso_share)
