@@ -6,20 +6,22 @@ is its share in them. Each start brings one row into those sets, or lets go of o
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from logit_sql.aggregate.aggregates import Cross, Gram, Least, Total
 from logit_sql.aggregate.rows import Steps, ask, together
-from logit_sql.expr.nodes import Array, Expr, indicator, pick, where
+from logit_sql.expr.nodes import ONE, Array, Expr, indicator, pick, where
 from logit_sql.solve.linalg import Cholesky, times
 from logit_sql.solve.penalties import LONE_ROW, Firth
 from logit_sql.solve.problem import Problem
 
-_MOST_ROWS = 8  # that are brought in, and that are let go
+_MOST_ROWS = 12  # that are brought in, and that are let go
 _MOST_DIRECTIONS = 4
 _HOLDS, _SOFT = 0.5, 1.5  # the least softness of a row, and of a direction, that is let go
 _ALONG_SCORE, _ALONG_SOFT, _LET_GO = (5, 15), 20, 10  # moves, in standard errors
+_NOTICED = 3  # in the standard errors that the other rows would give
 _TIE, _TIE_BREAK = 1e-9, 1e-3
 
 
@@ -27,6 +29,14 @@ _TIE, _TIE_BREAK = 1e-9, 1e-3
 class Starts:
     moves: Array  # (groups, starts, parameters), from the known peak; zero where there is no such start
     information: Array  # at that peak
+
+
+class _Rows(NamedTuple):
+    """A few in each group, and zeros after them. Equal rows count as one."""
+
+    columns: Array  # (groups, rows, parameters)
+    logit: Array
+    leverage: Array
 
 
 def starts_near(firth: Firth, theta: Array, active: Array, reads: Array) -> Steps[Starts]:
@@ -40,20 +50,18 @@ def starts_near(firth: Firth, theta: Array, active: Array, reads: Array) -> Step
     leverage = problem.family.row([logit]).curvatures[0, 0] * variance * problem.share
     bend, margin = yield from ask([Gram(leverage, problem.layout), firth.margin(logit, movable)], active)
     active = active & (margin < 0)
-    (far, far_logits), (holding, holding_logits) = yield from together(
-        [
-            _top_rows(problem, movable, LONE_ROW, logit, active),
-            _top_rows(problem, leverage * movable, _HOLDS, logit, active),
-        ]
-    )
+    keys = (movable, LONE_ROW), (leverage * movable, _HOLDS)
+    far, holding = yield from together([_top_rows(problem, key, least, logit, leverage, active) for key, least in keys])
     score = times(factor, np.where(active[:, None], plain.gradient, 0))
     bend = np.where(active[:, None, None], problem.gather_matrix({(0, 0): bend}), 0)
-    far, holding = far @ factor.mT, holding @ factor.mT
+    to_far, to_holding = far.columns @ factor.mT, holding.columns @ factor.mT
+    # A row that fixes a direction almost alone must go a long way before the other rows notice.
+    away = np.maximum(_LET_GO, _NOTICED / np.sqrt(np.maximum(1 - holding.leverage, 1e-12)))
     moves = [
         _unit(score[:, None]) * np.array(_ALONG_SCORE)[:, None],
         _soft_directions(factor @ bend @ factor.mT, score) * _ALONG_SOFT,
-        _unit(far) * -far_logits[..., None] / _length(far),
-        _unit(holding) * np.sign(holding_logits)[..., None] * _LET_GO,
+        _unit(to_far) * -far.logit[..., None] / _length(to_far),
+        _unit(to_holding) * (np.sign(holding.logit) * away)[..., None],
     ]
     return Starts(np.concatenate(moves, axis=1) @ factor, plain.hessian)
 
@@ -81,9 +89,10 @@ def _soft_directions(softness: Array, score: Array) -> Array:
     return vectors * (np.where(times(vectors, score) < 0, -1, 1) * (values > _SOFT))[..., None]
 
 
-def _top_rows(problem: Problem, key: Expr, least: float, logit: Expr, active: Array) -> Steps[tuple[Array, Array]]:
-    """The columns and logits of the rows with the largest keys above `least`, and zeros after them. A pass for each."""
-    rows, logits = np.zeros((len(active), _MOST_ROWS, problem.free.shape[1])), np.zeros((len(active), _MOST_ROWS))
+def _top_rows(problem: Problem, key: Expr, least: float, logit: Expr, leverage: Expr, active: Array) -> Steps[_Rows]:
+    """Those with the largest keys above `least`. Each takes a pass."""
+    shape = len(active), _MOST_ROWS
+    rows = _Rows(np.zeros((*shape, problem.free.shape[1])), np.zeros(shape), np.zeros(shape))
     group, above = problem.family.group, np.full(len(active), 1e300)
     top = -(yield from ask([Least(-key)], active))[0] if active.any() else above
     for k in range(_MOST_ROWS):
@@ -92,10 +101,11 @@ def _top_rows(problem: Problem, key: Expr, least: float, logit: Expr, active: Ar
         below = np.where(active, top * (1 - _TIE), 0)
         later = key < pick(group, below)
         chosen = where(later, 0, indicator(key < pick(group, above)))
-        wanted = [Cross(chosen, problem.layout), Total(chosen * logit), Total(chosen), Least(where(later, -key, 0))]
-        sums, logit_sums, weight, following = yield from ask(wanted, active)
+        totals = [Total(chosen * value) for value in (ONE, logit, leverage)]
+        wanted = [Cross(chosen, problem.layout), *totals, Least(where(later, -key, 0))]
+        sums, weight, logits, leverages, following = yield from ask(wanted, active)
         found = active & (weight > 0)
-        rows[found, k] = problem.gather_vector([sums])[found] / weight[found, None]
-        logits[found, k] = logit_sums[found] / weight[found]
+        rows.columns[found, k] = problem.gather_vector([sums])[found] / weight[found, None]
+        rows.logit[found, k], rows.leverage[found, k] = logits[found] / weight[found], leverages[found]
         top, above = -following, below
-    return rows, logits
+    return rows

@@ -15,7 +15,7 @@ from logit_sql.solve.problem import Point
 _MOST_STEPS = 40
 _SAME_PEAK, _OTHER_PEAK, _ROUGH_STEP = 0.05, 0.25, 1e-4  # squares of distances in standard errors
 _HIGHER = 1e-6
-_OVERSHOOT, _PART_WAY = 10, 0.5  # in lengths of the way back to the known peak
+_OVERSHOOT, _PART_WAY = 10, 0.25  # in lengths of the way back to the known peak
 MOST_ROUNDS = 4  # of moving to a higher peak and looking again
 
 

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import logit_sql
-from logit_sql import LogitError
+from logit_sql import LogitError, execution
 from logit_sql.expr.nodes import ONE
 from logit_sql.solve.shrinkage import anchors
 from logit_sql.solve.shrinkage.quadratics import Line, Quadratics
