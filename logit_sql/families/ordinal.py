@@ -29,6 +29,10 @@ from logit_sql.families.base import FAR, Family, Placement, RowTerms, Separating
 from logit_sql.families.links.logit import Logistic
 
 
+def _any_before(present: Array) -> Array:
+    return present.cumsum(axis=-1) - present > 0
+
+
 class Ordinal(Family):
     ordered = True
     predictor_sign = -1
@@ -43,11 +47,11 @@ class Ordinal(Family):
 
     @cached_property
     def _has_above(self) -> Array:
-        return np.cumsum(self.present[:, ::-1], axis=1)[:, ::-1] - self.present > 0
+        return _any_before(self.present[:, ::-1])[:, ::-1]
 
     @cached_property
     def _has_below(self) -> Array:
-        return np.cumsum(self.present, axis=1) - self.present > 0
+        return _any_before(self.present)
 
     @cached_property
     def next_class(self) -> Array:
@@ -72,7 +76,7 @@ class Ordinal(Family):
 
     def has_finite_effect(self, has_class: Array, present: Array) -> Array:
         """Rows of one middle class have one."""
-        below, above = present.cumsum(axis=-1) - present > 0, present.cumsum(axis=-1) < present.sum(-1, keepdims=True)
+        below, above = _any_before(present), _any_before(present[..., ::-1])[..., ::-1]
         return np.asarray((has_class & below).any(axis=-1) & (has_class & above).any(axis=-1))
 
     def limiting_count(self, counts: Array) -> Array:
@@ -99,11 +103,10 @@ class Ordinal(Family):
         ]
 
     def start(self, mean_offset: Array) -> Array:
-        used = self.estimable()[:, : self.n_cuts]
         below, above = (np.cumsum(self.counts, axis=1)[:, :-1], np.cumsum(self.counts[:, ::-1], axis=1)[:, -2::-1])
         theta = np.zeros((len(self.counts), len(self.columns)))
-        odds = np.divide(below, above, out=np.ones_like(below), where=used)
-        theta[:, : self.n_cuts] = (np.log(odds) + mean_offset[:, None]) * used
+        odds = np.divide(below, above, out=np.ones_like(below), where=self.has_cut)
+        theta[:, : self.n_cuts] = (np.log(odds) + mean_offset[:, None]) * self.has_cut
         return theta
 
     @cached_property
@@ -142,7 +145,7 @@ class Ordinal(Family):
     @cached_property
     def _in_force(self) -> Array:
         """The threshold at each cut. A class that the group lacks has the same one above it as below it."""
-        return np.maximum.accumulate(np.where(self.estimable()[:, : self.n_cuts], np.arange(self.n_cuts), 0), axis=1)
+        return np.maximum.accumulate(np.where(self.has_cut, np.arange(self.n_cuts), 0), axis=1)
 
     def score_coefficients(self, theta: Array) -> Array:
         coefficients = np.empty((len(theta), self.n_cuts, self.n_columns))

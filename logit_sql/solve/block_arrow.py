@@ -13,16 +13,16 @@ only precondition conjugate gradients. Everything here is for one group.
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logit_sql import execution
 from logit_sql.aggregate.passes import in_lanes
+from logit_sql.aggregate.rows import T
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.linalg import Cholesky, diagonal
 
-T = TypeVar("T")
 Products = Generator[Array, Array, T]  # yields a vector, and is sent the matrix times it
 
 _MOST_ITERATIONS, _MOST_EXACT_ITERATIONS = 500, 20_000

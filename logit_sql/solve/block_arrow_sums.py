@@ -11,9 +11,9 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Cross, Gram
 from logit_sql.aggregate.passes import one_blas_thread
-from logit_sql.aggregate.rows import Steps, ask, together
+from logit_sql.aggregate.rows import Steps, T, ask, together
 from logit_sql.expr.nodes import Array, Expr, Layout, TermBlock, cell, linear, total
-from logit_sql.solve.block_arrow import Arm, BlockArrow, Products, T
+from logit_sql.solve.block_arrow import Arm, BlockArrow, Products
 from logit_sql.solve.block_arrow_meetings import Meetings, all_meetings, nested_meetings
 from logit_sql.solve.block_arrow_partition import partition
 

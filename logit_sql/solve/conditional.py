@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
 from logit_sql.aggregate.block import Block
 from logit_sql.aggregate.local import BlockRows
-from logit_sql.aggregate.rows import Coding, Steps
+from logit_sql.aggregate.rows import Coding, Steps, T
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock
 from logit_sql.solve.basis import Basis, find_basis, with_ranges
 from logit_sql.solve.likelihood_solver import LikelihoodSolver
@@ -22,7 +21,6 @@ from logit_sql.solve.separation import unit_direction, with_direction
 from logit_sql.solve.set_likelihood import SetBatch, SetTerms, set_terms
 from logit_sql.solve.solution import Solution
 
-T = TypeVar("T")
 _MOVED = 0.02  # the margin above which a step is taken to be driving a row away
 _NO_MARGIN = 1e-12
 _ROUNDING = 1e-14  # a difference within sets this small, beside the values themselves, is noise

@@ -8,7 +8,7 @@ A large sample of the rows can do the middle rounds, since they only place ancho
 a few anchors along it will do, with the quadratics between them interpolated.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ import numpy as np
 from logit_sql.aggregate.rows import Rows, Steps, together
 from logit_sql.expr.nodes import Array
 from logit_sql.solve.newton import trace
+from logit_sql.solve.shrinkage.anchor_checks import allowed_errors, mean_loss
 from logit_sql.solve.shrinkage.quadratics import Line, Quadratics
 from logit_sql.solve.shrinkage.splits import Fits, Splits
 
@@ -28,8 +29,6 @@ _LONGEST_MOVE, _TRUSTED_SHARE = 1.5, 0.1  # of one standardised coefficient in a
 _LONGEST_LINE, _LAST_LINE = 0.25, 0.06  # between two anchors, along which quadratics are interpolated
 _MOST_ROUNDS = 10
 _SAMPLED_A_COEFFICIENT = 2_000  # rows, from which a sample can place anchors
-_LOSS_ERROR = 2e-6  # in a mean held-out loss
-_EXCESS_ERROR = 1e-3  # the further error that is allowed, as a share of how far a loss is above the least
 
 
 class _Search:
@@ -195,9 +194,9 @@ class _Search:
         return True
 
     def _doubtful(self, slips: dict[int, Array]) -> list[int]:
-        doubts = {j: abs(_mean_loss(self.splits, self.doubts[j])) for j in self.fits}
-        doubts |= {j: doubts[j] + _mean_loss(self.splits, slips[j]) for j in doubts.keys() & slips.keys()}
-        return [j for j, allowed in _allowed_errors(self.splits, self.fits).items() if not (doubts[j] <= allowed).all()]
+        doubts = {j: abs(mean_loss(self.splits, self.doubts[j])) for j in self.fits}
+        doubts |= {j: doubts[j] + mean_loss(self.splits, slips[j]) for j in doubts.keys() & slips.keys()}
+        return [j for j, allowed in allowed_errors(self.splits, self.fits).items() if not (doubts[j] <= allowed).all()]
 
     def align(self) -> None:
         """Take the path's end from one line, so that the choice of strength hardly depends on where the anchors fell.
@@ -240,37 +239,3 @@ def anchored(splits: Splits, rows: Rows, strengths: Array, null: Array) -> Steps
     if sample and search.kept:
         search.polish(sample)
     return search.trusted()
-
-
-def _mean_loss(splits: Splits, losses: Array | None) -> Array:
-    assert losses is not None
-    return losses.sum(axis=0)[splits.active] / splits.weights.sum(axis=0)[splits.active]
-
-
-def _allowed_errors(splits: Splits, fits: dict[int, Fits]) -> dict[int, Array]:
-    means = {j: _mean_loss(splits, fit.losses) for j, fit in fits.items()}
-    least = np.min(list(means.values()), axis=0, initial=np.inf)
-    return {j: _LOSS_ERROR + _EXCESS_ERROR * (mean - least) for j, mean in means.items()}
-
-
-def _holding(splits: Splits, fits: dict[int, Fits], places: Iterable[int]) -> Steps[list[bool]]:
-    """Whether the rows bear out the quadratics' losses. They may not, where a fold has a rare level or a far row."""
-    allowed = _allowed_errors(splits, fits)
-
-    def holds(j: int) -> Steps[bool]:
-        exact = _mean_loss(splits, (yield from splits.losses(fits[j].theta, splits.active)))
-        return bool((np.abs(exact - _mean_loss(splits, fits[j].losses)) <= allowed[j]).all())
-
-    return together([holds(j) for j in places])
-
-
-def seem_to_hold(splits: Splits, fits: dict[int, Fits]) -> Steps[bool]:
-    """The folds' fits differ most where the penalty is weakest, and matter most where the loss is least."""
-    best = min(fits, key=lambda j: _mean_loss(splits, fits[j].losses).sum())
-    return all((yield from _holding(splits, fits, sorted({best, max(fits)}))))
-
-
-def verified(splits: Splits, fits: dict[int, Fits]) -> Steps[dict[int, Fits]]:
-    """A fit whose losses do not hold loses them, and serves only as a start."""
-    sound = (yield from _holding(splits, fits, fits)) if fits else []
-    return {j: fit if held else fit._replace(losses=None) for (j, fit), held in zip(fits.items(), sound)}

@@ -9,7 +9,8 @@ from logit_sql import execution
 from logit_sql.aggregate.aggregates import Cross
 from logit_sql.aggregate.rows import Rows, Steps, T, ask, together
 from logit_sql.expr.nodes import ZERO, Array
-from logit_sql.solve.shrinkage.anchors import anchored, seem_to_hold, verified
+from logit_sql.solve.shrinkage.anchor_checks import seem_to_hold, verified
+from logit_sql.solve.shrinkage.anchors import anchored
 from logit_sql.solve.shrinkage.likelihood import Likelihood
 from logit_sql.solve.shrinkage.proximal_newton import minimise
 from logit_sql.solve.shrinkage.splits import N_FOLDS, Fits, Splits
