@@ -17,6 +17,8 @@ from logit_sql.solve.linalg import Cholesky, times
 
 SINGULAR = 1e-10  # the pivot below which the remaining rows say nothing about a parameter
 _MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
+_NOISE = 1e-7  # the share of a null vector's largest entry below which another is rounding
+_ROUNDING = 1e-15  # in a matrix with a unit diagonal
 _NONE = 1e300
 _CLEAR = 1e3  # how many times a gain must exceed rounding
 
@@ -80,9 +82,14 @@ def undetermined(basis: Basis, cholesky: Cholesky, groups: Array) -> Array:
     columns = np.flatnonzero(lost.any(axis=0))
     null_space = cholesky.residuals(columns) * lost[:, None, columns]
     effect = np.abs(null_space) * basis.scale[..., None]
-    null_space *= effect > 1e-7 * effect.max(axis=1, keepdims=True)
+    largest = effect.max(axis=1, keepdims=True)
+    null_space *= effect > _NOISE * largest
     if basis.lift is not None:
         moves = np.abs(basis.lift @ null_space)
-        reach = np.abs(basis.lift) @ np.abs(null_space)
-        return (moves > 1e-9 * reach).any(axis=2) & basis.problem.free
+        # A small pivot, such as a calendar year's, magnifies the rounding in the entries that were solved for.
+        noise = np.minimum(_ROUNDING / np.where(cholesky.kept, cholesky.pivots, 1).min(axis=1), _NOISE)
+        solved = (null_space != 0) & cholesky.kept[..., None]
+        error = np.divide(noise[:, None, None] * largest, basis.scale[..., None], np.zeros(solved.shape), where=solved)
+        doubt = np.abs(basis.lift) @ (1e-9 * np.abs(null_space) + error)
+        return (moves > doubt).any(axis=2) & basis.problem.free
     return null_space.any(axis=2)

@@ -227,3 +227,20 @@ def test_the_fourth_power_of_a_year_is_estimated():
     )
     assert raw["std_error"] == pytest.approx(centred["std_error"], rel=1e-4)
     assert raw["statistic"] == pytest.approx(centred["statistic"], abs=1e-4)
+
+
+def statuses(rows, formula):
+    return dict(frame(logit_sql.fit(rows, formula).coefficients).select("term", "status").rows())
+
+
+@pytest.mark.filterwarnings("ignore::logit_sql.LogitWarning")
+@pytest.mark.parametrize("seed", [92, 296, 677, 713])
+def test_a_calendar_year_sets_aside_the_terms_that_a_count_of_years_does(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([25, 50, 120])
+    site, visits = (rng.random(n) ** 2 * 6).astype(int), rng.poisson(0.5, n)
+    year, arm = rng.integers(0, rng.choice([8, 10, 15]), n), rng.choice(["p", "q"], n)
+    y = rng.logistic(size=n) + visits + 0.3 * site > rng.choice([2.5, 4])
+    rows = pl.DataFrame({"y": y, "year": year, "site": site.astype(str), "arm": arm})
+    formula = "y ~ year * arm + site"
+    assert statuses(rows.with_columns(pl.col("year") + 2010), formula) == statuses(rows, formula)
