@@ -5,6 +5,8 @@ import numpy as np
 from logit_sql.expr.nodes import Array
 
 _BLOCK = 64  # rows of a triangular matrix that are solved for at once
+SINGULAR = 1e-10  # the pivot below which the rows that separation leaves say nothing about a parameter
+_ROUNDING = 1e-15  # in a matrix with a unit diagonal
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -90,18 +92,30 @@ class Cholesky:
         except np.linalg.LinAlgError:
             self.pivots = np.zeros(sizes.shape)
         self.kept = usable
-        if not (self.pivots > tolerance).all():
-            self._factor_with_omissions(tolerance[:, 0])
+        # Where an exact zero is expected, it must be told from rounding that an earlier small pivot has magnified.
+        rounding = _ROUNDING * (tolerance == SINGULAR)
+        if not (self.pivots > tolerance).all() or (rounding.any() and self._may_be_rounding(rounding)):
+            self._factor_with_omissions(tolerance[:, 0], rounding[:, 0])
         self.pivots = self.pivots * usable
 
-    def _factor_with_omissions(self, tolerance: Array) -> None:
+    def _may_be_rounding(self, rounding: Array) -> bool:
+        least_earlier = np.minimum.accumulate(self.pivots, axis=1)[:, :-1]
+        return bool((self.pivots[:, 1:] * least_earlier <= 10 * rounding).any())
+
+    def _factor_with_omissions(self, tolerance: Array, rounding: Array) -> None:
         lower = np.zeros_like(self.unit)
+        kept, least = np.zeros_like(self.kept), np.ones(len(lower))
         for j in range(lower.shape[1]):
             rest = self.unit[:, j:, j] - times(lower[:, j:, :j], lower[:, j, :j])
             self.pivots[:, j] = rest[:, 0]
             strong = rest[:, 0] > tolerance
+            if (doubtful := strong & (rest[:, 0] * least <= 10 * rounding)).any():
+                earlier = lower[doubtful, :j, :j] + np.eye(j) * ~kept[doubtful, None, :j]
+                slopes = np.linalg.solve(earlier.mT, lower[doubtful, j, :j, None])
+                strong[doubtful] = rest[doubtful, 0] > _ROUNDING * (slopes**2).sum(axis=(1, 2))
+            kept[:, j], least = strong, np.where(strong, np.minimum(least, rest[:, 0]), least)
             lower[:, j:, j] = rest * (strong / np.sqrt(np.where(strong, rest[:, 0], 1)))[:, None]
-        self.kept = self.kept & (self.pivots > tolerance[:, None])
+        self.kept = self.kept & kept
         self._projections, self._full_scale = lower * ~self.kept[:, :, None], self.scale
         self.scale = self.scale * self.kept
         self.lower = lower * self.kept[:, :, None]

@@ -119,13 +119,22 @@ class Problem:
     def departure(self, theta: Array, step: Array, directions: Sequence[Array]) -> Steps[Point]:
         """How the gradient and Hessian after a step differ from those of the quadratic at theta. One pass."""
         before, after = (self.family.row(self.logits(end, directions)) for end in (theta, theta + step))
-        moves = self.predictors(step)
-        scores = [new - old for new, old in zip(after.scores, before.scores)]
-        for (a, b), curvature in before.curvatures.items():
-            for own, other in {a: b, b: a}.items():
-                scores[own] += curvature * moves[other]
+        scores = self._plus_curvature([new - old for new, old in zip(after.scores, before.scores)], before, step)
         curvatures = {pair: after.curvatures[pair] - old for pair, old in before.curvatures.items()}
         return self._summed(RowTerms(ZERO, scores, curvatures))
+
+    def hessian_times(self, logits: Sequence[Expr], step: Array, active: Array) -> Steps[Array]:
+        """One pass. Taken row by row, the product keeps its digits where the step hardly moves the rows."""
+        scores = self._plus_curvature([ZERO] * len(self.placements), self.family.row(logits), step)
+        return self.gather_vector((yield from ask(self._score_sums(RowTerms(ZERO, scores, {})), active)))
+
+    def _plus_curvature(self, scores: Sequence[Expr], row: RowTerms, step: Array) -> list[Expr]:
+        """The scores, plus what the step takes from them to first order."""
+        sums, moves = list(scores), self.predictors(step)
+        for (a, b), curvature in row.curvatures.items():
+            for own, other in {a: b, b: a}.items():
+                sums[own] += curvature * moves[other]
+        return sums
 
     def _summed(self, row: RowTerms, active: Array | None = None, watched: Sequence[Aggregate] = ()) -> Steps[Point]:
         crosses = self._score_sums(row)

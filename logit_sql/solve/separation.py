@@ -11,16 +11,18 @@ import numpy as np
 
 from logit_sql.aggregate.aggregates import Least
 from logit_sql.aggregate.rows import Steps, ask
-from logit_sql.expr.nodes import ZERO, Array, fold, where
+from logit_sql.expr.nodes import ZERO, Array, Expr, fold, where
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Cholesky, times
+from logit_sql.solve.linalg import SINGULAR, Cholesky, any_of, times
+from logit_sql.solve.problem import Problem
 
-SINGULAR = 1e-10  # the pivot below which the remaining rows say nothing about a parameter
 _MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
 _NOISE = 1e-7  # the share of a null vector's largest entry below which another is rounding
 _ROUNDING = 1e-15  # in a matrix with a unit diagonal
 _NONE = 1e300
 _CLEAR = 1e3  # how many times a gain must exceed rounding
+_NO_LOSS = 1e-12  # what rounding in its own sum may take from a row's logit, along a direction of size 1
+_NEAR_MISS = 1e-6  # and what rounding in the Hessian may take
 
 
 def singularity(directions: Sequence[Array], n_groups: int) -> Array:
@@ -58,22 +60,33 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
     candidate = candidate * groups[:, None]
     harmless = family.start(np.zeros(len(groups))) * problem.free
     predictors = [problem.predictors(d) for d in (*directions, candidate * (0.5 / _MOVED))]
-    remaining = yield from problem.evaluate(family.logits(problem.predictors(harmless), predictors, ZERO), groups)
+    logits = family.logits(problem.predictors(harmless), predictors, ZERO)
+    remaining = yield from problem.evaluate(logits, groups)
     direction = unit_direction(basis, remaining.hessian, candidate, groups)
-    size = (np.abs(direction) * basis.scale).sum(axis=1)
-    if not size.any():
+    tried = any_of(direction)
+    if not tried.any():
         return direction
 
+    worst, least_gain = yield from _gains(problem, direction, predictors[:-1], tried)
+    if (near := tried & (worst <= -_NO_LOSS) & (worst > -_NEAR_MISS)).any():
+        # The Hessian's rounding grows with the rows and with collinearity. Iterative refinement removes it.
+        residual = yield from problem.hessian_times(logits, direction, near)
+        direction[near] -= Cholesky(remaining.hessian[near], problem.free[near], SINGULAR).solve(residual[near])
+        worst, least_gain = np.where(near, (yield from _gains(problem, direction, predictors[:-1], near)), (worst, least_gain))
+    proven = tried & (worst > -_NO_LOSS) & (least_gain < _NONE)
+    return direction * np.divide(1, least_gain, out=np.zeros(len(groups)), where=proven)[:, None]
+
+
+def _gains(problem: Problem, direction: Array, earlier: list[list[Expr]], groups: Array) -> Steps[tuple[Array, Array]]:
+    """The least that a row gains along the direction, and the least among those that gain. One pass."""
+    family = problem.family
     gains = family.separation_gains(family.logits(problem.predictors(direction), [], ZERO))
-    earlier = family.separation_gains(family.logits([ZERO] * len(problem.placements), predictors[:-1], ZERO))
-    gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, earlier)]
-    noise = 1e-12
-    above = [Least(fold("least", [where(g > low, g, _NONE) for g in gains])) for low in (noise, noise * _CLEAR)]
-    worst, faintest, clear = yield from ask([Least(fold("least", gains)), *above], size > 0)
+    gained = family.separation_gains(family.logits([ZERO] * len(problem.placements), earlier, ZERO))
+    gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, gained)]
+    above = [Least(fold("least", [where(g > low, g, _NONE) for g in gains])) for low in (_NO_LOSS, _NO_LOSS * _CLEAR)]
+    worst, faintest, clear = yield from ask([Least(fold("least", gains)), *above], groups)
     # The worst loss shows how large rounding is. A gain of that order is rounding too, and must not set the scale.
-    least_gain = np.where(faintest > -_CLEAR * np.minimum(worst, 0), faintest, clear)
-    proven = (size > 0) & (worst > -noise) & (least_gain < _NONE)
-    return direction * np.divide(1, least_gain, out=np.zeros(len(size)), where=proven)[:, None]
+    return worst, np.where(faintest > -_CLEAR * np.minimum(worst, 0), faintest, clear)
 
 
 def undetermined(basis: Basis, cholesky: Cholesky, groups: Array) -> Array:
