@@ -14,12 +14,14 @@ from logit_sql.solve.likelihood_solver import LikelihoodSolver, Watcher
 from logit_sql.solve.linalg import Cholesky, any_of
 from logit_sql.solve.newton import Stopping, trace
 from logit_sql.solve.problem import Problem
+from logit_sql.solve.separation import certify, unit_direction, with_direction
 from logit_sql.solve.solution import Solution
 from logit_sql.solve.warm_start import Start, sample_fit, start_from, with_borrowed_hessian
 
 # The most that the last step may change any row's linear predictor. Passes over many rows are dear.
 TOLERANCE, LARGE_TOLERANCE = 2e-8, 2e-7
 _MOST_WARM_STEPS = 40
+_LONG = 1e5  # a direction of this size shows which rows it moves, even if its columns nearly cancel
 _ILL_CONDITIONED = 1e-7  # a pivot of the information below which its inverse loses digits that matter
 
 
@@ -38,6 +40,8 @@ def maximum_likelihood(
     if found is None:
         found = yield from search.starting_at((yield from start_from(None, problem, basis)))
     if (groups := _ill_conditioned(found)).any():
+        found = yield from search.past_certain_rows(found, groups)
+    if groups.any() and (groups := _ill_conditioned(found)).any():
         found = yield from search.reconditioned(found, groups)
     if problem.family.equation_per_class and (groups := _ill_conditioned(found) & found.converged).any():
         upper = yield from information_factor(found.problem, found.logits, found.cholesky.kept)
@@ -76,6 +80,23 @@ class _Search:
             return None
         return found
 
+    def past_certain_rows(self, found: Solution, groups: Array) -> Steps[Solution]:
+        """One step can make separated rows certain, as with a cloglog's events. No later step then points their way."""
+        flat = _LONG * unit_direction(found.basis, found.information, found.theta, groups)
+        direction = np.zeros_like(flat)
+        for candidate in (flat, -flat):
+            if (suspects := any_of(candidate) & ~any_of(direction)).any():
+                direction += yield from certify(found.basis, found.separating_directions, candidate, suspects)
+        if not direction.any():
+            return found
+        start = Start(found.basis, found.theta, with_direction(found.separating_directions, direction))
+        return (yield from self._resumed(found, start))
+
+    def _resumed(self, found: Solution, start: Start) -> Steps[Solution]:
+        again = yield from self.starting_at(start)
+        again.newton.iterations += found.newton.iterations
+        return again
+
     def reconditioned(self, found: Solution, groups: Array) -> Steps[Solution]:
         """The basis suits rows of equal weight. A far row's weight at the maximum may call for another."""
         curvatures = self.problem.family.row(found.logits).curvatures
@@ -85,9 +106,7 @@ class _Search:
             return found
         trace.debug("The information is nearly singular, so the fit goes on in other columns.")
         directions = [basis.carried(direction, found.basis) for direction in found.separating_directions]
-        again = yield from self.starting_at(Start(basis, basis.carried(found.theta, found.basis), directions))
-        again.newton.iterations += found.newton.iterations
-        return again
+        return (yield from self._resumed(found, Start(basis, basis.carried(found.theta, found.basis), directions)))
 
 
 def _at_limit(found: Solution) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import column
+from helpers import BINARY, column
 from scipy import optimize
 
 import logit_sql
@@ -21,8 +21,8 @@ def routes(seed, n=30):
     return pl.DataFrame({"g": seed, "delay": delay, "distance": distance, "origin": origin, "y": late.astype(int)})
 
 
-@pytest.mark.parametrize("model", ["logit", "probit"])
-@pytest.mark.parametrize("n_groups", [60, 200])
+@pytest.mark.parametrize("model", BINARY)
+@pytest.mark.parametrize("n_groups", [60, 400])
 def test_a_column_that_the_remaining_rows_alias(model, n_groups):
     tables = [routes(seed) for seed in range(n_groups)]
     fit = logit_sql.fit(pl.concat(tables), "y ~ delay + distance + C(origin)", model=model, group_by="g")
