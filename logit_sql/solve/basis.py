@@ -53,6 +53,16 @@ class Basis:
         family = self.problem.family
         return self.change[:, family.columns[:, None], family.columns] * family.column_sharing()
 
+    @cached_property
+    def cancellation(self) -> Array:
+        """(groups, parameters): how many times larger than a working column are the parts that it is computed from."""
+        if self.change is None:
+            return np.ones(self.scale.shape)
+        parts, own = times(np.abs(self.change).mT, self.norms), np.sqrt(diagonal(self.gram))
+        return np.divide(parts, own, out=np.ones(own.shape), where=(own > 0) & ~self.aliased)[
+            :, self.problem.family.columns
+        ]
+
     def to_model(self, theta: Array) -> Array:
         return theta if self.lift is None else times(self.lift, theta)
 

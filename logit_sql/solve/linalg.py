@@ -1,12 +1,14 @@
 """Solving with symmetric matrices that may be singular, for all groups at once."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from logit_sql.expr.nodes import Array
 
 _BLOCK = 64  # rows of a triangular matrix that are solved for at once
 SINGULAR = 1e-10  # the pivot below which the rows that separation leaves say nothing about a parameter
-_ROUNDING = 1e-15  # in a matrix with a unit diagonal
+ROUNDING = 1e-15  # in a sum, relative to its terms, and so in a matrix with a unit diagonal
 
 
 def times(matrices: Array, vectors: Array) -> Array:
@@ -93,7 +95,7 @@ class Cholesky:
             self.pivots = np.zeros(sizes.shape)
         self.kept = usable
         # Where an exact zero is expected, it must be told from rounding that an earlier small pivot has magnified.
-        rounding = _ROUNDING * (tolerance == SINGULAR)
+        rounding = ROUNDING * (tolerance == SINGULAR)
         if not (self.pivots > tolerance).all() or (rounding.any() and self._may_be_rounding(rounding)):
             self._factor_with_omissions(tolerance[:, 0], rounding[:, 0])
         self.pivots = self.pivots * usable
@@ -112,7 +114,7 @@ class Cholesky:
             if (doubtful := strong & (rest[:, 0] * least <= 10 * rounding)).any():
                 earlier = lower[doubtful, :j, :j] + np.eye(j) * ~kept[doubtful, None, :j]
                 slopes = np.linalg.solve(earlier.mT, lower[doubtful, j, :j, None])
-                strong[doubtful] = rest[doubtful, 0] > _ROUNDING * (slopes**2).sum(axis=(1, 2))
+                strong[doubtful] = rest[doubtful, 0] > ROUNDING * (slopes**2).sum(axis=(1, 2))
             kept[:, j], least = strong, np.where(strong, np.minimum(least, rest[:, 0]), least)
             lower[:, j:, j] = rest * (strong / np.sqrt(np.where(strong, rest[:, 0], 1)))[:, None]
         self.kept = self.kept & kept
@@ -153,9 +155,10 @@ class Cholesky:
             from scipy.linalg import cho_solve
 
             return scale * cho_solve((self.lower[0].T, False), (scale * columns)[0], check_finite=False)
-        if self.kept.shape[1] > 3 * _BLOCK:
-            return scale * _backward(self.lower, _forward(self.lower, scale * columns))
-        return scale * np.linalg.solve(self.unit, scale * columns)
+        if self.kept.shape[1] <= 3 * _BLOCK:
+            with suppress(np.linalg.LinAlgError):  # elimination can meet a zero where the factor's pivot is rounding
+                return scale * np.linalg.solve(self.unit, scale * columns)
+        return scale * _backward(self.lower, _forward(self.lower, scale * columns))
 
     def inverse_factor(self) -> Array:
         """R such that the inverse is R'R."""

@@ -13,12 +13,11 @@ from logit_sql.aggregate.aggregates import Least
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ZERO, Array, Expr, fold, where
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import SINGULAR, Cholesky, any_of, times
+from logit_sql.solve.linalg import ROUNDING, SINGULAR, Cholesky, any_of, times
 from logit_sql.solve.problem import Problem
 
 _MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
 _NOISE = 1e-7  # the share of a null vector's largest entry below which another is rounding
-_ROUNDING = 1e-15  # in a matrix with a unit diagonal
 _NONE = 1e300
 _CLEAR = 1e3  # how many times a gain must exceed rounding
 _NO_LOSS = 1e-12  # what rounding in its own sum may take from a row's logit, along a direction of size 1
@@ -67,12 +66,17 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
     if not tried.any():
         return direction
 
+    # Rounding in a replaced column is that of its parts. The direction shrinks until this too is no loss.
+    rounding = ROUNDING * (np.abs(direction) * basis.scale * basis.cancellation).sum(axis=1, keepdims=True)
+    direction *= _NO_LOSS / np.clip(rounding, _NO_LOSS, _NEAR_MISS)
     worst, least_gain = yield from _gains(problem, direction, predictors[:-1], tried)
     if (near := tried & (worst <= -_NO_LOSS) & (worst > -_NEAR_MISS)).any():
         # The Hessian's rounding grows with the rows and with collinearity. Iterative refinement removes it.
         residual = yield from problem.hessian_times(logits, direction, near)
         direction[near] -= Cholesky(remaining.hessian[near], problem.free[near], SINGULAR).solve(residual[near])
-        worst, least_gain = np.where(near, (yield from _gains(problem, direction, predictors[:-1], near)), (worst, least_gain))
+        worst, least_gain = np.where(
+            near, (yield from _gains(problem, direction, predictors[:-1], near)), (worst, least_gain)
+        )
     proven = tried & (worst > -_NO_LOSS) & (least_gain < _NONE)
     return direction * np.divide(1, least_gain, out=np.zeros(len(groups)), where=proven)[:, None]
 
@@ -100,7 +104,9 @@ def undetermined(basis: Basis, cholesky: Cholesky, groups: Array) -> Array:
     if basis.lift is not None:
         moves = np.abs(basis.lift @ null_space)
         # A small pivot, such as a calendar year's, magnifies the rounding in the entries that were solved for.
-        noise = np.minimum(_ROUNDING / np.where(cholesky.kept, cholesky.pivots, 1).min(axis=1), _NOISE)
+        # So does a replaced column whose parts cancel.
+        magnified = 10 / np.where(cholesky.kept, cholesky.pivots, 1).min(axis=1) + basis.cancellation.max(axis=1)
+        noise = np.minimum(ROUNDING * magnified, _NOISE)
         solved = (null_space != 0) & cholesky.kept[..., None]
         error = np.divide(noise[:, None, None] * largest, basis.scale[..., None], np.zeros(solved.shape), where=solved)
         doubt = np.abs(basis.lift) @ (1e-9 * np.abs(null_space) + error)

@@ -7,6 +7,7 @@ from helpers import BINARY, column
 from scipy import optimize
 
 import logit_sql
+from logit_sql.solve.linalg import Cholesky
 
 from .test_separation import constraints, without_finite_value
 
@@ -45,3 +46,25 @@ def test_a_few_rows_that_alone_tell_two_factors_apart(seed):
     # The last hundred rows already hold every class in every common cell.
     expected = without_finite_value(constraints(design[-100:], y[-100:], "multinomial"))
     assert column(fit.coefficients, "status").tolist() == np.where(expected, "separated", "ok").tolist()
+
+
+@pytest.mark.parametrize("origin", [10_000, 100_000, 20_240_101])
+def test_a_column_far_from_zero(origin):
+    rng, n = np.random.default_rng(0), 40 * 50
+    x, later = rng.normal(size=n), np.arange(n) % 50 < 3
+    rows = pl.DataFrame(
+        {"g": np.arange(n) // 50, "x": x, "day": origin + later, "y": (x > rng.logistic(size=n)) & ~later}
+    )
+    fit = pl.DataFrame(logit_sql.fit(rows, "y ~ x + day", group_by="g").coefficients)
+    limit = pl.DataFrame(logit_sql.fit(rows.filter(~later), "y ~ x", group_by="g").coefficients)
+    assert fit["status"].to_list() == ["separated", "ok", "separated"] * 40
+    np.testing.assert_allclose(fit.filter(term="x")["estimate"], limit.filter(term="x")["estimate"], atol=1e-6)
+
+
+def test_a_matrix_that_is_singular_but_for_rounding_is_solved():
+    rng = np.random.default_rng(0)
+    origin = rng.integers(0, 2, (40_000, 30))
+    x = np.stack([np.ones(origin.shape), rng.choice([100, 760, 2020], (len(origin), 1)) + 2 * origin, origin], axis=2)
+    matrices = (x.mT * rng.random((len(x), 1, 30))) @ x
+    solved = Cholesky(matrices, np.ones((len(x), 3), bool)).solve_many(matrices[:, :, :1])
+    np.testing.assert_allclose(matrices @ solved, matrices[:, :, :1], rtol=1e-6)
