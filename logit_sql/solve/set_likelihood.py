@@ -70,7 +70,10 @@ class SetBatch:
     def at_limit(self, direction: Array) -> "SetBatch":
         """Without the rows whose outcome a separating direction makes certain."""
         stays = self.margins(self.linear(direction)) < 0.5
-        return replace(self, count=stays * (1.0 if self.count is None else self.count))
+        count = stays * (1.0 if self.count is None else self.count)
+        # Measured from a row that stays, a column that no longer varies is exactly zero, and not rounding.
+        origin = np.take_along_axis(self.x, (count > 0).argmax(axis=0)[None, None], axis=1)
+        return replace(self, x=self.x - origin, count=count)
 
 
 class SetTerms(NamedTuple):

@@ -35,6 +35,14 @@ def test_a_column_that_the_remaining_rows_alias(model, n_groups):
         assert statuses[g] == ("separated" if gains > 1e-7 else "ok"), g
 
 
+@pytest.mark.parametrize("seed", [10, 31, 110, 128])
+def test_a_column_that_no_longer_varies_in_a_matched_set(seed):
+    """With a single set, the same slopes are separated as in a plain fit."""
+    rows, formula = routes(seed).with_columns(s=1), "y ~ delay + distance + C(origin)"
+    plain, matched = (logit_sql.fit(rows, formula, matched=sets) for sets in (None, "s"))
+    assert column(matched.coefficients, "status").tolist() == column(plain.coefficients, "status").tolist()[1:]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_few_rows_that_alone_tell_two_factors_apart(seed):
     rng, n = np.random.default_rng(seed), 5000
