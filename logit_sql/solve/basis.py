@@ -24,7 +24,7 @@ ALIASED = 1e-11  # a residual's size, relative to its column, below which it is 
 _CANCELLED = 1e-12  # and relative to its parts, whose rounding then leaves it four digits
 _MOST_ROUNDS = 12
 _LARGE_FACTOR = 100  # levels
-_CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
+CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
 
 Ranges = dict[Expr, tuple[Array, Array]]  # the least and greatest of each value, in each group
 
@@ -109,7 +109,7 @@ class Basis:
         """A bound on the change that a step makes to any row's linear predictor."""
         order, starts = self._by_term_block  # a row has only one column of each
         with np.errstate(all="ignore"):
-            moves = (np.abs(step) * np.minimum(self.extent, _CERTAIN / np.abs(theta))).T
+            moves = (np.abs(step) * np.minimum(self.extent, CERTAIN / np.abs(theta))).T
         return (moves if len(starts) == len(order) else np.maximum.reduceat(moves[order], starts)).sum(axis=0)
 
     def factor_to_model(self, factor: Array) -> Array:

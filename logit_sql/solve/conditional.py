@@ -17,11 +17,10 @@ from logit_sql.solve.maximum_likelihood import TOLERANCE
 from logit_sql.solve.newton import Stopping
 from logit_sql.solve.objective import Objective
 from logit_sql.solve.problem import Point, Problem
-from logit_sql.solve.separation import unit_direction, with_direction
+from logit_sql.solve.separation import MOVED, unit_direction, with_direction
 from logit_sql.solve.set_likelihood import SetBatch, SetTerms, set_terms
 from logit_sql.solve.solution import Solution
 
-_MOVED = 0.02  # the margin above which a step is taken to be driving a row away
 _NO_MARGIN = 1e-12
 _ROUNDING = 1e-14  # a difference within sets this small, beside the values themselves, is noise
 
@@ -79,7 +78,7 @@ def certify(objective: ConditionalLikelihood, basis: Basis, candidate: Array, gr
     It is scaled so that each row which it moves gains at least 1.
     """
     candidate = candidate * groups[:, None]
-    beyond = replace(objective, directions=[*objective.directions, candidate * (0.5 / _MOVED)])
+    beyond = replace(objective, directions=[*objective.directions, candidate * (0.5 / MOVED)])
     remaining = beyond.point(np.zeros_like(candidate), groups, with_offset=False)
     direction = unit_direction(basis, remaining.hessian, candidate, groups)
     if not direction.any():

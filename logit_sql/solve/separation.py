@@ -16,9 +16,9 @@ from logit_sql.solve.basis import Basis
 from logit_sql.solve.linalg import ROUNDING, SINGULAR, Cholesky, any_of, times
 from logit_sql.solve.problem import Problem
 
-_MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
+MOVED = 0.02  # the change in a logit above which a step is taken to be driving the row away
 _NOISE = 1e-7  # the share of a null vector's largest entry below which another is rounding
-_NONE = 1e300
+NO_GAIN = 1e300  # the least gain, where no row has one
 _CLEAR = 1e3  # how many times a gain must exceed rounding
 _NO_LOSS = 1e-12  # what rounding in its own sum may take from a row's logit, along a direction of size 1
 _NEAR_MISS = 1e-6  # and what rounding in the Hessian may take
@@ -58,7 +58,7 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
     problem, family = basis.problem, basis.problem.family
     candidate = candidate * groups[:, None]
     harmless = family.start(np.zeros(len(groups))) * problem.free
-    predictors = [problem.predictors(d) for d in (*directions, candidate * (0.5 / _MOVED))]
+    predictors = [problem.predictors(d) for d in (*directions, candidate * (0.5 / MOVED))]
     logits = family.logits(problem.predictors(harmless), predictors, ZERO)
     remaining = yield from problem.evaluate(logits, groups)
     direction = unit_direction(basis, remaining.hessian, candidate, groups)
@@ -77,7 +77,7 @@ def certify(basis: Basis, directions: Sequence[Array], candidate: Array, groups:
         worst, least_gain = np.where(
             near, (yield from _gains(problem, direction, predictors[:-1], near)), (worst, least_gain)
         )
-    proven = tried & (worst > -_NO_LOSS) & (least_gain < _NONE)
+    proven = tried & (worst > -_NO_LOSS) & (least_gain < NO_GAIN)
     return direction * np.divide(1, least_gain, out=np.zeros(len(groups)), where=proven)[:, None]
 
 
@@ -87,7 +87,7 @@ def _gains(problem: Problem, direction: Array, earlier: list[list[Expr]], groups
     gains = family.separation_gains(family.logits(problem.predictors(direction), [], ZERO))
     gained = family.separation_gains(family.logits([ZERO] * len(problem.placements), earlier, ZERO))
     gains = [where((before < 1) & (problem.share > 0), gain, 0) for gain, before in zip(gains, gained)]
-    above = [Least(fold("least", [where(g > low, g, _NONE) for g in gains])) for low in (_NO_LOSS, _NO_LOSS * _CLEAR)]
+    above = [Least(fold("least", [where(g > low, g, NO_GAIN) for g in gains])) for low in (_NO_LOSS, _NO_LOSS * _CLEAR)]
     worst, faintest, clear = yield from ask([Least(fold("least", gains)), *above], groups)
     # The worst loss shows how large rounding is. A gain of that order is rounding too, and must not set the scale.
     return worst, np.where(faintest > -_CLEAR * np.minimum(worst, 0), faintest, clear)

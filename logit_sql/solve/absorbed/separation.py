@@ -7,10 +7,9 @@ from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import Array, Expr, Layout, indicator, linear, where
 from logit_sql.solve.absorbed.levels import RIDGE, Levels
 from logit_sql.solve.problem import Problem
+from logit_sql.solve.separation import MOVED, NO_GAIN
 
-_MOVED = 0.02  # the gain above which a step is taken to be driving a row away
 _NOISE, _REAL = 1e-10, 1e-6  # gains, as shares of a step that moves some row by 1 or more
-_NONE = 1e300
 _REFINEMENTS = 3
 
 
@@ -28,7 +27,7 @@ def certify(
     (least,) = yield from ask([Least(-gain(candidate))], groups)
     groups = groups & (-least > _REAL)
     direction = np.where(groups[:, None], candidate, 0) / np.clip(-least, _REAL, 1)[:, None]
-    remaining = problem.share * indicator(gain(direction) < _MOVED)
+    remaining = problem.share * indicator(gain(direction) < MOVED)
 
     # Keep the part of the candidate that leaves the remaining rows exactly where they are.
     equations = yield from levels.equations(remaining, layout)
@@ -37,8 +36,8 @@ def certify(
         (sums,) = yield from ask([Cross(moves(direction) * remaining, layout)], groups)
         direction = direction - (yield from equations.solve(sums, 1e-8))
         own = gain(direction)
-        worst, best, least_gain = yield from ask([Least(own), Least(-own), Least(where(own > _REAL, own, _NONE))])
-        groups = groups & (-best > _MOVED / 2) & (worst > -_MOVED)
+        worst, best, least_gain = yield from ask([Least(own), Least(-own), Least(where(own > _REAL, own, NO_GAIN))])
+        groups = groups & (-best > MOVED / 2) & (worst > -MOVED)
         if not groups.any():
             break
     proven = groups & (worst > -_NOISE)

@@ -8,11 +8,10 @@ from logit_sql import limits
 from logit_sql.aggregate.aggregates import Cross, Total
 from logit_sql.aggregate.rows import Steps, ask, together
 from logit_sql.expr.nodes import ONE, ZERO, Array, Expr, Layout, TermBlock, pick, pick_by_group
-from logit_sql.solve.basis import OutOfRange, Ranges, ranges_of
+from logit_sql.solve.basis import CERTAIN, OutOfRange, Ranges, ranges_of
 from logit_sql.solve.problem import Problem
 
 _FAR_FROM_ZERO = 30  # standard deviations, from which a column's mean costs its sums too many digits
-_CERTAIN = 1e6  # a term's share of a linear predictor beyond which only its relative change matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Columns:
         """A bound on the change that a step makes to any row's linear predictors."""
         starts = self.layout.starts
         with np.errstate(all="ignore"):
-            moves = np.abs(step) * np.minimum(self.extent.repeat(np.diff(starts), 1)[:, None], _CERTAIN / np.abs(theta))
+            moves = np.abs(step) * np.minimum(self.extent.repeat(np.diff(starts), 1)[:, None], CERTAIN / np.abs(theta))
         return np.maximum.reduceat(moves, starts[:-1], axis=2).sum(axis=2).max(axis=1)
 
     def uncentred(self, theta: Array) -> Array:
