@@ -144,9 +144,9 @@ def run_case(case: Case) -> str:
     result, difference = "", ""
     if peers:
         name, fastest = min(peers.items(), key=lambda item: item[1].best)
-        result = (
-            f"{ours.best / fastest.best:.2f} × {name}" if case.yardstick else f"{fastest.best / ours.best:.1f}× faster"
-        )
+        ratio = ours.best / fastest.best
+        speed = f"{1 / ratio:.1f}× as fast" if ratio <= 1 else f"{ratio:.1f}× as long"
+        result = f"{ratio:.2f} × {name}" if case.yardstick else speed
         if ours.answer.slopes is not None and fastest.answer.slopes is not None:
             difference = f"{_difference(ours, fastest):.0e}"
     own = seconds(ours.best) + (f", {ours.answer.note}" if ours.answer.note else "")

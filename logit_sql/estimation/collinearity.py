@@ -13,6 +13,7 @@ from logit_sql.solve.linalg import Cholesky, diagonal
 from logit_sql.solve.solution import Solution
 
 HIGH_VIF = 10
+_NEARLY_ALIASED = 1e9  # a column's inflation beyond which its term's may count as infinite
 
 
 def _plain_factor(model: Model) -> Array:
@@ -26,7 +27,8 @@ def _plain_factor(model: Model) -> Array:
 def may_be_high(model: Model, solution: Solution) -> Array:
     """The numbers of the groups in which a term may be inflated, from diagonals alone.
 
-    A column's inflation is at most its variance times its centred information, and no term's exceeds its columns'.
+    A column's inflation is at most its variance times its centred information. A term's is at most the product of its
+    columns', and also of the other columns'.
     """
     if model.spec.structure or solution.basis.change is not None:  # the information is then of other parameters
         return np.flatnonzero(model.fitted)
@@ -34,7 +36,18 @@ def may_be_high(model: Model, solution: Solution) -> Array:
     with np.errstate(all="ignore"):
         centred = diagonal(information) - information[:, 0] ** 2 / information[:, :1, 0]
         bound = np.einsum("gij,gij->gj", factor, factor) * (centred + 1e-12 * diagonal(information))
-    return np.flatnonzero((model.sound & ~model.family.constants & ~(bound < 0.99 * HIGH_VIF)).any(axis=1))
+    slopes = model.sound & ~model.family.constants
+    groups = np.flatnonzero((slopes & ~(bound < 0.99 * HIGH_VIF)).any(axis=1))
+    if not len(groups):
+        return groups
+    slopes = slopes[groups]
+    bound = np.fmin(np.where(slopes, np.maximum(bound[groups], 1), 1), _NEARLY_ALIASED)
+    logs, suspect = np.log(bound), (bound == _NEARLY_ALIASED).any(axis=1)
+    whole = logs.sum(axis=1)
+    for at in model.of_term.values():
+        own, df = logs[:, at].sum(axis=1), slopes[:, at].sum(axis=1)
+        suspect |= np.minimum(own, whole - own) > df * np.log(0.99 * HIGH_VIF)
+    return groups[suspect]
 
 
 def inflation(model: Model, groups: Array | slice = slice(None)) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from logit_sql.aggregate.aggregates import Aggregate
 from logit_sql.aggregate.rows import Steps
 from logit_sql.expr.nodes import Array, Expr
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Cholesky, any_of, diagonal
+from logit_sql.solve.linalg import any_of, diagonal, solved
 from logit_sql.solve.newton import NewtonSolver, among
 from logit_sql.solve.objective import LogLikelihood
 from logit_sql.solve.problem import Point
@@ -44,8 +44,8 @@ class LikelihoodSolver(NewtonSolver):
         return self.problem.evaluate(logits, active, self._watch(self.basis, logits))
 
     def solve(self, hessian: Array, gradient: Array, groups: Array) -> Array:
-        at = among(groups)
-        return Cholesky(hessian[at], self.free[at], singularity(self.directions, len(groups))[at]).solve(gradient[at])
+        at, tolerance = among(groups), singularity(self.directions, len(groups))
+        return solved(hessian[at], gradient[at], self.free[at], self.basis.large_factor, tolerance[at])
 
     def propose(self, theta: Array, point: Point, groups: Array) -> Array:
         return self.solve(point.hessian, point.gradient, groups)

@@ -7,6 +7,8 @@ import numpy as np
 from logit_sql.expr.nodes import Array
 
 _BLOCK = 64  # rows of a triangular matrix that are solved for at once
+_LARGE = 600  # columns
+_SAFE = 1e-8  # an eigenvalue of a matrix with a unit diagonal that is above every tolerance for a pivot
 SINGULAR = 1e-10  # the pivot below which the rows that separation leaves say nothing about a parameter
 ROUNDING = 1e-15  # in a sum, relative to its terms, and so in a matrix with a unit diagonal
 
@@ -134,7 +136,7 @@ class Cholesky:
     @property
     def _one_and_large(self) -> bool:
         """Whether SciPy's triangular routines repay their import and their own BLAS threads."""
-        return len(self.unit) == 1 and self.unit.shape[1] > 600
+        return len(self.unit) == 1 and self.unit.shape[1] > _LARGE
 
     def solve(self, vectors: Array) -> Array:
         """The solution that is zero in the columns left out."""
@@ -192,6 +194,35 @@ class Cholesky:
             np.divide(-fitted * self.scale[..., None], own_scale, out=result, where=own_scale > 0)
         result[:, columns, np.arange(len(columns))] = 1
         return result
+
+
+def solved(
+    matrices: Array, vectors: Array, free: Array, sparse: Array | None, tolerance: Array | float = 1e-13
+) -> Array:
+    """As `Cholesky.solve`. If no two `sparse` columns share a row, eliminating them leaves little to factor."""
+    found = None
+    if sparse is not None and len(free) == 1 and sparse.sum() > _LARGE:
+        found = _by_elimination(matrices[0], vectors[0], free[0], sparse)
+    return Cholesky(matrices, free, tolerance).solve(vectors) if found is None else found[None]
+
+
+def _by_elimination(matrix: Array, vector: Array, free: Array, sparse: Array) -> Array | None:
+    """None unless the sparse columns' block is diagonal, and the matrix so far from singular that none is left out."""
+    sizes = matrix.diagonal()
+    usable = free & (sizes > 1e-300)
+    levels, others = np.flatnonzero(usable & sparse), np.flatnonzero(usable & ~sparse)
+    if not len(others) or any(np.count_nonzero(matrix[level, levels]) > 1 for level in levels):
+        return None
+    scale = usable / np.sqrt(np.where(usable, sizes, 1))
+    rows, vector = matrix[others] * scale[others, None] * scale, vector * scale
+    border = rows[:, levels]
+    schur = rows[:, others] - border @ border.T
+    if not np.isfinite(schur).all() or np.linalg.eigvalsh(schur)[0] < _SAFE * len(others):
+        return None
+    solution = np.zeros(len(vector))
+    solution[others] = np.linalg.solve(schur, vector[others] - border @ vector[levels])
+    solution[levels] = vector[levels] - solution[others] @ border
+    return solution * scale
 
 
 def factor_of(covariance: Array) -> Array:

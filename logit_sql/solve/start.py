@@ -6,7 +6,7 @@ from logit_sql.aggregate.aggregates import Total
 from logit_sql.aggregate.rows import Steps, ask
 from logit_sql.expr.nodes import ONE, ZERO, Array
 from logit_sql.solve.basis import Basis
-from logit_sql.solve.linalg import Cholesky, diagonal
+from logit_sql.solve.linalg import diagonal, solved
 
 
 def start_of(basis: Basis) -> Steps[Array]:
@@ -27,7 +27,7 @@ def _discriminant_step(basis: Basis) -> Array:
     n = np.maximum(basis.gram[:, :1, 0], 1e-300)
     rate = basis.outcome_sums[:, :1] / n
     gradient = basis.outcome_sums - rate * basis.gram[:, 0]
-    step = Cholesky(basis.gram, basis.problem.free).solve(gradient) / np.maximum(rate * (1 - rate), 1e-12)
+    step = solved(basis.gram, gradient, basis.problem.free, basis.large_factor) / np.maximum(rate * (1 - rate), 1e-12)
     step /= 1 - np.minimum((step * gradient).sum(axis=1, keepdims=True) / n, 0.5)
     # With rare events it can overshoot without bound. A column's mean moves no row, as the intercept makes up for it.
     varying = 1 - basis.gram[:, 0] / n * (basis.gram[:, 0] / np.maximum(diagonal(basis.gram), 1e-300))
