@@ -111,9 +111,9 @@ class PolarsTable(Table):
         with reading():
             types = {name: column_type(dtype) for name, dtype in frame.collect_schema().items()}
         schema = Schema(dict.fromkeys(all_names, UNREAD) | types)
-        return (
-            cls.in_memory(frame, schema, **fields) if isinstance(frame, pl.DataFrame) else cls(frame, schema, **fields)
-        )
+        if isinstance(frame, pl.DataFrame):
+            return cls.in_memory(frame, schema, **fields)
+        return cls(frame, schema, **fields)
 
     @classmethod
     def in_memory(cls, frame: pl.DataFrame, schema: Schema, **fields: Any) -> "PolarsTable":

@@ -93,9 +93,8 @@ def to_sql(roots: Sequence[Expr], dialect: Dialect, schema: Schema | None = None
                 return dialect.pick(render(first), node.value.array.tolist())
             case "coalesce" if isinstance(dialect, DuckDB) and (text := _trimmed_for(node.args[1])):
                 # Outside of a CASE, DuckDB trims every row, and not only those that the exact spelling missed.
-                return (
-                    f"coalesce({render(first)}, CASE WHEN {render(text)} IS NOT NULL THEN {render(node.args[1])} END)"
-                )
+                exact, trimmed = map(render, node.args)
+                return f"coalesce({exact}, CASE WHEN {render(text)} IS NOT NULL THEN {trimmed} END)"
             case "clipped":
                 low, high = dialect.double(-node.value), dialect.double(node.value)
                 return f"{dialect.least}({dialect.greatest}({render(first)}, {low}), {high})"

@@ -35,12 +35,8 @@ from logit_sql.report.wording import shortened
 
 _MOST_PANELS = 6
 _DPI = 150
-_SAVING: Any = (
-    "savefig.bbox",
-    "savefig.facecolor",
-    "savefig.edgecolor",
-    "savefig.transparent",
-)  # which only savefig reads
+# Only savefig reads these settings.
+_SAVING: Any = ("savefig.bbox", "savefig.facecolor", "savefig.edgecolor", "savefig.transparent")
 # Without a date, the same plot gives the same bytes.
 _METADATA: dict[str, Any] = {"svg": {"Date": None}, "png": None, "pdf": {"CreationDate": None}}
 _STYLE: Any = {

@@ -59,9 +59,8 @@ class Basis:
         if self.change is None:
             return np.ones(self.scale.shape)
         parts, own = times(np.abs(self.change).mT, self.norms), np.sqrt(diagonal(self.gram))
-        return np.divide(parts, own, out=np.ones(own.shape), where=(own > 0) & ~self.aliased)[
-            :, self.problem.family.columns
-        ]
+        by_column = np.divide(parts, own, out=np.ones(own.shape), where=(own > 0) & ~self.aliased)
+        return by_column[:, self.problem.family.columns]
 
     def to_model(self, theta: Array) -> Array:
         return theta if self.lift is None else times(self.lift, theta)
