@@ -22,7 +22,7 @@ class Execution:
     disk: float = 2e9  # bytes of scores that are kept between passes in a temporary file
     small_rows: int = 10_000  # up to here, rows are not worth a thread
     probe_rows: int = 16_384  # a table with fewer is fetched whole
-    fetched_from: float = 50_000  # rows from which the SQL functions fetch a committed table, and are not fed it
+    fetched_from: float = 500_000  # rows from which the SQL functions fetch a committed table, and are not fed it
     sample_from: float = 150_000  # rows below which starting from a sample saves no time
     sample_rows: int = 400_000  # the most in that sample
     anchors_from: float = 50_000  # observations from which the folds of a penalty's path share their Hessians

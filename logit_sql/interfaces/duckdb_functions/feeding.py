@@ -41,7 +41,8 @@ def _needed(call: Call, rows: str) -> str:
     if formula is not None and not (needs := Needs.of(formula, replace(call.options, subset=None))).all_others:
         beside = [*call.by, *filter(None, [Argument("text", "").checked("time", call.arguments.get("time", ""))])]
         names = (*needs.names, *Needs.of(segment_formula(beside), Options()).names)
-        wanted = " OR ".join(f"lower(trim(name)) = lower(trim({text(name)}))" for name in names)
+        # One list, since DuckDB is slow to bind a comparison for each name.
+        wanted = f"lower(trim(name)) IN list_transform([{', '.join(map(text, names))}], lambda own: lower(trim(own)))"
     subset = checked_condition(call.options.subset or "true")
     filling = "row_number() OVER () > 0" if call.in_order else "true"  # numbering rows keeps them in one thread
     if call.marks_domain:

@@ -1,4 +1,4 @@
-"""A shortcut for a large table: Python fetches it through a second cursor, which is far faster than being fed.
+"""A shortcut for a large table: Python fetches it through a second cursor, which is faster than being fed.
 
 That cursor misses uncommitted changes, later sees others' commits, and knows nothing of a CTE or temporary table with
 the same name. So the statement takes a checksum of its own rows, and the fetched ones are kept only if they match it.
@@ -21,6 +21,7 @@ from logit_sql.io.files import could_name_table
 
 _HASH = "_logit_sql_hash"
 _MODULUS = 2**64
+_COLUMNS_A_CORE = 25  # past these, hashing costs more than the calls that it saves, which share one core
 
 
 def is_large_table(session: Session, source: str) -> bool:
@@ -35,9 +36,11 @@ def is_large_table(session: Session, source: str) -> bool:
 
 
 def hashed(session: Session, needed: str) -> str | None:
-    """The query with a hash of each row, or None if a column's values would depend on the connection that reads it."""
+    """The query with a hash of each row. None if it is too wide, or its values depend on the connection."""
     schema = session.schema(f"({needed})")
-    if schema is None or any(found.kind == "other" or "TIME ZONE" in found.name for found in schema.types.values()):
+    if schema is None or len(schema.types) > _COLUMNS_A_CORE * execution.current().cores:
+        return None
+    if any(found.kind == "other" or "TIME ZONE" in found.name for found in schema.types.values()):
         return None
     texts = [f"name = {DUCKDB.text(name)}" for name, found in schema.types.items() if found.name == "VARCHAR"]
     return template("hashed", needed=needed, is_text=" OR ".join(texts) or "false", filler=FILLER)
